@@ -1,0 +1,4 @@
+//! Text, JSON and CSV for people and scripts, written to any [`std::io::Write`].
+#![forbid(unsafe_code)]
+
+pub mod text;
