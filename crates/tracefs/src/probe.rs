@@ -1,0 +1,228 @@
+//! Probes with arguments, which the kernel only offers as named, lasting tracepoints.
+//!
+//! A group's owner holds a lock on the group's folder. The kernel drops that lock when the owner
+//! dies, so it tells dead runs from live ones even across pid namespaces and reused pids.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::str::FromStr;
+
+use crate::field::is_identifier_character;
+use crate::{Error, Format, Tracefs};
+
+const GROUP_PREFIX: &str = "perfwhen_";
+/// The kernel's `MAX_EVENT_NAME_LEN`, less the terminator.
+const LONGEST_NAME: usize = 63;
+
+/// Whose code a probe sits in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProbeKind {
+    /// A kprobe.
+    Kernel,
+    /// A uprobe.
+    User,
+}
+
+impl ProbeKind {
+    fn control_file(self) -> &'static str {
+        match self {
+            Self::Kernel => "kprobe_events",
+            Self::User => "uprobe_events",
+        }
+    }
+}
+
+/// A probe to add.
+///
+/// It parses from the kernel's own syntax, `p[:[GROUP/]NAME] PLACE [ARGUMENTS]` or `r…`. A place
+/// with a `/` makes a uprobe, and the group is ignored.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Probe {
+    /// Whose code it sits in.
+    pub kind: ProbeKind,
+    /// The event's name. Characters that the kernel refuses become `_`.
+    pub name: String,
+    /// Whether it fires when the function returns.
+    pub on_return: bool,
+    /// `function[+offset]` or an address for a kprobe; `/path:0xFILE_OFFSET` for a uprobe.
+    pub place: String,
+    /// Fetch arguments, such as `fd=$arg1:s32 path=+0($arg2):ustring`.
+    pub arguments: String,
+}
+
+impl FromStr for Probe {
+    type Err = Error;
+
+    fn from_str(definition: &str) -> Result<Self, Error> {
+        let mut words = definition.split_whitespace();
+        let (head, place) = (words.next().unwrap_or_default(), words.next());
+        let (letter, name) = head.split_once(':').unwrap_or((head, ""));
+        let letter = letter.trim_end_matches(|it: char| it.is_ascii_digit());
+        let (Some(place), "p" | "r") = (place, letter) else {
+            return Err(Error::Probe {
+                definition: definition.into(),
+                reason: "write it as `p:NAME PLACE [ARGUMENTS]`, or with `r:` for a return".into(),
+            });
+        };
+        let name = name.rsplit('/').next().filter(|name| !name.is_empty());
+        Ok(Self {
+            kind: match place.contains('/') {
+                true => ProbeKind::User,
+                false => ProbeKind::Kernel,
+            },
+            name: name.unwrap_or(place).into(),
+            on_return: letter == "r",
+            place: place.into(),
+            arguments: words.collect::<Vec<_>>().join(" "),
+        })
+    }
+}
+
+/// This process's probes, in a group named for its pid. Dropping it removes them.
+///
+/// The kernel keeps a probe while a perf event is open on it, so close those first. Whatever
+/// stays behind, as after SIGKILL, is removed by the next group.
+#[derive(Debug)]
+pub struct ProbeGroup {
+    tracefs: Tracefs,
+    /// The group's name and its locked folder, once it has a probe.
+    claim: Option<(String, File)>,
+    added: Vec<(ProbeKind, String)>,
+}
+
+impl ProbeGroup {
+    /// Starts an empty group, and removes the probes of runs that died.
+    pub fn new(tracefs: &Tracefs) -> Result<Self, Error> {
+        let group = Self {
+            tracefs: tracefs.clone(),
+            claim: None,
+            added: Vec::new(),
+        };
+        let _turn = group.take_turn()?;
+        group.sweep(ProbeKind::Kernel);
+        group.sweep(ProbeKind::User);
+        Ok(group)
+    }
+
+    /// Adds `probe`, and returns the format of the tracepoint that it became.
+    pub fn add(&mut self, probe: &Probe) -> Result<Format, Error> {
+        let _turn = self.take_turn()?;
+        let group = match &self.claim {
+            Some((group, _)) => group.clone(),
+            None => self.unused("", &format!("{GROUP_PREFIX}{}", std::process::id())),
+        };
+        // The kernel would merge two probes of one name into one event.
+        let name = self.unused(&group, &event_name(&probe.name));
+        let letter = if probe.on_return { 'r' } else { 'p' };
+        let body = format!("{} {}", probe.place, probe.arguments);
+        let refused = |reason| Error::Probe {
+            definition: format!("{letter}:{} {}", probe.name, body.trim_end()),
+            reason,
+        };
+        // A line break would start a second command, and `#` a comment.
+        if body.contains(|it: char| it.is_control() || it == '#') || probe.place.contains(' ') {
+            let reason = "the kernel takes no `#` or control code in it, nor a space in a path";
+            return Err(refused(reason.into()));
+        }
+        let event = format!("{group}/{name}");
+        if let Err(cause) = self.command(probe.kind, &format!("{letter}:{event} {body}")) {
+            return Err(match self.unavailable(probe.kind, &cause) {
+                Some(reason) => Error::NoProbes(reason),
+                None => refused(self.logged_reason(&event).unwrap_or(cause.to_string())),
+            });
+        }
+        self.added.push((probe.kind, event));
+        if self.claim.is_none() {
+            let folder = self.lock(&format!("events/{group}"))?;
+            self.claim = Some((group.clone(), folder));
+        }
+        self.tracefs.format(&group, &name)
+    }
+
+    /// Keeps other runs from sweeping between a group's birth and its lock.
+    fn take_turn(&self) -> Result<File, Error> {
+        self.lock("tracing_on")
+    }
+
+    fn lock(&self, file: &str) -> Result<File, Error> {
+        let path = self.tracefs.root().join(file);
+        let locked = File::open(&path).and_then(|file| file.lock().map(|()| file));
+        locked.map_err(|cause| self.tracefs.io_error(path, cause))
+    }
+
+    /// `name`, with a number after it if `events/<parent>` has it already.
+    fn unused(&self, parent: &str, name: &str) -> String {
+        let folder = self.tracefs.root().join("events").join(parent);
+        let mut candidate = name.to_owned();
+        for number in 2.. {
+            if !folder.join(&candidate).exists() {
+                break;
+            }
+            candidate = format!("{name}_{number}");
+        }
+        candidate
+    }
+
+    fn sweep(&self, kind: ProbeKind) {
+        let listing = self.tracefs.read(kind.control_file()).unwrap_or_default();
+        for line in String::from_utf8_lossy(&listing).lines() {
+            let event = line.split([':', ' ']).nth(1).unwrap_or_default();
+            let group = event.split('/').next().unwrap_or_default();
+            let is_ours = group
+                .strip_prefix(GROUP_PREFIX)
+                .is_some_and(|number| number.split('_').all(|part| part.parse::<u32>().is_ok()));
+            let folder = self.tracefs.root().join("events").join(group);
+            if is_ours && File::open(folder).is_ok_and(|folder| folder.try_lock().is_ok()) {
+                self.remove(kind, event);
+            }
+        }
+    }
+
+    fn remove(&self, kind: ProbeKind, event: &str) {
+        // A probe that is still in use stays for a later sweep.
+        let _ = self.command(kind, &format!("-:{event}"));
+    }
+
+    fn command(&self, kind: ProbeKind, line: &str) -> io::Result<()> {
+        // Truncating this file would remove everybody's probes.
+        let path = self.tracefs.root().join(kind.control_file());
+        let mut control = File::options().append(true).open(path)?;
+        control.write_all(format!("{line}\n").as_bytes())
+    }
+
+    fn unavailable(&self, kind: ProbeKind, cause: &io::Error) -> Option<&'static str> {
+        let exists = fs::exists(self.tracefs.root().join(kind.control_file()));
+        match (exists, kind, cause.kind()) {
+            (Ok(false), ProbeKind::Kernel, _) => Some("this kernel lacks CONFIG_KPROBE_EVENTS"),
+            (Ok(false), ProbeKind::User, _) => Some("this kernel lacks CONFIG_UPROBE_EVENTS"),
+            (.., ErrorKind::PermissionDenied) => Some("it needs root, and no kernel lockdown"),
+            (.., ErrorKind::ReadOnlyFilesystem) => Some("tracefs is mounted read-only"),
+            _ => None,
+        }
+    }
+
+    /// The kernel's own words, if the newest entry of its log is about `event`.
+    fn logged_reason(&self, event: &str) -> Option<String> {
+        let log = String::from_utf8(self.tracefs.read("error_log").ok()?).ok()?;
+        let (reason, command) = log.rsplit_once(": error: ")?.1.split_once('\n')?;
+        command.contains(event).then(|| reason.to_lowercase())
+    }
+}
+
+impl Drop for ProbeGroup {
+    fn drop(&mut self) {
+        for (kind, event) in &self.added {
+            self.remove(*kind, event);
+        }
+    }
+}
+
+/// The nearest C identifier, with room left for a number.
+fn event_name(wanted: &str) -> String {
+    let mut name = wanted.replace(|it| !is_identifier_character(it), "_");
+    if !name.starts_with(|it: char| it.is_ascii_alphabetic() || it == '_') {
+        name.insert(0, '_');
+    }
+    name.truncate(LONGEST_NAME - 5);
+    name
+}
