@@ -1,0 +1,19 @@
+//! The commands. Each is a few calls into the libraries.
+
+mod completions;
+mod man;
+
+use crate::args::Command;
+
+/// In the order of the help.
+pub const ALL: &[Command] = &[
+    // Watching.
+
+    // Counting and recording.
+
+    // Reading recordings.
+
+    // This machine, and perfwhen itself.
+    completions::COMMAND,
+    man::COMMAND,
+];

@@ -1,0 +1,91 @@
+//! Groups of flags that several commands share. A command lists its groups in `command!`.
+
+mod filters;
+mod stacks;
+mod targets;
+
+use std::path::{Path, PathBuf};
+
+use argh::{ArgsInfo, FromArgs};
+
+#[allow(unused_imports)]
+pub use {
+    filters::Filters,
+    stacks::{Stacks, Symbols},
+    targets::Targets,
+};
+
+use crate::args::values;
+use crate::exit::{Failure, Result};
+use crate::output::{Access, Output};
+
+/// The recording that is written and read unless another is named.
+pub const DEFAULT_RECORDING: &str = "perf.data";
+
+/// How much is said on standard error. Every command has these; ask [`crate::ui`] for them.
+#[derive(FromArgs, ArgsInfo, Debug)]
+pub struct Verbosity {
+    /// say more about what is done
+    #[argh(switch, short = 'v')]
+    pub verbose: bool,
+    /// print no warnings or progress
+    #[argh(switch, short = 'q')]
+    pub quiet: bool,
+}
+
+/// Where results go, and in which form.
+#[derive(FromArgs, ArgsInfo, Debug)]
+pub struct Results {
+    /// write to FILE instead of standard output
+    #[argh(option, short = 'o', arg_name = "FILE", from_str_fn(values::path))]
+    pub output: Option<PathBuf>,
+    /// write one JSON object a line
+    #[argh(switch)]
+    pub json: bool,
+}
+
+impl Results {
+    /// See [`Output::create`].
+    pub fn create(&self, access: Access) -> Result<Output> {
+        Ok(Output::create(self.output.as_deref(), access)?)
+    }
+
+    /// See [`Output::replace`].
+    pub fn replace(&self, access: Access) -> Result<Output> {
+        Ok(Output::replace(self.output.as_deref(), access)?)
+    }
+}
+
+/// The recordings to read.
+#[derive(FromArgs, ArgsInfo, Debug)]
+pub struct Inputs {
+    /// the recording to read, or - for standard input (default: perf.data)
+    #[argh(option, short = 'i', arg_name = "FILE", from_str_fn(values::path))]
+    pub input: Vec<PathBuf>,
+}
+
+impl Inputs {
+    pub fn all(&self) -> Vec<&Path> {
+        match &self.input[..] {
+            [] => vec![DEFAULT_RECORDING.as_ref()],
+            paths => paths.iter().map(PathBuf::as_path).collect(),
+        }
+    }
+
+    pub fn single(&self) -> Result<&Path> {
+        match self.all()[..] {
+            [path] => Ok(path),
+            _ => Err(Failure::usage(
+                "this command reads one recording: give -i once",
+            )),
+        }
+    }
+}
+
+/// The size of the kernel's rings.
+#[derive(FromArgs, ArgsInfo, Debug)]
+pub struct Rings {
+    /// the size of each ring: a number of pages, or a size such as 4M
+    #[argh(option, short = 'm', arg_name = "N", from_str_fn(values::pages))]
+    pub mmap_pages: Option<usize>,
+}

@@ -1,0 +1,41 @@
+//! How stacks are taken and named.
+
+use std::path::PathBuf;
+
+use argh::{ArgsInfo, FromArgs};
+
+use crate::args::values;
+
+/// Which stacks a live capture takes.
+#[derive(FromArgs, ArgsInfo, Debug)]
+pub struct Stacks {
+    /// take kernel and user stacks, by frame pointer
+    #[argh(switch, short = 'g')]
+    pub stacks: bool,
+    /// take stacks by frame pointer, or by unwinding a copy of the user stack's top BYTES
+    #[argh(option, arg_name = "[fp|dwarf[,BYTES]]")]
+    pub call_graph: Option<String>,
+    /// take stacks with their user frames
+    #[argh(switch, hidden_help)]
+    pub user_callchain: bool,
+    /// take stacks with their kernel frames
+    #[argh(switch, hidden_help)]
+    pub kernel_callchain: bool,
+    /// leave user frames out of stacks
+    #[argh(switch)]
+    pub no_user_callchain: bool,
+    /// leave kernel frames out of stacks
+    #[argh(switch)]
+    pub no_kernel_callchain: bool,
+}
+
+/// Where names come from, for another machine's addresses.
+#[derive(FromArgs, ArgsInfo, Debug)]
+pub struct Symbols {
+    /// look for binaries and debug files under DIR
+    #[argh(option, arg_name = "DIR", from_str_fn(values::path))]
+    pub symfs: Option<PathBuf>,
+    /// name kernel frames from this copy of /proc/kallsyms
+    #[argh(option, arg_name = "FILE", from_str_fn(values::path))]
+    pub kallsyms: Option<PathBuf>,
+}

@@ -1,0 +1,5 @@
+//! Tests that run the `perfwhen` binary as a user would.
+
+mod common;
+
+mod frame;

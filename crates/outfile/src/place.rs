@@ -1,0 +1,203 @@
+//! Walks a path one descriptor at a time, so that what was checked is what gets used.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use rustix::fs::{self, CWD, FileType, Gid, Mode, OFlags, Stat, Uid};
+use rustix::io::Errno;
+use rustix::process::geteuid;
+
+use crate::{Access, refused};
+
+/// The kernel's own limit on symlinks in one path.
+const MAX_LINKS: usize = 40;
+const LOOK: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+const WRITE: OFlags = OFlags::WRONLY.union(OFlags::CLOEXEC).union(OFlags::NOCTTY);
+
+/// What has a name now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Occupant {
+    Nothing,
+    File,
+    /// A device, a FIFO, or an open descriptor such as `/dev/stdout`.
+    Stream,
+}
+
+/// A name in an open folder, reached through trusted symlinks only.
+#[derive(Debug)]
+pub(crate) struct Place {
+    pub folder: OwnedFd,
+    pub name: OsString,
+    pub occupant: Occupant,
+}
+
+impl Place {
+    pub fn find(path: &Path) -> io::Result<Self> {
+        if path.as_os_str().is_empty() {
+            return Err(Errno::NOENT.into());
+        }
+        if path.as_os_str().as_bytes().ends_with(b"/") {
+            return Err(Errno::ISDIR.into());
+        }
+        walk(path, false)?.ok_or_else(|| Errno::ISDIR.into())
+    }
+
+    pub fn create(&self, name: &OsStr, access: Access) -> io::Result<File> {
+        let flags = OFlags::RDWR | OFlags::CLOEXEC | OFlags::CREATE | OFlags::EXCL;
+        let file = fs::openat(&self.folder, name, flags, access.mode())?;
+        // This undoes the umask. File systems without modes refuse it.
+        let _ = fs::fchmod(&file, access.mode());
+        give_to_sudo_user(&file);
+        Ok(file.into())
+    }
+
+    pub fn open_own_file(&self, access: Access) -> io::Result<File> {
+        let flags = WRITE | OFlags::APPEND | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+        let file = fs::openat(&self.folder, &self.name, flags, Mode::empty())?;
+        let status = fs::fstat(&file)?;
+        if !is_trusted(&status) || status.st_nlink > 1 {
+            return Err(refused(
+                "it is another user's file, or has hard links".into(),
+            ));
+        }
+        fs::fchmod(&file, access.mode())?;
+        Ok(file.into())
+    }
+
+    pub fn open_stream(&self) -> io::Result<File> {
+        if is_proc(&self.folder)? {
+            let flags = WRITE | OFlags::APPEND;
+            return Ok(fs::openat(&self.folder, &self.name, flags, Mode::empty())?.into());
+        }
+        let file = fs::openat(
+            &self.folder,
+            &self.name,
+            WRITE | OFlags::NOFOLLOW,
+            Mode::empty(),
+        )?;
+        if occupant(&fs::fstat(&file)?)? != Occupant::Stream {
+            return Err(refused("it was replaced while it was being opened".into()));
+        }
+        Ok(file.into())
+    }
+}
+
+pub(crate) fn create_folder(path: &Path) -> io::Result<()> {
+    match walk(path, true)? {
+        None => Ok(()),
+        Some(_) => Err(Errno::NOTDIR.into()),
+    }
+}
+
+/// Follows `path` to its last name; `None` if that is a folder.
+fn walk(path: &Path, create_folders: bool) -> io::Result<Option<Place>> {
+    let reversed = |path: &Path| path.iter().rev().map(OsString::from).collect::<Vec<_>>();
+    let mut folder = fs::openat(
+        CWD,
+        if path.is_absolute() { "/" } else { "." },
+        LOOK,
+        Mode::empty(),
+    )?;
+    let (mut ahead, mut links) = (reversed(path), 0);
+    while let Some(name) = ahead.pop() {
+        let is_last = ahead.is_empty();
+        let entry = match fs::openat(&folder, &name, LOOK | OFlags::NOFOLLOW, Mode::empty()) {
+            Err(Errno::NOENT) if create_folders => make_folder(&folder, &name)?,
+            Err(Errno::NOENT) if is_last => {
+                return Ok(Some(Place {
+                    folder,
+                    name,
+                    occupant: Occupant::Nothing,
+                }));
+            }
+            entry => entry?,
+        };
+        let status = fs::fstat(&entry)?;
+        match FileType::from_raw_mode(status.st_mode) {
+            FileType::Directory => folder = entry,
+            FileType::Symlink if !is_trusted(&status) => {
+                return Err(refused(format!(
+                    "{} is another user's symlink",
+                    name.display()
+                )));
+            }
+            // The links in /proc lead to open files, which their text does not name.
+            FileType::Symlink if is_proc(&folder)? => {
+                if is_last {
+                    return Ok(Some(Place {
+                        folder,
+                        name,
+                        occupant: Occupant::Stream,
+                    }));
+                }
+                folder = fs::openat(&folder, &name, LOOK, Mode::empty())?;
+            }
+            FileType::Symlink => {
+                links += 1;
+                if links > MAX_LINKS {
+                    return Err(Errno::LOOP.into());
+                }
+                let target = fs::readlinkat(&entry, "", Vec::new())?;
+                ahead.extend(reversed(OsStr::from_bytes(target.as_bytes()).as_ref()));
+            }
+            _ if is_last => {
+                return Ok(Some(Place {
+                    folder,
+                    name,
+                    occupant: occupant(&status)?,
+                }));
+            }
+            _ => return Err(Errno::NOTDIR.into()),
+        }
+    }
+    Ok(None)
+}
+
+fn make_folder(parent: &OwnedFd, name: &OsStr) -> io::Result<OwnedFd> {
+    fs::mkdirat(parent, name, Mode::RWXU)?;
+    let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let folder = fs::openat(parent, name, flags, Mode::empty())?;
+    give_to_sudo_user(&folder);
+    Ok(folder)
+}
+
+fn occupant(status: &Stat) -> io::Result<Occupant> {
+    match FileType::from_raw_mode(status.st_mode) {
+        FileType::RegularFile => Ok(Occupant::File),
+        FileType::CharacterDevice => Ok(Occupant::Stream),
+        FileType::Fifo if is_trusted(status) => Ok(Occupant::Stream),
+        FileType::Fifo => Err(refused("it is another user's FIFO".into())),
+        _ => Err(refused(
+            "it is not a file, a FIFO or a character device".into(),
+        )),
+    }
+}
+
+fn is_proc(folder: &OwnedFd) -> io::Result<bool> {
+    Ok(fs::fstatfs(folder)?.f_type == fs::PROC_SUPER_MAGIC)
+}
+
+/// Whether root, this user or the user who ran sudo owns it.
+fn is_trusted(status: &Stat) -> bool {
+    [Some(0), Some(geteuid().as_raw()), sudo_id("SUDO_UID")].contains(&Some(status.st_uid))
+}
+
+fn sudo_id(variable: &str) -> Option<u32> {
+    let id = std::env::var(variable).ok()?.parse().ok()?;
+    (geteuid().is_root() && id != u32::MAX).then_some(id)
+}
+
+fn give_to_sudo_user(file: impl AsFd) {
+    if let Some(user) = sudo_id("SUDO_UID") {
+        // Where owners cannot change (FAT, squashed NFS), the result is still worth having.
+        let _ = fs::fchown(
+            file,
+            Some(Uid::from_raw(user)),
+            sudo_id("SUDO_GID").map(Gid::from_raw),
+        );
+    }
+}
