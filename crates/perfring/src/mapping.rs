@@ -1,0 +1,91 @@
+//! The memory that the kernel shares with a ring's reader.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use memmap2::{MmapOptions, MmapRaw};
+use perf_event_open_sys::bindings::perf_event_mmap_page;
+
+use crate::{Event, RingMemory};
+
+const HEAD: usize = std::mem::offset_of!(perf_event_mmap_page, data_head);
+const TAIL: usize = std::mem::offset_of!(perf_event_mmap_page, data_tail);
+
+/// The size of the pages that rings are measured in.
+pub fn page_size() -> usize {
+    // SAFETY: sysconf has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// An event's control page and data pages. [`Ring::map`](crate::Ring::map) makes one.
+#[derive(Debug)]
+pub struct Mapping {
+    map: MmapRaw,
+    data_offset: usize,
+}
+
+impl Mapping {
+    /// The kernel spares unread records only in a writable mapping.
+    pub(crate) fn new(event: &Event, pages: usize, writable: bool) -> io::Result<Self> {
+        let data_offset = page_size();
+        let len = pages
+            .checked_add(1)
+            .and_then(|pages| pages.checked_mul(data_offset));
+        let Some(len) = len.filter(|_| pages.is_power_of_two()) else {
+            let message = "a ring's size must be a power of two of pages";
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
+        };
+        let mut options = MmapOptions::new();
+        let (options, fd) = (options.len(len), event.as_fd());
+        let map = if writable {
+            options.map_raw(&fd)
+        } else {
+            options.map_raw_read_only(&fd)
+        }?;
+        Ok(Self { map, data_offset })
+    }
+
+    fn control(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: both offsets are aligned and inside the control page, which lives as long as
+        // `self`. The kernel accesses these words whole.
+        unsafe { AtomicU64::from_ptr(self.map.as_mut_ptr().add(offset).cast()) }
+    }
+}
+
+impl RingMemory for Mapping {
+    #[inline]
+    fn size(&self) -> usize {
+        self.map.len() - self.data_offset
+    }
+
+    #[inline]
+    fn head(&self) -> u64 {
+        // Only a relaxed load is allowed on read-only memory. The fence orders the reads of
+        // records after it, as an acquiring load would.
+        let head = self.control(HEAD).load(Ordering::Relaxed);
+        std::sync::atomic::fence(Ordering::Acquire);
+        head
+    }
+
+    #[inline]
+    fn set_tail(&self, tail: u64) {
+        // Release: our reads of the records end before the kernel may overwrite them.
+        self.control(TAIL).store(tail, Ordering::Release);
+    }
+
+    #[inline]
+    fn data(&self, range: Range<usize>) -> &[u8] {
+        assert!(range.start <= range.end && range.end <= self.size());
+        // SAFETY: the range is inside the mapping. The kernel leaves it alone until the tail
+        // passes it. A second reader of the same event would break that, and nothing can stop one.
+        unsafe {
+            std::slice::from_raw_parts(
+                self.map.as_ptr().add(self.data_offset + range.start),
+                range.len(),
+            )
+        }
+    }
+}
