@@ -1,0 +1,112 @@
+//! C-like conditions over named values, with one meaning in user space and in the kernel.
+//!
+//! A [`Condition`] is parsed once. [`Condition::eval`] then runs it in a small VM, and
+//! [`Condition::emit`] compiles it to eBPF. Both read the variables from a flat array of slots.
+//!
+//! ```
+//! use condexpr::{Condition, Variables, text_slots};
+//!
+//! let mut variables = Variables::new();
+//! let period = variables.integer("period")?;
+//! let comm = variables.text("comm")?;
+//! let condition = Condition::parse(r#"period > 5ms && comm ~ "post*""#, &variables)?;
+//!
+//! let mut slots = vec![0; variables.slot_count()];
+//! slots[period] = 7_000_000;
+//! slots[comm..comm + 2].copy_from_slice(&text_slots(b"postgres"));
+//! assert_eq!(condition.eval(&slots), Ok(1));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+#![forbid(unsafe_code)]
+
+pub mod bpf;
+mod error;
+mod glob;
+mod hints;
+mod ir;
+mod lexer;
+mod literal;
+mod variables;
+mod vm;
+
+lalrpop_util::lalrpop_mod!(
+    #[allow(clippy::all, missing_docs)]
+    grammar
+);
+
+use std::fmt;
+
+pub use error::Error;
+pub use variables::{DuplicateVariable, Variables, text_slots};
+pub use vm::DivideByZero;
+
+use bpf::{Assembler, Label, Register};
+use ir::Expr;
+
+/// The most bytes in a condition's text.
+pub const MAX_LENGTH: usize = 4096;
+/// The most operators in a condition. This also bounds the recursion of all that walks one.
+pub const MAX_OPERATORS: usize = 512;
+/// The deepest nesting of parentheses.
+pub const MAX_NESTING: usize = 64;
+
+/// A parsed condition. It displays as the text that it came from.
+#[derive(Clone, Debug)]
+pub struct Condition {
+    text: String,
+    root: Expr,
+}
+
+impl Condition {
+    /// Parses `text`, whose names must be among `variables`.
+    pub fn parse(text: &str, variables: &Variables) -> Result<Self, Error> {
+        let tokens = lexer::tokenize(text, variables).map_err(|fault| fault.within(text))?;
+        let root = grammar::ConditionParser::new()
+            .parse(tokens.iter().cloned())
+            .map_err(|error| hints::syntax(error, text, &tokens).within(text))?;
+        let text = text.trim().to_owned();
+        Ok(Self { text, root })
+    }
+
+    /// `(self) && (other)`. Both must have been parsed with the same variables.
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            text: format!("({}) && ({})", self.text, other.text),
+            root: Expr::And(Box::new([self.root, other.root])),
+        }
+    }
+
+    /// Whether the condition can read `slot`. Naming a text variable uses both of its slots.
+    pub fn uses(&self, slot: usize) -> bool {
+        self.root.uses(slot)
+    }
+
+    /// Computes the condition's value. It holds if that is not zero.
+    ///
+    /// # Panics
+    ///
+    /// If `slots` lacks a slot that the condition reads.
+    pub fn eval(&self, slots: &[i64]) -> Result<i64, DivideByZero> {
+        vm::eval(&self.root, slots)
+    }
+
+    /// Appends code that leaves [`eval`](Self::eval)'s value in `R0`, or jumps to
+    /// `on_divide_by_zero`. Slot `n` is read from `base + offset + 8 * n`.
+    ///
+    /// The code overwrites `R0` to `R5` and the lowest [`bpf::SCRATCH_BYTES`] of the 512-byte
+    /// stack. It needs nothing newer than Linux 5.3.
+    ///
+    /// # Panics
+    ///
+    /// If `base` is one of the registers that the code overwrites.
+    pub fn emit(&self, asm: &mut Assembler, base: Register, offset: i16, on_divide_by_zero: Label) {
+        bpf::emit::emit(&self.root, asm, base, offset, on_divide_by_zero);
+    }
+}
+
+impl fmt::Display for Condition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
