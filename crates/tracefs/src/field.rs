@@ -215,10 +215,15 @@ impl Field {
         })
     }
 
-    pub(crate) fn elements<'a>(&self, payload: &'a [u8], abi: Abi) -> Option<Array<'a>> {
+    /// `None` if the elements are not integers of a type that we know.
+    pub(crate) fn element_size(&self, abi: Abi) -> Option<usize> {
         let by_length = self.length.and_then(|length| self.size.checked_div(length));
         let known = by_length.filter(|size| [1, 2, 4, 8].contains(size));
-        let known = known.or_else(|| integer_type(&self.element_type, abi).map(|(size, _)| size));
+        known.or_else(|| integer_type(&self.element_type, abi).map(|(size, _)| size))
+    }
+
+    pub(crate) fn elements<'a>(&self, payload: &'a [u8], abi: Abi) -> Option<Array<'a>> {
+        let known = self.element_size(abi);
         Some(Array {
             bytes: self.bytes(payload, abi)?,
             element_size: known.unwrap_or(1),
@@ -263,4 +268,15 @@ pub(crate) fn integer_type(c_type: &str, abi: Abi) -> Option<(usize, bool)> {
         "ssize_t" => (abi.long_size, true),
         _ => return None,
     })
+}
+
+/// Reads decimal, `0x` hexadecimal or `0` octal digits.
+pub(crate) fn parse_c_integer(text: &str) -> Option<u64> {
+    let (digits, radix) = match text.as_bytes() {
+        [b'0', b'x' | b'X', ..] => (&text[2..], 16),
+        [b'0', ..] => (text, 8),
+        _ => (text, 10),
+    };
+    let unsigned = Some(digits).filter(|digits| !digits.starts_with('+'));
+    u64::from_str_radix(unsigned?, radix).ok()
 }

@@ -1,7 +1,7 @@
 //! Checks the kernel's filter language against a tracepoint's fields.
 
 use crate::error::did_you_mean;
-use crate::field::is_identifier_character;
+use crate::field::{is_identifier_character, parse_c_integer};
 use crate::{Field, Format, Storage, nearest};
 
 /// The kernel's `MAX_FILTER_STR_VAL`, less the terminator.
@@ -172,11 +172,5 @@ fn compares_as_text(field: &Field) -> bool {
 }
 
 fn is_number(text: &str) -> bool {
-    let digits = text.strip_prefix('-').unwrap_or(text).to_ascii_lowercase();
-    let (digits, radix) = match digits.strip_prefix("0x") {
-        Some(hex) => (hex, 16),
-        None if digits.starts_with('0') => (digits.as_str(), 8),
-        None => (digits.as_str(), 10),
-    };
-    !digits.starts_with('+') && u64::from_str_radix(digits, radix).is_ok()
+    parse_c_integer(text.strip_prefix('-').unwrap_or(text)).is_some()
 }

@@ -17,6 +17,7 @@ mod filter;
 mod format;
 mod mount;
 mod probe;
+mod render;
 mod tree;
 
 pub use error::{Error, nearest};
@@ -24,4 +25,5 @@ pub use field::{Abi, Array, Field, Storage, Value};
 pub use filter::FilterError;
 pub use format::Format;
 pub use probe::{Probe, ProbeGroup, ProbeKind};
+pub use render::{Kernel, Renderer};
 pub use tree::{Tracefs, Tracepoint};
