@@ -26,6 +26,7 @@
 //! file's, and [`Merge`] puts those of several rings in time order.
 
 mod attr;
+pub mod bpf;
 mod bytes;
 mod encode;
 mod event;
