@@ -62,7 +62,12 @@ impl Emitter<'_> {
         match expr {
             Expr::Not(operand) => self.branch(operand, !when, target),
             Expr::Compare(operator, pair) => {
-                let right = self.operands(pair);
+                let mut right = self.operands(pair);
+                // The rbpf interpreter, unlike the kernel, zero-extends the constant of a jump.
+                if let Operand::Immediate(..0) = right {
+                    self.asm.mov(R1, right);
+                    right = R1.into();
+                }
                 self.asm.jump_if(R0, jump(*operator, when), right, target);
             }
             Expr::And(pair) | Expr::Or(pair) => {
