@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Sourced by the scripts in guest-tests, which look like this:
 #
+#   source "$(dirname "$0")/../guest-lib.sh"
 #   for kernel in $(kernels 6.1 6.12 6.1-arm64); do
 #       boot "$kernel" --cpus 2 <<'EOF'
 #   perfwhen stat --json -o /out/stat.json -- true

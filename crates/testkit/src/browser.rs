@@ -17,7 +17,9 @@ macro_rules! require_browser {
 
 /// Whether playwright-core is installed.
 pub fn has_driver() -> bool {
-    Path::new(CHECKS).join("node_modules/playwright-core").is_dir()
+    Path::new(CHECKS)
+        .join("node_modules/playwright-core")
+        .is_dir()
 }
 
 /// Opens `page` in Chromium, runs `script` on it, and returns what the script printed.
@@ -27,8 +29,14 @@ pub fn has_driver() -> bool {
 #[track_caller]
 pub fn drive(page: &Path, script: impl AsRef<Path>, arguments: &[&str]) -> String {
     let mut node = Command::new("node");
-    node.arg(Path::new(CHECKS).join("browser.js")).arg(page).arg(script.as_ref());
+    node.arg(Path::new(CHECKS).join("browser.js"))
+        .arg(page)
+        .arg(script.as_ref());
     let output = node.args(arguments).output().expect("node runs");
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     String::from_utf8_lossy(&output.stdout).into()
 }

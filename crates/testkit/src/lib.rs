@@ -1,6 +1,8 @@
 //! Helpers shared by the workspace's tests: visible skips, privileges and C workloads.
 #![forbid(unsafe_code)]
 
+pub mod browser;
+
 use std::fs::{self, File, Permissions};
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;

@@ -27,7 +27,10 @@ fn an_old_file_lends_neither_its_mode_nor_its_links() {
     assert!(outfile::append(&path, Access::Private).is_err());
     write!(outfile::create(&path, Access::Private).unwrap(), "new").unwrap();
     write!(outfile::append(&path, Access::Private).unwrap(), "er").unwrap();
-    assert_eq!((text(&path), mode(&path), text(link)), ("newer".into(), 0o600, "old".into()));
+    assert_eq!(
+        (text(&path), mode(&path), text(link)),
+        ("newer".into(), 0o600, "old".into())
+    );
     outfile::create(&path, Access::Public).unwrap();
     assert_eq!(mode(&path), 0o644);
 }
@@ -83,7 +86,10 @@ fn a_pending_file_replaces_the_old_one_only_when_committed() {
     write!(file, "new").unwrap();
     assert_eq!(text(&path), "old");
     pending.commit_keeping_old().unwrap();
-    assert_eq!([text(&path), text(path.with_extension("old"))], ["new", "old"]);
+    assert_eq!(
+        [text(&path), text(path.with_extension("old"))],
+        ["new", "old"]
+    );
 }
 
 #[test]
@@ -94,7 +100,11 @@ fn devices_and_open_descriptors_are_written_in_place() {
 
     let (mut reader, writer) = std::io::pipe().unwrap();
     let path = format!("/dev/fd/{}", writer.as_raw_fd());
-    write!(outfile::create(path.as_ref(), Access::Private).unwrap(), "x").unwrap();
+    write!(
+        outfile::create(path.as_ref(), Access::Private).unwrap(),
+        "x"
+    )
+    .unwrap();
     let mut byte = [0];
     reader.read_exact(&mut byte).unwrap();
     assert_eq!(&byte, b"x");
@@ -106,7 +116,11 @@ fn errors_name_the_path_and_the_cause() {
     let at = |name: &str| folder.path().join(name);
     let error = |path: &Path| outfile::create(path, Access::Private).unwrap_err();
     symlink("loop", at("loop")).unwrap();
-    assert!(error(&at("loop")).to_string().contains("loop: Too many levels"));
+    assert!(
+        error(&at("loop"))
+            .to_string()
+            .contains("loop: Too many levels")
+    );
     assert_eq!(error(&at("no/file")).kind(), ErrorKind::NotFound);
     assert_eq!(error(&at("new/")).kind(), ErrorKind::IsADirectory);
     assert_eq!(error(folder.path()).kind(), ErrorKind::IsADirectory);
