@@ -1,0 +1,27 @@
+//! A fast exit: the kernel takes some 50 ms to close the last descriptor of each tracepoint.
+
+use std::os::fd::{AsFd, AsRawFd};
+use std::time::Duration;
+
+use crate::fork;
+
+/// A run that follows at once finds its tracepoints still in use. Otherwise each of its opens
+/// would queue behind one of the slow closes.
+const LINGER: Duration = Duration::from_millis(250);
+
+/// Disables `events`, and leaves their closing to a short-lived child that holds nothing else.
+///
+/// It pays for events that are [slow to close](crate::Event::is_slow_to_close). Unmap their rings
+/// first. If no child can be started, they close here.
+pub fn close_in_background(events: Vec<perfring::Event>) {
+    if events.is_empty() {
+        return;
+    }
+    for event in &events {
+        let _ = event.disable();
+    }
+    let descriptors = events.iter().map(|event| event.as_fd().as_raw_fd());
+    let keeper = fork::keeper(descriptors.collect(), LINGER);
+    drop(events);
+    drop(keeper);
+}

@@ -1,0 +1,132 @@
+//! The events that this machine really has.
+
+use perfring::{AttrFlags, Scope};
+use tracefs::{Format, Tracefs};
+
+use super::{Catalog, Event, Kind, names};
+use crate::{Error, Refusal};
+
+/// An event that `list` shows.
+#[derive(Clone, Debug)]
+pub struct Listed {
+    /// What to give to `-e`.
+    pub name: String,
+    /// Its other spellings.
+    pub aliases: Vec<String>,
+    /// Its family.
+    pub kind: Kind,
+    /// The unit of its scaled count.
+    pub unit: Option<String>,
+    /// A tracepoint's fields, if they were asked for.
+    pub format: Option<Format>,
+}
+
+/// Selects events by a glob, by part of a name, or by kind.
+#[derive(Clone, Debug)]
+pub struct Selection {
+    kind: Option<Kind>,
+    glob: glob::Pattern,
+}
+
+impl Selection {
+    /// Without wildcards, `text` is a kind such as `cache`, or any part of a name.
+    pub fn new(text: &str) -> Result<Self, Error> {
+        let text = text.trim().to_lowercase();
+        let kind = match text.as_str() {
+            "hw" | "hardware" => Some(Kind::Hardware),
+            "cache" | "hwcache" => Some(Kind::Cache),
+            "raw" => Some(Kind::Raw),
+            "sw" | "software" => Some(Kind::Software),
+            "pmu" => Some(Kind::Pmu),
+            "tp" | "tracepoint" => Some(Kind::Tracepoint),
+            _ => None,
+        };
+        let glob = match text.as_str() {
+            _ if kind.is_some() || text.is_empty() => "*".into(),
+            _ if text.contains(['*', '?', '[']) => text.clone(),
+            part => format!("*{part}*"),
+        };
+        let glob = glob::Pattern::new(&glob).map_err(|error| Error::bad_event(&text, error.msg))?;
+        Ok(Self { kind, glob })
+    }
+
+    /// Whether any event of `kind` could be selected.
+    pub fn admits(&self, kind: Kind) -> bool {
+        self.kind.is_none_or(|wanted| wanted == kind)
+    }
+
+    fn matches(&self, name: &str) -> bool {
+        self.glob.matches(&name.to_lowercase())
+    }
+
+    /// The selected tracepoints of `tracefs`, none of which is opened.
+    pub fn tracepoints(&self, tracefs: &Tracefs, with_fields: bool) -> Result<Vec<Listed>, Error> {
+        let mut listed = Vec::new();
+        for tracepoint in tracefs.list()? {
+            let name = tracepoint.to_string();
+            if self.admits(Kind::Tracepoint)
+                && (self.matches(&name) || self.matches(&tracepoint.name))
+            {
+                let format =
+                    with_fields.then(|| tracefs.format(&tracepoint.system, &tracepoint.name));
+                listed.push(Listed {
+                    name,
+                    aliases: Vec::new(),
+                    kind: Kind::Tracepoint,
+                    unit: None,
+                    format: format.transpose()?,
+                });
+            }
+        }
+        Ok(listed)
+    }
+
+    /// The selected events of `catalog` that open here, tracepoints aside.
+    pub fn counters(&self, catalog: &Catalog) -> Vec<Listed> {
+        let mut candidates = names::all();
+        for pmu in catalog.pmus() {
+            let aliases = pmu.alias_names().into_iter();
+            candidates.extend(aliases.map(|alias| vec![format!("{}/{alias}/", pmu.name)]));
+        }
+        candidates.retain(|spellings| spellings.iter().any(|name| self.matches(name)));
+        let listed = candidates.into_iter().filter_map(|mut spellings| {
+            let name = spellings.remove(0);
+            let event = catalog.events(&[&name]).ok()?.pop()?;
+            (self.admits(event.kind) && event.exists()).then_some(Listed {
+                name,
+                aliases: spellings,
+                kind: event.kind,
+                unit: event.unit,
+                format: None,
+            })
+        });
+        listed.collect()
+    }
+}
+
+impl Event {
+    /// Whether it opens, or is only kept from us by a lack of privilege.
+    fn exists(&self) -> bool {
+        let cpu = self.cpus().and_then(|cpus| cpus.iter().next());
+        let Some(mut attr) = self.attr(cpu) else {
+            return false;
+        };
+        attr.flags |= AttrFlags::DISABLED;
+        let scope = match cpu {
+            Some(cpu) if self.shared => Scope::Cpu(cpu),
+            _ => Scope::Thread { tid: 0, cpu },
+        };
+        let refusal = |attr| self.open(&attr, scope, None).err().map(|it| it.refusal());
+        match refusal(attr) {
+            None => true,
+            Some(Some(Refusal::Permission)) if matches!(self.kind, Kind::Software | Kind::Pmu) => {
+                true
+            }
+            Some(Some(Refusal::Permission)) => {
+                attr.flags |= AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
+                refusal(attr).is_none()
+            }
+            Some(_) => false,
+        }
+    }
+}
