@@ -110,7 +110,8 @@ pub(crate) fn refused(event: &str, refusal: Refusal, explanation: impl Into<Stri
 
 pub(crate) fn no_probes(event: &str, pmu: &str) -> Error {
     let option = pmu.to_uppercase();
-    let explanation = format!("this kernel has no {pmu}s (CONFIG_{option}_EVENTS)");
+    let explanation =
+        format!("this kernel has no {pmu}s; use one built with CONFIG_{option}_EVENTS");
     refused(event, Refusal::Unsupported, explanation)
 }
 

@@ -14,6 +14,7 @@
 
 mod closer;
 mod cpus;
+mod doctor;
 mod error;
 mod event;
 mod explain;
@@ -22,6 +23,7 @@ mod target;
 
 pub use closer::close_in_background;
 pub use cpus::CpuSet;
+pub use doctor::{Check, diagnose};
 pub use error::{Error, Refusal};
 pub use event::{Catalog, Event, Generic, Group, Kind, Listed, Modifiers, Rate, Selection};
 pub use explain::{explain_open, explain_ring, may_count_kernel};

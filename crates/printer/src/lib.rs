@@ -1,4 +1,6 @@
 //! Text, JSON and CSV for people and scripts, written to any [`std::io::Write`].
 #![forbid(unsafe_code)]
 
+pub mod doctor;
+pub mod list;
 pub mod text;

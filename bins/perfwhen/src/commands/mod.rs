@@ -1,6 +1,8 @@
 //! The commands. Each is a few calls into the libraries.
 
 mod completions;
+mod doctor;
+mod list;
 mod man;
 
 use crate::args::Command;
@@ -14,6 +16,8 @@ pub const ALL: &[Command] = &[
     // Reading recordings.
 
     // This machine, and perfwhen itself.
+    list::COMMAND,
+    doctor::COMMAND,
     completions::COMMAND,
     man::COMMAND,
 ];

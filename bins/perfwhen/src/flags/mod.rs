@@ -12,7 +12,7 @@ use argh::{ArgsInfo, FromArgs};
 pub use {
     filters::Filters,
     stacks::{Stacks, Symbols},
-    targets::Targets,
+    targets::{Targets, spec_failure},
 };
 
 use crate::args::values;

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use argh::{ArgsInfo, FromArgs};
+use evspec::{Target, TargetSpec};
 
 use crate::args::values;
+use crate::exit::{Failure, Result};
 
 /// The CPUs and tasks of a live capture.
 #[derive(FromArgs, ArgsInfo, Debug)]
@@ -35,4 +37,31 @@ pub struct Targets {
     /// a command to start and measure until it ends
     #[argh(positional, greedy, arg_name = "COMMAND", from_str_fn(values::word))]
     pub command: Vec<OsString>,
+}
+
+impl Targets {
+    pub fn spec(&self) -> TargetSpec {
+        TargetSpec {
+            all: self.all,
+            cpus: self.cpus.clone(),
+            pids: self.pids.clone(),
+            tids: self.tids.clone(),
+            cgroup: self.cgroup.clone(),
+            no_inherit: self.no_inherit,
+            command: self.command.clone(),
+        }
+    }
+
+    /// Finds the target, and launches its command suspended.
+    pub fn open(&self) -> Result<Target> {
+        Target::open(&self.spec()).map_err(spec_failure)
+    }
+}
+
+/// Unlike `?`, this tells a bad command line from a failure.
+pub fn spec_failure(error: evspec::Error) -> Failure {
+    match error.is_usage() {
+        true => Failure::usage(error),
+        false => Failure::failed(error),
+    }
 }

@@ -21,42 +21,48 @@ pub struct Listed {
     pub format: Option<Format>,
 }
 
-/// Selects events by a glob, by part of a name, or by kind.
-#[derive(Clone, Debug)]
+/// Selects events by globs, by parts of names, and by kinds.
+#[derive(Clone, Debug, Default)]
 pub struct Selection {
-    kind: Option<Kind>,
-    glob: glob::Pattern,
+    kinds: Vec<Kind>,
+    globs: Vec<glob::Pattern>,
 }
 
 impl Selection {
-    /// Without wildcards, `text` is a kind such as `cache`, or any part of a name.
-    pub fn new(text: &str) -> Result<Self, Error> {
-        let text = text.trim().to_lowercase();
-        let kind = match text.as_str() {
-            "hw" | "hardware" => Some(Kind::Hardware),
-            "cache" | "hwcache" => Some(Kind::Cache),
-            "raw" => Some(Kind::Raw),
-            "sw" | "software" => Some(Kind::Software),
-            "pmu" => Some(Kind::Pmu),
-            "tp" | "tracepoint" => Some(Kind::Tracepoint),
-            _ => None,
-        };
-        let glob = match text.as_str() {
-            _ if kind.is_some() || text.is_empty() => "*".into(),
-            _ if text.contains(['*', '?', '[']) => text.clone(),
-            part => format!("*{part}*"),
-        };
-        let glob = glob::Pattern::new(&glob).map_err(|error| Error::bad_event(&text, error.msg))?;
-        Ok(Self { kind, glob })
+    /// A word without wildcards is a kind, such as `cache`, or any part of a name.
+    pub fn new(words: &[impl AsRef<str>]) -> Result<Self, Error> {
+        let mut selection = Self::default();
+        for word in words {
+            let word = word.as_ref().trim().to_lowercase();
+            selection.kinds.push(match word.as_str() {
+                "hw" | "hardware" => Kind::Hardware,
+                "cache" | "hwcache" => Kind::Cache,
+                "raw" => Kind::Raw,
+                "sw" | "software" => Kind::Software,
+                "pmu" => Kind::Pmu,
+                "tp" | "tracepoint" => Kind::Tracepoint,
+                "" => continue,
+                _ => {
+                    let is_glob = word.contains(['*', '?', '[']);
+                    let glob = if is_glob { &word } else { &format!("*{word}*") };
+                    let glob = glob::Pattern::new(glob);
+                    selection
+                        .globs
+                        .push(glob.map_err(|error| Error::bad_event(&word, error.msg))?);
+                    continue;
+                }
+            });
+        }
+        Ok(selection)
     }
 
     /// Whether any event of `kind` could be selected.
     pub fn admits(&self, kind: Kind) -> bool {
-        self.kind.is_none_or(|wanted| wanted == kind)
+        self.kinds.is_empty() || self.kinds.contains(&kind)
     }
 
     fn matches(&self, name: &str) -> bool {
-        self.glob.matches(&name.to_lowercase())
+        self.globs.is_empty() || self.globs.iter().any(|it| it.matches(&name.to_lowercase()))
     }
 
     /// The selected tracepoints of `tracefs`, none of which is opened.

@@ -81,7 +81,8 @@ impl Event {
                 Error::bad_event(&self.name, reason)
             }
             (Kind::Probe, libc::EACCES | libc::EPERM) => {
-                let explanation = "probes need root, and a kernel that is not locked down";
+                let explanation =
+                    "no permission to probe; run as root, on a kernel that is not locked down";
                 refused(&self.name, Refusal::Permission, explanation)
             }
             _ => explain_open(&self.name, attr, scope, cause),

@@ -1,0 +1,26 @@
+//! `doctor`: what works here, what does not, and the change that would fix it.
+
+use argh::{ArgsInfo, FromArgs};
+
+use crate::args::{Command, command};
+use crate::exit::{Outcome, Result};
+use crate::flags::Results;
+use crate::output::Access;
+
+pub const COMMAND: Command = command!(run(Args, Results));
+
+/// Show what works here, and how to fix what does not.
+#[derive(FromArgs, ArgsInfo)]
+#[argh(subcommand, name = "doctor", example = "perfwhen doctor")]
+struct Args {}
+
+fn run(_: Args, results: Results) -> Result<Outcome> {
+    let checks = evspec::diagnose();
+    let mut output = results.replace(Access::Public)?;
+    match results.json {
+        true => printer::doctor::json(&mut output, &checks)?,
+        false => printer::doctor::text(&mut output, &checks)?,
+    }
+    output.finish()?;
+    Ok(Outcome::Done)
+}
