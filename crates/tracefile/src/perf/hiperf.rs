@@ -1,0 +1,89 @@
+//! What OpenHarmony's hiperf adds to perf.data.
+
+use perfring::{Sample, Words};
+use rustc_hash::FxHashMap;
+
+use super::{Header, ModuleSymbols, Placement, Recorder, Symbol};
+use crate::cursor::Cursor;
+use crate::error::Result;
+
+const SYMBOLS: u32 = 192;
+const STACK_TABLE: u32 = 197;
+
+const KERNEL: u32 = 0;
+const KERNEL_MODULE: u32 = 1;
+
+/// A node packs an address, its caller's node number, and whether the address is the kernel's.
+const ADDRESS_BITS: u32 = 40;
+const NODE_NUMBER_BITS: u32 = 23;
+/// Bounds a walk through damaged nodes; a sample could not have held more.
+const DEEPEST_STACK: u64 = 8192;
+
+/// Call chains that were moved out of their samples, into a tree for each process.
+#[derive(Clone, Debug, Default)]
+pub struct StackTable {
+    nodes: FxHashMap<(u32, u32), u64>,
+}
+
+impl StackTable {
+    /// Whether samples keep their own call chains.
+    pub fn is_empty(&self) -> bool {
+        self.nodes.is_empty()
+    }
+
+    /// The call chain that `sample` refers to in its last word.
+    pub fn callchain(&self, sample: &Sample<'_>) -> impl Iterator<Item = u64> {
+        let reference = Words::new(sample.record().body()).iter().next_back();
+        let (reference, pid) = (reference.unwrap_or(0), sample.pid().unwrap_or(0));
+        let node_number = |bits: u64| (bits & ((1 << NODE_NUMBER_BITS) - 1)) as u32;
+        let node = move |bits| self.nodes.get(&(pid, node_number(bits))).copied();
+        let nodes = std::iter::successors(node(reference), move |it| node(it >> ADDRESS_BITS));
+        let depth = (reference >> NODE_NUMBER_BITS).min(DEEPEST_STACK);
+        nodes.take(depth as usize).map(|node| match node >> 63 {
+            0 => node & !(u64::MAX << ADDRESS_BITS),
+            _ => node | u64::MAX << ADDRESS_BITS,
+        })
+    }
+}
+
+pub(super) fn read_feature(
+    header: &mut Header,
+    feature: u32,
+    mut cursor: Cursor<'_>,
+) -> Result<()> {
+    header.recorder = Recorder::Hiperf;
+    match feature {
+        SYMBOLS => header.symbols = cursor.list(read_file)?,
+        STACK_TABLE => {
+            for _ in 0..cursor.u32()? {
+                let (pid, _room) = (cursor.u32()?, cursor.u32()?);
+                let nodes = cursor.list(|cursor| Ok(((pid, cursor.u32()?), cursor.u64()?)))?;
+                header.stack_table.nodes.extend(nodes);
+            }
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn read_file(cursor: &mut Cursor<'_>) -> Result<ModuleSymbols> {
+    let (path, kind) = (cursor.sized32()?.c_bytes().into(), cursor.u32()?);
+    let (address, offset, _build_id) = (cursor.u64()?, cursor.u64()?, cursor.sized32()?);
+    let symbols = cursor.list(|cursor| {
+        Ok(Symbol {
+            address: cursor.u64()?,
+            size: cursor.u32()?,
+            name: cursor.sized32()?.c_bytes().into(),
+        })
+    })?;
+    let placement = match kind {
+        KERNEL => Placement::Kernel,
+        KERNEL_MODULE => Placement::MappingStart(0),
+        _ => Placement::File { address, offset },
+    };
+    Ok(ModuleSymbols {
+        path,
+        placement,
+        symbols,
+    })
+}

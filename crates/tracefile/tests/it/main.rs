@@ -1,0 +1,7 @@
+//! Tests of the readers and the writer, on recordings made here and on the public corpus.
+
+mod perf_bad_input;
+mod perf_corpus;
+mod perf_foreign;
+mod perf_round_trip;
+mod perf_support;

@@ -1,0 +1,73 @@
+use std::process::Command;
+
+use tracefile::Source;
+use tracefile::perf::{Reader, Recorder};
+
+use crate::perf_support::*;
+
+#[test]
+fn everything_written_is_read_back_finished_or_not() {
+    for mut recording in Recording::each_form(5, 3000, 150_000) {
+        for is_finished in [true, false] {
+            recording.is_finished = is_finished;
+            let bytes = recording.bytes();
+            for read in [read_file, read_pipe] {
+                let Contents {
+                    header: found,
+                    samples,
+                    ending,
+                } = read(&bytes).unwrap();
+                assert!(samples == recording.samples());
+                assert_eq!(ending.unwrap().is_complete, is_finished);
+                assert_eq!(found.events, header().events);
+                assert_eq!(found.host.boot_id, header().host.boot_id);
+                assert_eq!(found.host.command, header().host.command);
+                assert_eq!(found.host.clock.unwrap().id, 1);
+                assert_eq!(found.recorder, Recorder::Perfwhen);
+                assert_eq!(found.build_ids, [build_id()]);
+                assert_eq!(found.losses, Some(LOSSES));
+                assert!(found.blobs == [blob(150_000)]);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_file_gives_its_blobs_before_its_records() {
+    let folder = testkit::scratch();
+    let path = folder.path().join("perf.data");
+    for mut recording in Recording::each_form(5, 3000, 10) {
+        recording.is_finished = false;
+        std::fs::write(&path, recording.bytes()).unwrap();
+        let reader = Reader::new(Source::open(&path).unwrap()).unwrap();
+        assert_eq!(reader.header().blobs, [blob(10)]);
+    }
+}
+
+#[test]
+fn perf_reads_every_form() {
+    testkit::require_programs!("perf");
+    let folder = testkit::scratch();
+    let path = folder.path().join("perf.data");
+    for recording in Recording::each_form(3, 3000, 150_000) {
+        std::fs::write(&path, recording.bytes()).unwrap();
+        let mut perf = Command::new("perf");
+        let output = perf
+            .args(["script", "-F", "event,time", "--ns", "-i"])
+            .arg(&path)
+            .output()
+            .unwrap();
+        assert_eq!(String::from_utf8_lossy(&output.stderr), "");
+        let parse = |line: &str| {
+            let (time, event) = line
+                .trim()
+                .strip_prefix("0.")
+                .unwrap()
+                .split_once(':')
+                .unwrap();
+            (usize::from(event.contains("second")), time.parse().unwrap())
+        };
+        let text = String::from_utf8(output.stdout).unwrap();
+        assert!(text.lines().map(parse).eq(recording.samples()));
+    }
+}
