@@ -1,0 +1,146 @@
+//! Lays one profile over another, with functions matched by name across builds.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::{Event, Frame, Kind, Profile, Unit, Weight};
+
+/// What compilers append to the copies that they make of a function.
+const CLONE_SUFFIXES: [&str; 8] = [
+    " [clone .",
+    ".llvm.",
+    ".isra.",
+    ".constprop.",
+    ".part.",
+    ".lto_priv.",
+    ".__uniq.",
+    ".cold",
+];
+
+/// Two profiles measure different things.
+#[derive(Debug, thiserror::Error)]
+#[error("the profiles have no event in common: the base has {base}, and the new one has {new}")]
+pub struct NoCommonEvent {
+    base: String,
+    new: String,
+}
+
+impl Profile {
+    /// A profile whose weights hold this one's as `value`, and `base`'s as `base`.
+    ///
+    /// It has the events that both have. One of an unstated unit pairs with the other side's first.
+    pub fn compare(&self, base: &Self) -> Result<Self, NoCommonEvent> {
+        let (ours, theirs) = (self.events(), base.events());
+        let pairs: Vec<_> = match (&ours[..], &theirs[..]) {
+            ([new, ..], [old, ..])
+                if [new, old].iter().any(|side| side.1.unit == Unit::Unstated) =>
+            {
+                vec![(new.0, old.0)]
+            }
+            _ => {
+                let partner =
+                    |event: &Event| theirs.iter().find(|old| old.1 == event).map(|old| old.0);
+                ours.iter()
+                    .filter_map(|&(id, event)| Some((id, partner(event)?)))
+                    .collect()
+            }
+        };
+        if pairs.is_empty() {
+            let names = |profile: &Self| {
+                profile
+                    .events()
+                    .iter()
+                    .map(|(_, event)| &*event.name)
+                    .collect::<Vec<_>>()
+                    .join(", ")
+            };
+            return Err(NoCommonEvent {
+                base: names(base),
+                new: names(self),
+            });
+        }
+
+        let mut both = Self {
+            title: self.title.clone(),
+            base_title: Some(base.title.clone()),
+            ..Self::default()
+        };
+        both.note_losses(self.lost, self.warnings.clone());
+        both.note_losses(base.lost, base.warnings.clone());
+        let mut first_seen = FxHashMap::default();
+        let mut rename = |frame: &Frame| Some(across_builds(frame, &mut first_seen));
+        both.absorb(self, &mut rename, |context, weight| {
+            pairs
+                .iter()
+                .any(|pair| pair.0 == context.event)
+                .then_some((context, weight))
+        });
+        // The base's samples go under the new profile's events.
+        let mut base = base.clone();
+        let weights = std::mem::take(&mut base.weights);
+        base.events = self.events.clone();
+        for (mut context, weight) in weights {
+            if let Some(pair) = pairs.iter().find(|pair| pair.1 == context.event) {
+                context.event = pair.0;
+                base.add(
+                    context,
+                    Weight {
+                        base: weight.value,
+                        ..Weight::default()
+                    },
+                );
+            }
+        }
+        both.absorb(&base, &mut rename, |context, weight| {
+            Some((context, weight))
+        });
+        Ok(both)
+    }
+}
+
+/// A function keeps the module and the inlining of its first frame, since builds differ in both.
+fn across_builds(
+    frame: &Frame,
+    first_seen: &mut FxHashMap<Arc<str>, (Arc<str>, Kind, bool)>,
+) -> Frame {
+    let Ok(symbol) = &frame.symbol else {
+        return frame.clone();
+    };
+    let symbol: Arc<str> = stable_name(symbol).into();
+    let own = || (frame.module.clone(), frame.kind, frame.inline);
+    let (module, kind, inline) = first_seen.entry(symbol.clone()).or_insert_with(own).clone();
+    // The kernel and libc both have a `memcpy`.
+    let differs = kind != frame.kind && !module.is_empty() && !frame.module.is_empty();
+    let (module, kind, inline) = if differs {
+        own()
+    } else {
+        (module, kind, inline)
+    };
+    Frame {
+        symbol: Ok(symbol),
+        module,
+        kind,
+        inline,
+        ..frame.clone()
+    }
+}
+
+/// `symbol` without the hashes and numbers that change from build to build.
+fn stable_name(symbol: &str) -> &str {
+    let is_suffix = |&(at, suffix): &(usize, &str)| {
+        !symbol[at + suffix.len()..].starts_with(char::is_alphabetic) || suffix.starts_with(' ')
+    };
+    let suffixes = CLONE_SUFFIXES
+        .iter()
+        .filter_map(|suffix| symbol.match_indices(suffix).find(is_suffix));
+    let name = &symbol[..suffixes.map(|(at, _)| at).min().unwrap_or(symbol.len())];
+    match name.rsplit_once("::h") {
+        Some((path, hash))
+            if hash.len() == 16 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()) =>
+        {
+            path
+        }
+        _ => name,
+    }
+}

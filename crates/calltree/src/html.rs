@@ -1,0 +1,134 @@
+//! A flame graph to explore, as one page that needs no network. Its code is in `viewer/`.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use crate::outline::{Outline, TaskNames};
+use crate::text::{markup, visible};
+use crate::{Kind, Map, Profile, Set, Weight};
+
+const PAGE: &str = include_str!("../viewer/page.html");
+const STYLE: &str = include_str!("../viewer/page.css");
+const SCRIPTS: [&str; 4] = [
+    include_str!("../viewer/model.js"),
+    include_str!("../viewer/flame.js"),
+    include_str!("../viewer/functions.js"),
+    include_str!("../viewer/page.js"),
+];
+
+/// `ProfileData` of `model.js`.
+#[derive(Serialize)]
+struct Data<'a> {
+    comparison: bool,
+    events: Vec<Event<'a>>,
+    threads: Vec<Thread<'a>>,
+    modules: Vec<Cow<'a, str>>,
+    labels: Vec<(Cow<'a, str>, usize, &'static str, bool)>,
+    nodes: Vec<u32>,
+    weights: Vec<u64>,
+}
+
+#[derive(Serialize)]
+struct Event<'a> {
+    name: Cow<'a, str>,
+    unit: &'static str,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Thread<'a> {
+    host: Cow<'a, str>,
+    comm: Cow<'a, str>,
+    pid: Option<u32>,
+    tid: Option<u32>,
+}
+
+/// Writes the page, with every event and thread.
+pub fn write(profile: &Profile, mut out: impl Write) -> io::Result<()> {
+    let outline = Outline::new(profile, None, TaskNames::IfSeveral);
+    // Only names can hold a `<`, and in a JSON string its escape means the same.
+    let data = serde_json::to_string(&data(profile, &outline))?.replace('<', "\\u003c");
+    for part in PAGE.split("@@") {
+        match part {
+            "title" => out.write_all(markup(&profile.title).as_bytes())?,
+            "style" => out.write_all(STYLE.as_bytes())?,
+            "data" => out.write_all(data.as_bytes())?,
+            "script" => out.write_all(SCRIPTS.concat().as_bytes())?,
+            text => out.write_all(text.as_bytes())?,
+        }
+    }
+    Ok(())
+}
+
+fn data<'a>(profile: &'a Profile, outline: &'a Outline<'a>) -> Data<'a> {
+    let events = profile.events();
+    let (mut tasks, mut modules) = (Set::default(), Set::default());
+    let mut weights = Map::<[u64; 3], Weight>::default();
+    for &(context, weight) in &outline.weights {
+        let event = events
+            .iter()
+            .position(|&(id, _)| id == context.event)
+            .unwrap_or_default();
+        let thread = tasks.insert_full(context.task).0;
+        *weights
+            .entry([event as u64, thread as u64, context.stack.into()])
+            .or_default() += weight;
+    }
+    let labels = outline.labels.iter().map(|label| {
+        let kind = match label.kind {
+            Kind::User => "user",
+            Kind::Kernel => "kernel",
+            Kind::Marker => "marker",
+        };
+        (
+            visible(&label.name),
+            modules.insert_full(label.module).0,
+            kind,
+            label.inline,
+        )
+    });
+    let labels = labels.collect();
+    let events = events.iter().map(|&(id, event)| {
+        let summary = profile.summary(id);
+        let notes = [summary.headline()].into_iter().chain(summary.notes());
+        Event {
+            name: visible(&event.name),
+            unit: event.unit.as_str(),
+            notes: notes.map(|note| visible(&note).into_owned()).collect(),
+        }
+    });
+    let threads = tasks.iter().map(|&task| &profile.tasks[task as usize]);
+    let nodes = outline.nodes.edges().zip(1_u32..);
+    Data {
+        comparison: profile.is_comparison(),
+        events: events.collect(),
+        threads: threads
+            .map(|task| Thread {
+                host: visible(&task.host),
+                comm: visible(&task.comm),
+                pid: task.pid,
+                tid: task.tid,
+            })
+            .collect(),
+        modules: modules.into_iter().map(visible).collect(),
+        labels,
+        nodes: nodes
+            .flat_map(|((parent, label), node)| [node - parent, label])
+            .collect(),
+        weights: weights
+            .into_iter()
+            .flat_map(|([event, thread, node], weight)| {
+                [
+                    event,
+                    thread,
+                    node,
+                    weight.value,
+                    weight.samples,
+                    weight.base,
+                ]
+            })
+            .collect(),
+    }
+}

@@ -1,0 +1,133 @@
+//! How much an event's samples weigh, and how much of that is in doubt.
+
+use std::cmp::Reverse;
+
+use crate::weight::counted;
+use crate::{Event, EventId, Frame, Map, Profile, Unit, Weight};
+
+/// The totals of one event.
+#[derive(Clone, Debug)]
+pub struct Summary<'a> {
+    profile: &'a Profile,
+    /// The event.
+    pub event: &'a Event,
+    /// All its samples.
+    pub whole: Weight,
+    /// Those whose innermost frame has no name.
+    pub unnamed: Weight,
+    /// Those with a frame anywhere that has no name.
+    pub partly_unnamed: Weight,
+    /// Those whose outer frames are missing.
+    pub truncated: Weight,
+    /// The module with most of the unnamed frames, and why they have no names.
+    pub worst_module: Option<(&'a str, &'static str)>,
+}
+
+impl Profile {
+    /// The totals of `event`.
+    pub fn summary(&self, event: EventId) -> Summary<'_> {
+        let truncated = self.frames.get_index_of(&Frame::truncated());
+        let states = self
+            .stacks
+            .inherit((false, None, false), |(is_cut, unnamed, _), index| {
+                let is_unnamed = self.frames[index as usize].symbol.is_err();
+                (
+                    is_cut || truncated == Some(index as usize),
+                    is_unnamed.then_some(index).or(unnamed),
+                    is_unnamed,
+                )
+            });
+        let mut summary = Summary {
+            profile: self,
+            event: self.event(event),
+            whole: Weight::default(),
+            unnamed: Weight::default(),
+            partly_unnamed: Weight::default(),
+            truncated: Weight::default(),
+            worst_module: None,
+        };
+        let mut by_frame = Map::<u32, Weight>::default();
+        for (context, weight) in self.weights_of(event) {
+            let (is_cut, unnamed, ends_unnamed) = states[context.stack as usize];
+            summary.whole += weight;
+            if is_cut {
+                summary.truncated += weight;
+            }
+            if ends_unnamed {
+                summary.unnamed += weight;
+            }
+            if let Some(frame) = unnamed {
+                summary.partly_unnamed += weight;
+                *by_frame.entry(frame).or_default() += weight;
+            }
+        }
+        let mut by_module = Map::<_, Weight>::default();
+        for (frame, weight) in by_frame {
+            let frame = &self.frames[frame as usize];
+            let reason = frame.symbol.as_ref().err().copied().unwrap_or_default();
+            *by_module.entry((&*frame.module, reason)).or_default() += weight;
+        }
+        summary.worst_module = by_module
+            .into_iter()
+            .min_by_key(|(_, weight)| Reverse(weight.value))
+            .map(|(cause, _)| cause);
+        summary
+    }
+}
+
+impl Summary<'_> {
+    /// Such as `cpu-clock: 2.500 s in 10000 samples`.
+    pub fn headline(&self) -> String {
+        let Event { name, unit } = self.event;
+        let mut line = format!("{name}: {}", unit.describe(self.whole.value));
+        if !matches!(unit, Unit::Samples | Unit::Unstated) {
+            line += &format!(" in {}", counted(self.whole.samples, "samples"));
+        }
+        if let Some(title) = &self.profile.base_title {
+            line += &format!(", against {} in {title}", unit.describe(self.whole.base));
+        }
+        line
+    }
+
+    /// A line for each way in which the profile falls short; none if it does not.
+    pub fn doubts(&self) -> Vec<String> {
+        let share = |part: Weight| {
+            let new = format!("{:.2}%", part.percent(self.whole));
+            match self.profile.is_comparison() {
+                true => format!("{new} (base {:.2}%)", part.base_percent(self.whole)),
+                false => new,
+            }
+        };
+        let mut doubts = self.profile.warnings.clone();
+        if self.profile.lost > 0 {
+            doubts.push(format!("{} lost", counted(self.profile.lost, "records")));
+        }
+        if let Some((module, reason)) = self.worst_module {
+            let module = if module.is_empty() {
+                String::new()
+            } else {
+                format!("{module}: ")
+            };
+            let (own, any) = (share(self.unnamed), share(self.partly_unnamed));
+            doubts.push(format!(
+                "{own} is in unnamed code, and {any} has an unnamed frame (mostly {module}{reason})"
+            ));
+        }
+        if self.truncated != Weight::default() {
+            doubts.push(format!("{} is in truncated stacks", share(self.truncated)));
+        }
+        doubts
+    }
+
+    /// The doubts, or a line that says that there are none.
+    pub fn notes(&self) -> Vec<String> {
+        let doubts = self.doubts();
+        match self.event.unit {
+            _ if !doubts.is_empty() => doubts,
+            Unit::Unstated => {
+                vec!["folded text does not say what it counts or what was lost".into()]
+            }
+            _ => vec!["nothing lost, and every frame named".into()],
+        }
+    }
+}
