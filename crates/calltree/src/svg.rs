@@ -43,22 +43,7 @@ pub fn write(profile: &Profile, event: EventId, mut out: impl Write) -> io::Resu
         .max()
         .unwrap_or(1);
     let bottom = (notes.len() + rows + 2) * ROW;
-    let height = bottom + ROW;
-    writeln!(
-        out,
-        r##"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="monospace" font-size="11">
-<rect width="100%" height="100%" fill="#fff"/>
-<text x="{MARGIN}" y="22" font-size="15" font-weight="bold">{}</text>"##,
-        markup(&profile.title)
-    )?;
-    for (row, note) in (2..).zip(&notes) {
-        writeln!(
-            out,
-            r##"<text x="{MARGIN}" y="{}" fill="#555">{}</text>"##,
-            row * ROW + 6,
-            markup(note)
-        )?;
-    }
+    begin(&profile.title, &notes, bottom + ROW, &mut out)?;
 
     let mut draw = |label: &Label<'_>, node: Node, x: f64, row: usize| {
         let (weight, width, y) = (
@@ -126,6 +111,35 @@ pub fn write(profile: &Profile, event: EventId, mut out: impl Write) -> io::Resu
         draw(&outline.labels[label as usize], node, x, depth + 1)?;
     }
     writeln!(out, "</svg>")
+}
+
+/// Draws a picture that says that `profile` has no samples.
+pub fn write_empty(profile: &Profile, mut out: impl Write) -> io::Result<()> {
+    begin(
+        &profile.title,
+        &["There are no samples.".into()],
+        4 * ROW,
+        &mut out,
+    )?;
+    writeln!(out, "</svg>")
+}
+
+fn begin(title: &str, notes: &[String], height: usize, out: &mut impl Write) -> io::Result<()> {
+    writeln!(
+        out,
+        r##"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="monospace" font-size="11">
+<rect width="100%" height="100%" fill="#fff"/>
+<text x="{MARGIN}" y="22" font-size="15" font-weight="bold">{}</text>"##,
+        markup(title)
+    )?;
+    for (row, note) in (2..).zip(notes) {
+        let (y, note) = (row * ROW + 6, markup(note));
+        writeln!(
+            out,
+            r##"<text x="{MARGIN}" y="{y}" fill="#555">{note}</text>"##
+        )?;
+    }
+    Ok(())
 }
 
 fn fitted(name: &str, width: f64) -> Option<String> {

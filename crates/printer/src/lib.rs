@@ -3,4 +3,5 @@
 
 pub mod doctor;
 pub mod list;
+pub mod report;
 pub mod text;

@@ -1,6 +1,8 @@
 //! Groups of flags that several commands share. A command lists its groups in `command!`.
 
 mod filters;
+#[allow(dead_code)]
+mod format;
 mod stacks;
 mod targets;
 
@@ -11,6 +13,7 @@ use argh::{ArgsInfo, FromArgs};
 #[allow(unused_imports)]
 pub use {
     filters::Filters,
+    format::{Document, Formats},
     stacks::{Stacks, Symbols},
     targets::{Targets, spec_failure},
 };
