@@ -1,0 +1,61 @@
+//! Rust and C++ names as their authors wrote them.
+
+use std::fmt::{self, Write};
+use std::sync::Arc;
+
+/// A short mangled name can expand exponentially.
+const MAX_NAME_BYTES: usize = 16 << 10;
+
+/// Demangles `name` if it is mangled, and drops a symbol version such as `@@GLIBC_2.2.5`.
+pub(crate) fn demangle(name: &[u8]) -> Arc<str> {
+    let name = String::from_utf8_lossy(&name[..name.len().min(MAX_NAME_BYTES)]);
+    let name = match name.split_once('@') {
+        Some((bare, version)) if is_version(version) && !bare.contains(' ') => bare,
+        _ => &name,
+    };
+    let mut readable = Bounded(String::new());
+    let written = if !name.starts_with("_Z") && !name.starts_with("_R") {
+        Err(fmt::Error)
+    } else if let Ok(rust) = rustc_demangle::try_demangle(name) {
+        write!(readable, "{rust:#}")
+    } else if let Ok(cpp) = cpp_demangle::Symbol::new(name.as_bytes()) {
+        cpp.structured_demangle(&mut readable, &Default::default())
+    } else {
+        Err(fmt::Error)
+    };
+    written.map_or_else(|_| name.into(), |()| readable.0.into())
+}
+
+fn is_version(text: &str) -> bool {
+    text.starts_with(|first: char| first == '@' || first.is_ascii_uppercase())
+}
+
+struct Bounded(String);
+
+impl Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        self.0.push_str(text);
+        (self.0.len() <= MAX_NAME_BYTES)
+            .then_some(())
+            .ok_or(fmt::Error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn each_scheme_is_demangled_and_other_names_stay() {
+        for (mangled, readable) in [
+            ("_ZN4core3fmt5write17h0123456789abcdefE", "core::fmt::write"),
+            ("_ZN3app3run17h0123456789abcdefE.llvm.1234", "app::run"),
+            ("_RNvNtCs1234_7mycrate3foo3bar", "mycrate::foo::bar"),
+            ("_ZN2ns5Shape4areaEi", "ns::Shape::area(int)"),
+            ("memcpy@@GLIBC_2.14", "memcpy"),
+            ("puts@plt", "puts@plt"),
+            ("_Zebra", "_Zebra"),
+            ("i", "i"),
+        ] {
+            assert_eq!(&*super::demangle(mangled.as_bytes()), readable);
+        }
+    }
+}

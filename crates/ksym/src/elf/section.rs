@@ -1,0 +1,418 @@
+//! Sections that are read, and decompressed, one block at a time.
+//!
+//! Naming an address touches a sliver of a large program's debug info, so time and memory follow
+//! the addresses named and not the size of the file.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::io::Read;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use gimli::{Error, ReaderOffsetId, RunTimeEndian};
+use miniz_oxide::inflate::stream::{InflateState, inflate};
+use miniz_oxide::{DataFormat, MZFlush};
+use object::{Endianness, elf};
+
+use super::Elf;
+use crate::open::{MAX_READ_BYTES, Source};
+
+const BLOCK: usize = 8 << 10;
+/// A zlib stream can be resumed this often, in bytes of output, for 44 kB of memory each time.
+const CHECKPOINT: usize = 64 * BLOCK;
+const MAX_SECTION_BYTES: u64 = 16 << 30;
+/// zlib's own limit. Debug info compresses about fourfold.
+const MAX_RATIO: u64 = 1032;
+
+pub(crate) struct Section {
+    len: usize,
+    endian: RunTimeEndian,
+    contents: Contents,
+}
+
+/// `None` inside once a read has failed.
+type Block = OnceLock<Option<Box<[u8]>>>;
+
+enum Contents {
+    Whole(Vec<u8>),
+    Blocks {
+        source: Arc<Source>,
+        stored: Range<u64>,
+        zlib: Option<Mutex<Zlib>>,
+        blocks: Box<[Block]>,
+    },
+}
+
+impl Section {
+    pub fn in_memory(elf: &Elf, bytes: Vec<u8>) -> Self {
+        Self::new(elf, bytes.len(), Contents::Whole(bytes))
+    }
+
+    pub fn plain(elf: &Elf, offset: u64, size: u64) -> Option<Self> {
+        Self::in_blocks(elf, offset..offset.checked_add(size)?, size, None)
+    }
+
+    pub fn compressed(
+        elf: &Elf,
+        format: elf::CompressionType,
+        stored: Range<u64>,
+        size: u64,
+    ) -> Option<Self> {
+        let stored_len = stored.end.checked_sub(stored.start)?;
+        if size / MAX_RATIO > stored_len {
+            return None;
+        }
+        if format == elf::ELFCOMPRESS_ZLIB {
+            return Self::in_blocks(elf, stored, size, Some(Mutex::default()));
+        }
+        if format != elf::ELFCOMPRESS_ZSTD || size > MAX_READ_BYTES {
+            return None;
+        }
+        let input = elf.source.read(stored.start, stored_len)?;
+        let (mut input, mut bytes) = (&input[..], Vec::new());
+        // lld and mold write one frame for each shard.
+        while (bytes.len() as u64) < size {
+            let frame = ruzstd::decoding::StreamingDecoder::new(&mut input).ok()?;
+            frame
+                .take(size - bytes.len() as u64)
+                .read_to_end(&mut bytes)
+                .ok()?;
+        }
+        Some(Self::in_memory(elf, bytes))
+    }
+
+    fn in_blocks(
+        elf: &Elf,
+        stored: Range<u64>,
+        size: u64,
+        zlib: Option<Mutex<Zlib>>,
+    ) -> Option<Self> {
+        if size > MAX_SECTION_BYTES || stored.end > elf.source.len() {
+            return None;
+        }
+        let (len, source) = (usize::try_from(size).ok()?, elf.source.clone());
+        let blocks = (0..len.div_ceil(BLOCK)).map(|_| OnceLock::new()).collect();
+        Some(Self::new(
+            elf,
+            len,
+            Contents::Blocks {
+                source,
+                stored,
+                zlib,
+                blocks,
+            },
+        ))
+    }
+
+    fn new(elf: &Elf, len: usize, contents: Contents) -> Self {
+        let endian = match elf.endian {
+            Endianness::Little => RunTimeEndian::Little,
+            Endianness::Big => RunTimeEndian::Big,
+        };
+        Self {
+            len,
+            endian,
+            contents,
+        }
+    }
+
+    pub fn reader(&self) -> Reader<'_> {
+        Reader {
+            section: self,
+            window: &[],
+            position: 0,
+            end: self.len,
+        }
+    }
+
+    /// The NUL-terminated string at `offset`.
+    pub fn string(&self, offset: usize) -> Option<Cow<'_, [u8]>> {
+        use gimli::Reader as _;
+        let mut reader = self.reader();
+        reader.skip(offset).ok()?;
+        reader.read_null_terminated_slice().ok()?.bytes().ok()
+    }
+
+    /// Reads block `index` without keeping it.
+    fn load(&self, index: usize) -> Option<Vec<u8>> {
+        let start = index * BLOCK;
+        let len = BLOCK.min(self.len.checked_sub(start)?);
+        match &self.contents {
+            Contents::Whole(bytes) => Some(bytes[start..][..len].to_vec()),
+            Contents::Blocks {
+                source,
+                stored,
+                zlib: None,
+                ..
+            } => source.read(stored.start + start as u64, len as u64),
+            Contents::Blocks {
+                source,
+                stored,
+                zlib: Some(zlib),
+                ..
+            } => zlib.lock().ok()?.block(source, stored, start, len),
+        }
+    }
+
+    /// Calls `step` with the `N` bytes at offset 0, then with those at each offset it returns.
+    /// Nothing is kept, so this may cross the whole section.
+    pub fn hop<const N: usize>(&self, mut step: impl FnMut(usize, [u8; N]) -> Option<usize>) {
+        let (mut offset, mut loaded) = (0, (usize::MAX, Vec::new()));
+        while offset < self.len {
+            let mut bytes = [0; N];
+            for (byte, at) in bytes.iter_mut().zip(offset..self.len) {
+                if loaded.0 != at / BLOCK {
+                    let Some(block) = self.load(at / BLOCK) else {
+                        return;
+                    };
+                    loaded = (at / BLOCK, block);
+                }
+                *byte = loaded.1[at % BLOCK];
+            }
+            offset = step(offset, bytes)
+                .filter(|&next| next > offset)
+                .unwrap_or(self.len);
+        }
+    }
+
+    /// From `position` to the end of its block.
+    fn bytes_at(&self, position: usize) -> gimli::Result<&[u8]> {
+        match &self.contents {
+            Contents::Whole(bytes) => Ok(&bytes[position..]),
+            Contents::Blocks { blocks, .. } => {
+                let index = position / BLOCK;
+                let block = blocks[index].get_or_init(|| self.load(index).map(Into::into));
+                Ok(&block.as_ref().ok_or(Error::Io)?[position % BLOCK..])
+            }
+        }
+    }
+}
+
+/// Random access to a zlib stream.
+#[derive(Default)]
+struct Zlib {
+    /// The stream at each multiple of [`CHECKPOINT`] reached so far.
+    checkpoints: Vec<Stream>,
+    latest: Option<Stream>,
+}
+
+#[derive(Clone)]
+struct Stream {
+    state: Box<InflateState>,
+    read: u64,
+    written: usize,
+}
+
+impl Zlib {
+    fn block(
+        &mut self,
+        source: &Source,
+        stored: &Range<u64>,
+        start: usize,
+        len: usize,
+    ) -> Option<Vec<u8>> {
+        if self.checkpoints.is_empty() {
+            let state = InflateState::new_boxed(DataFormat::ZLibIgnoreChecksum);
+            self.checkpoints.push(Stream {
+                state,
+                read: stored.start,
+                written: 0,
+            });
+        }
+        let nearest = &self.checkpoints[(start / CHECKPOINT).min(self.checkpoints.len() - 1)];
+        let latest = self
+            .latest
+            .take()
+            .filter(|it| (nearest.written..=start).contains(&it.written));
+        let mut stream = latest.unwrap_or_else(|| nearest.clone());
+        let (mut block, mut input, mut used) = (vec![0; BLOCK], Vec::new(), 0);
+        while stream.written < start + len {
+            if used == input.len() {
+                let wanted = (stored.end - stream.read).min(2 * BLOCK as u64);
+                (input, used) = (source.read(stream.read, wanted)?, 0);
+            }
+            let output = &mut block[stream.written % BLOCK..];
+            let step = inflate(&mut stream.state, &input[used..], output, MZFlush::None);
+            if step.bytes_consumed + step.bytes_written == 0 {
+                return None;
+            }
+            used += step.bytes_consumed;
+            stream.read += step.bytes_consumed as u64;
+            stream.written += step.bytes_written;
+            if stream.written == self.checkpoints.len() * CHECKPOINT {
+                self.checkpoints.push(stream.clone());
+            }
+        }
+        self.latest = Some(stream);
+        block.truncate(len);
+        Some(block)
+    }
+}
+
+/// A range of a [`Section`], for gimli.
+#[derive(Clone, Copy)]
+pub(crate) struct Reader<'a> {
+    section: &'a Section,
+    /// What is at hand from `position` on, never past `end`.
+    window: &'a [u8],
+    position: usize,
+    end: usize,
+}
+
+impl<'a> Reader<'a> {
+    /// Reads `bytes` in place of the first bytes.
+    pub fn overlaid(self, bytes: &'a [u8]) -> Self {
+        Self {
+            window: &bytes[..bytes.len().min(self.end - self.position)],
+            ..self
+        }
+    }
+
+    pub fn bytes(&self) -> gimli::Result<Cow<'a, [u8]>> {
+        let mut reader = *self;
+        reader.fill()?;
+        if reader.window.len() == self.end - self.position {
+            return Ok(Cow::Borrowed(reader.window));
+        }
+        let mut bytes = vec![0; self.end - self.position];
+        reader.read_across_blocks(&mut bytes)?;
+        Ok(Cow::Owned(bytes))
+    }
+
+    fn fill(&mut self) -> gimli::Result<()> {
+        if self.window.is_empty() && self.position < self.end {
+            let bytes = self.section.bytes_at(self.position)?;
+            self.window = &bytes[..bytes.len().min(self.end - self.position)];
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn advance(&mut self, len: usize) {
+        self.window = self.window.get(len..).unwrap_or_default();
+        self.position += len;
+    }
+
+    #[inline]
+    fn require(&self, len: usize) -> gimli::Result<()> {
+        match len <= self.end - self.position {
+            true => Ok(()),
+            false => Err(Error::UnexpectedEof(gimli::Reader::offset_id(self))),
+        }
+    }
+
+    #[cold]
+    fn read_across_blocks(&mut self, mut buffer: &mut [u8]) -> gimli::Result<()> {
+        self.require(buffer.len())?;
+        while !buffer.is_empty() {
+            self.fill()?;
+            let (now, later) = buffer.split_at_mut(self.window.len().min(buffer.len()));
+            now.copy_from_slice(&self.window[..now.len()]);
+            self.advance(now.len());
+            buffer = later;
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Reader<'_> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (self.position..self.end).fmt(formatter)
+    }
+}
+
+impl gimli::Reader for Reader<'_> {
+    type Endian = RunTimeEndian;
+    type Offset = usize;
+
+    #[inline]
+    fn endian(&self) -> RunTimeEndian {
+        self.section.endian
+    }
+
+    #[inline]
+    fn len(&self) -> usize {
+        self.end - self.position
+    }
+
+    #[inline]
+    fn empty(&mut self) {
+        (self.window, self.end) = (&[], self.position);
+    }
+
+    #[inline]
+    fn truncate(&mut self, len: usize) -> gimli::Result<()> {
+        self.require(len)?;
+        self.window = &self.window[..len.min(self.window.len())];
+        self.end = self.position + len;
+        Ok(())
+    }
+
+    #[inline]
+    fn offset_from(&self, base: &Self) -> usize {
+        self.position.wrapping_sub(base.position)
+    }
+
+    fn offset_id(&self) -> ReaderOffsetId {
+        ReaderOffsetId(self.position as u64)
+    }
+
+    /// Ids do not say which section they are from.
+    fn lookup_offset_id(&self, _: ReaderOffsetId) -> Option<usize> {
+        None
+    }
+
+    fn find(&self, byte: u8) -> gimli::Result<usize> {
+        let mut reader = *self;
+        loop {
+            reader.require(1)?;
+            reader.fill()?;
+            match memchr::memchr(byte, reader.window) {
+                Some(index) => return Ok(reader.position + index - self.position),
+                None => reader.advance(reader.window.len()),
+            }
+        }
+    }
+
+    #[inline]
+    fn skip(&mut self, len: usize) -> gimli::Result<()> {
+        self.require(len)?;
+        self.advance(len);
+        Ok(())
+    }
+
+    #[inline]
+    fn split(&mut self, len: usize) -> gimli::Result<Self> {
+        let mut first = *self;
+        first.truncate(len)?;
+        self.advance(len);
+        Ok(first)
+    }
+
+    fn to_slice(&self) -> gimli::Result<Cow<'_, [u8]>> {
+        self.bytes()
+    }
+
+    fn to_string(&self) -> gimli::Result<Cow<'_, str>> {
+        let text = String::from_utf8(self.bytes()?.into_owned());
+        text.map(Cow::Owned).map_err(|_| Error::BadUtf8)
+    }
+
+    fn to_string_lossy(&self) -> gimli::Result<Cow<'_, str>> {
+        Ok(match self.bytes()? {
+            Cow::Borrowed(bytes) => String::from_utf8_lossy(bytes),
+            Cow::Owned(bytes) => String::from_utf8_lossy(&bytes).into_owned().into(),
+        })
+    }
+
+    #[inline(always)]
+    fn read_slice(&mut self, buffer: &mut [u8]) -> gimli::Result<()> {
+        let Some((bytes, rest)) = self.window.split_at_checked(buffer.len()) else {
+            return self.read_across_blocks(buffer);
+        };
+        buffer.copy_from_slice(bytes);
+        self.window = rest;
+        self.position += buffer.len();
+        Ok(())
+    }
+}

@@ -1,0 +1,242 @@
+//! Writes the names that stacks use, each once.
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{KERNEL_PID, MAGIC, VERSION, tag};
+use crate::modules::{Module, ModuleId};
+use crate::{Frame, Identity, Location, Stack, Symbolizer};
+
+/// A chunk fits a perf.data record, whose size has 16 bits, with room to spare.
+const MAX_CHUNK_BYTES: usize = 60_000;
+/// Forgetting what was exported only costs repeats.
+const MAX_REMEMBERED: usize = 400_000;
+
+#[derive(Default)]
+pub(crate) struct Exporter {
+    seen: FxHashSet<Location>,
+    aliases: FxHashSet<(PathBuf, Identity, Identity)>,
+    open: Chunk,
+    full: VecDeque<Vec<u8>>,
+}
+
+impl Symbolizer {
+    /// Names the locations of `stack` that are new, and adds them to what [`take_exported`](Self::take_exported) returns.
+    pub fn export(&mut self, stack: &Stack) {
+        if self.exporter.seen.len() > MAX_REMEMBERED {
+            self.exporter.seen.clear();
+            self.exporter.aliases.clear();
+        }
+        for alias in self.modules.aliases.drain() {
+            if self.exporter.aliases.insert(alias.clone()) {
+                self.exporter.add(|chunk| {
+                    let path = numbers([chunk.path(&alias.0)]);
+                    chunk.entry(
+                        tag::ALIAS,
+                        &[path, identity(alias.1), identity(alias.2)].concat(),
+                    );
+                });
+            }
+        }
+        for &location in stack.locations() {
+            if !self.exporter.seen.contains(&location) {
+                self.exporter.seen.insert(location);
+                self.export_location(location, stack);
+            }
+        }
+    }
+
+    /// The next chunk of exported names, of at most 60,000 bytes, for [`import`](Self::import).
+    /// Store it ahead of the samples that it is for. Fewer calls make for fewer bytes.
+    pub fn take_exported(&mut self) -> Option<Vec<u8>> {
+        let Exporter { open, full, .. } = &mut self.exporter;
+        full.pop_front()
+            .or_else(|| Some(std::mem::take(open).bytes).filter(|bytes| !bytes.is_empty()))
+    }
+
+    fn export_location(&mut self, location: Location, stack: &Stack) {
+        let frames = self.frames(location).clone();
+        let (module, exporter) = (self.modules.get(location.module), &mut self.exporter);
+        match (location.module, module) {
+            (id, Some(Module::Function(code))) => {
+                // One entry serves the whole function. No location has this offset.
+                let whole = Location {
+                    module: id,
+                    offset: u64::MAX,
+                    is_return: false,
+                    ..location
+                };
+                if exporter.seen.insert(whole) {
+                    let pid = if location.kernel {
+                        KERNEL_PID
+                    } else {
+                        stack.pid
+                    };
+                    exporter.add(|chunk| {
+                        let names = [&code.name, &code.module].map(|text| chunk.string(Some(text)));
+                        let size = code.range.end - code.range.start;
+                        let fields = [
+                            pid.into(),
+                            stack.time_ns,
+                            code.range.start,
+                            size,
+                            names[0],
+                            names[1],
+                        ];
+                        chunk.entry(tag::FUNCTION, &numbers(fields));
+                    });
+                }
+            }
+            (ModuleId::HIDDEN_KERNEL, _) => {
+                exporter.add(|chunk| chunk.entry(tag::HIDDEN_KERNEL, &[]))
+            }
+            (ModuleId::KERNEL, _) | (_, Some(_)) => {
+                // Only a monstrous nest of inlined calls overflows a chunk. Its function is still kept.
+                let text_bytes = |frame: &Frame| {
+                    frame
+                        .symbol
+                        .iter()
+                        .chain(&frame.file)
+                        .map(|it| it.len() + 24)
+                        .sum::<usize>()
+                };
+                let fits = frames.iter().map(text_bytes).sum::<usize>() < MAX_CHUNK_BYTES * 3 / 4;
+                let frames = if fits {
+                    &frames[..]
+                } else {
+                    &frames[frames.len() - 1..]
+                };
+                exporter.add(|chunk| {
+                    chunk.select(location.module, module);
+                    chunk.place(location, frames);
+                });
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Exporter {
+    fn add(&mut self, write: impl Fn(&mut Chunk)) {
+        let before = self.open.bytes.len();
+        write(&mut self.open);
+        if self.open.bytes.len() > MAX_CHUNK_BYTES {
+            let mut full = std::mem::take(&mut self.open).bytes;
+            full.truncate(before);
+            if before > 0 {
+                self.full.push_back(full);
+                self.add(write);
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+struct Chunk {
+    bytes: Vec<u8>,
+    strings: FxHashMap<Arc<str>, u64>,
+    paths: FxHashMap<PathBuf, u64>,
+    selected: Option<ModuleId>,
+}
+
+impl Chunk {
+    fn entry(&mut self, tag: u64, fields: &[u8]) {
+        if self.bytes.is_empty() {
+            self.bytes = [MAGIC, &numbers([VERSION])].concat();
+        }
+        self.bytes.extend(numbers([tag, fields.len() as u64]));
+        self.bytes.extend_from_slice(fields);
+    }
+
+    fn new_string(&mut self, bytes: &[u8]) -> u64 {
+        self.entry(tag::STRING, bytes);
+        (self.strings.len() + self.paths.len() + 1) as u64
+    }
+
+    fn string(&mut self, text: Option<&Arc<str>>) -> u64 {
+        let Some(text) = text else { return 0 };
+        self.strings.get(text).copied().unwrap_or_else(|| {
+            let position = self.new_string(text.as_bytes());
+            *self.strings.entry(text.clone()).or_insert(position)
+        })
+    }
+
+    fn select(&mut self, id: ModuleId, module: Option<&Module>) {
+        if self.selected.replace(id) == Some(id) {
+            return;
+        }
+        let Some(Module::File(file)) = module else {
+            return self.entry(tag::KERNEL, &[]);
+        };
+        let path = self.path(&file.wanted.path);
+        self.entry(
+            tag::FILE,
+            &[numbers([path]), identity(file.wanted.identity)].concat(),
+        );
+    }
+
+    fn path(&mut self, path: &Path) -> u64 {
+        self.paths.get(path).copied().unwrap_or_else(|| {
+            let position = self.new_string(path.as_os_str().as_encoded_bytes());
+            *self.paths.entry(path.to_owned()).or_insert(position)
+        })
+    }
+
+    fn place(&mut self, location: Location, frames: &[Frame]) {
+        let Some(function) = frames.last() else {
+            return;
+        };
+        let reason = function
+            .symbol
+            .as_ref()
+            .map_or_else(|reason| *reason as u64 + 1, |_| 0);
+        let offset = if function.symbol.is_ok() {
+            function.offset
+        } else {
+            0
+        };
+        let mut fields = vec![
+            location.offset,
+            location.is_return.into(),
+            reason,
+            offset,
+            frames.len() as u64,
+        ];
+        for frame in frames {
+            let (name, file) = (
+                self.string(frame.symbol.as_ref().ok()),
+                self.string(frame.file.as_ref()),
+            );
+            fields.extend([name, file, frame.line.unwrap_or(0).into()]);
+        }
+        self.entry(tag::PLACE, &numbers(fields));
+    }
+}
+
+fn identity(identity: Identity) -> Vec<u8> {
+    match identity {
+        Identity::Unknown => vec![0],
+        Identity::BuildId(id) => [&[1], &id.0[..]].concat(),
+        Identity::Inode {
+            major,
+            minor,
+            inode,
+            generation,
+        } => numbers([2, major.into(), minor.into(), inode, generation]),
+    }
+}
+
+fn numbers(values: impl IntoIterator<Item = u64>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for mut value in values {
+        while value >= 0x80 {
+            bytes.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        bytes.push(value as u8);
+    }
+    bytes
+}

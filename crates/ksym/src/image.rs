@@ -1,0 +1,215 @@
+//! An open ELF file, and everything read from it so far.
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
+
+use crate::dwarf::{Call, DebugInfo};
+use crate::elf::{Elf, Stubs, Symbols};
+use crate::files::{Files, Wanted};
+use crate::open::Source;
+use crate::{Location, Reason, Warning};
+
+/// `.gnu_debugdata` holds one symbol table.
+const MAX_MINI_DEBUG_BYTES: u64 = 256 << 20;
+
+/// The functions at a location, innermost first, and the offset into the outermost.
+pub(crate) type Calls = (Vec<Call>, u64);
+
+pub(crate) struct Image {
+    pub elf: Elf,
+    pub wanted: Wanted,
+    debug: OnceLock<Option<(Elf, PathBuf)>>,
+    symbols: Option<Result<Vec<Symbols>, Reason>>,
+    stubs: Option<Stubs>,
+    debug_info: Option<Option<DebugInfo>>,
+    #[cfg(feature = "unwind")]
+    pub call_frames: crate::unwind::CallFrames,
+}
+
+impl Image {
+    pub fn new(elf: Elf, wanted: Wanted) -> Self {
+        Self {
+            elf,
+            wanted,
+            debug: OnceLock::new(),
+            symbols: None,
+            stubs: None,
+            debug_info: None,
+            #[cfg(feature = "unwind")]
+            call_frames: Default::default(),
+        }
+    }
+
+    /// The file with the debug sections, and its path: the separate one, or else this one.
+    pub fn debug(&self, files: &Files) -> (&Elf, &Path) {
+        let separate = self.debug.get_or_init(|| {
+            let has_own = self.elf.debug_header(".debug_info").is_some();
+            (!has_own).then(|| files.open_debug(&self.elf, &self.wanted))?
+        });
+        separate
+            .as_ref()
+            .map_or((&self.elf, &self.wanted.path), |(elf, path)| (elf, path))
+    }
+
+    pub fn calls(&mut self, location: Location, files: &Files) -> Result<Calls, Reason> {
+        let calls = self.find_calls(location, files);
+        let reason = match calls {
+            _ if self.elf.source.has_changed() => Reason::FileChanged,
+            Err(Reason::Malformed) => Reason::Malformed,
+            _ => return calls,
+        };
+        files.warnings.add(Warning::Module {
+            path: self.wanted.path.clone(),
+            reason,
+        });
+        Err(reason)
+    }
+
+    fn find_calls(&mut self, location: Location, files: &Files) -> Result<Calls, Reason> {
+        let mut probe = self
+            .elf
+            .address_of(location.probe())
+            .ok_or(Reason::NoSymbol)?;
+        let address = probe.wrapping_add(location.is_return.into());
+        if Stubs::section_at(&self.elf, probe).is_some() {
+            self.load_symbols(files)?;
+            let (elf, symbols) = (&self.elf, &mut self.symbols);
+            let stub =
+                self.stubs
+                    .get_or_insert_with(|| Stubs::read(elf))
+                    .get(elf, probe, |resolver| {
+                        Some(symbol_in(symbols.as_mut()?.as_mut().ok()?, resolver)?.1)
+                    });
+            let (start, name) = stub.ok_or(Reason::NoSymbol)?;
+            return Ok((
+                vec![Call {
+                    name: Some(name),
+                    ..Call::default()
+                }],
+                address.saturating_sub(start),
+            ));
+        }
+        let mut symbol = symbol_in(self.load_symbols(files)?, probe);
+        if location.is_return
+            && let Some(next) = symbol_in(self.load_symbols(files)?, address)
+            && next.0 == address
+            && SignalReturn::at(&self.elf, location.offset)
+        {
+            // A signal handler returns to the start of a trampoline that never called it.
+            (symbol, probe) = (Some(next), address);
+        }
+        let mut calls = self.source_calls(probe, files);
+        let Some((start, name)) = symbol else {
+            return (!calls.is_empty())
+                .then_some((calls, 0))
+                .ok_or(Reason::NoSymbol);
+        };
+        // The symbol is the fuller name: debug info can omit a local C++ function's scope.
+        let outermost = calls.pop().unwrap_or_default();
+        calls.push(Call {
+            name: Some(name),
+            ..outermost
+        });
+        Ok((calls, address - start))
+    }
+
+    fn load_symbols(&mut self, files: &Files) -> Result<&mut [Symbols], Reason> {
+        let symbols = self
+            .symbols
+            .take()
+            .unwrap_or_else(|| self.read_symbols(files));
+        self.symbols
+            .insert(symbols)
+            .as_deref_mut()
+            .map_err(|reason| *reason)
+    }
+
+    fn read_symbols(&self, files: &Files) -> Result<Vec<Symbols>, Reason> {
+        let read = |elf: &Elf, kind, complete| {
+            let symbols = Symbols::read(elf, elf.header_of_kind(kind)?, complete);
+            Some(symbols.ok_or(Reason::Malformed))
+        };
+        let full = read(&self.elf, SHT_SYMTAB, true)
+            .or_else(|| read(self.debug(files).0, SHT_SYMTAB, true).filter(Result::is_ok));
+        if let Some(full) = full {
+            return Ok(vec![full?]);
+        }
+        let mini = mini_debug_info(&self.elf).and_then(|mini| read(&mini, SHT_SYMTAB, false));
+        read(&self.elf, SHT_DYNSYM, false)
+            .into_iter()
+            .chain(mini)
+            .collect()
+    }
+
+    fn source_calls(&mut self, address: u64, files: &Files) -> Vec<Call> {
+        if self.debug_info.is_none() && files.lines {
+            let (debug, path) = self.debug(files);
+            let read = debug.debug_header(".debug_info").map(|_| {
+                DebugInfo::read(
+                    debug,
+                    files.open_supplement(debug, path, &self.wanted).as_ref(),
+                )
+            });
+            self.debug_info = Some(read.and_then(|read| self.usable(read, files)));
+        }
+        let Some(Some(debug_info)) = &mut self.debug_info else {
+            return Vec::new();
+        };
+        let calls = debug_info.calls(address, &|split| files.open_split(split, &self.wanted));
+        self.usable(calls, files).unwrap_or_default()
+    }
+
+    fn usable<T>(&self, result: gimli::Result<T>, files: &Files) -> Option<T> {
+        if result.is_err() && !self.elf.source.has_changed() {
+            let (debug, path) = self.debug(files);
+            files.warnings.ignored(
+                path,
+                match debug.source.has_changed() {
+                    true => "it changed while it was being read",
+                    false => "its debug info is malformed",
+                },
+            );
+        }
+        result.ok()
+    }
+}
+
+fn symbol_in(tables: &mut [Symbols], address: u64) -> Option<(u64, Arc<str>)> {
+    tables.iter_mut().find_map(|table| table.get(address))
+}
+
+/// The code that signal handlers return to.
+pub(crate) struct SignalReturn;
+
+impl SignalReturn {
+    /// `mov $SYS_rt_sigreturn, %rax; syscall`
+    const X86_64: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
+    /// `mov x8, #SYS_rt_sigreturn; svc 0`
+    const ARM64: &[u8] = &[0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4];
+
+    /// Whether it starts at `offset` of the file.
+    pub fn at(elf: &Elf, offset: u64) -> bool {
+        let code = match elf.machine {
+            object::elf::EM_X86_64 => Self::X86_64,
+            object::elf::EM_AARCH64 => Self::ARM64,
+            _ => return false,
+        };
+        elf.source
+            .read(offset, code.len() as u64)
+            .is_some_and(|found| found == code)
+    }
+}
+
+/// The xz-compressed file of local symbols that Fedora and Android embed.
+fn mini_debug_info(elf: &Elf) -> Option<Elf> {
+    let (compressed, mut bytes) = (elf.read(elf.header(".gnu_debugdata")?)?, Vec::new());
+    let decoder = lzma_rust2::XzReader::new(&compressed[..], false);
+    decoder
+        .take(MAX_MINI_DEBUG_BYTES)
+        .read_to_end(&mut bytes)
+        .ok()?;
+    Elf::parse(Source::Memory(bytes))
+}

@@ -1,0 +1,235 @@
+//! Reads `/proc/kallsyms`, a copy of it, or a `System.map`.
+
+use std::io::{self, BufRead, Read};
+use std::ops::Range;
+
+use crate::table::{self, Symbol, SymbolTable, name_at};
+
+/// The symbols by which recordings say where the kernel was.
+pub(crate) const ANCHORS: [&str; 2] = ["_text", "_stext"];
+/// Marks where the previous function ends.
+const NO_NAME: u32 = u32::MAX;
+const MAX_LINE_BYTES: u64 = 4096;
+const PAGE: u64 = 4096;
+/// No function is this long, so a larger gap is not code.
+const MAX_FUNCTION_BYTES: u64 = 256 << 10;
+
+struct Line<'a> {
+    address: u64,
+    kind: u8,
+    /// For a module's symbol, followed by a tab and `[module]`.
+    name: &'a [u8],
+}
+
+impl<'a> Line<'a> {
+    fn parse(line: &'a [u8]) -> Option<Self> {
+        let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+        let (digits, rest) = line.split_at(memchr::memchr(b' ', line)?);
+        let address = u64::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()?;
+        let [b' ', kind, b' ', name @ ..] = rest else {
+            return None;
+        };
+        Some(Self {
+            address,
+            kind: *kind,
+            name: name.trim_ascii_end(),
+        })
+    }
+
+    /// Whether this is a function, and not data, padding or a label of the linker script.
+    fn is_function(&self) -> bool {
+        let name = self.name;
+        let is_label = name.first().is_none_or(|first| b"$.".contains(first))
+            || name[0] == b'_'
+                && (name.starts_with(b"__pfx_")
+                    || name.starts_with(b"__cfi_")
+                    || [&b"_text_start"[..], b"_text_end", b"__text"]
+                        .iter()
+                        .any(|end| name.ends_with(end))
+                    || matches!(
+                        name,
+                        b"_text" | b"_stext" | b"_etext" | b"_sinittext" | b"_einittext"
+                    ));
+        matches!(self.kind, b'T' | b't' | b'W' | b'w') && !is_label
+    }
+}
+
+/// The functions of the kernel's own image. There are over 100,000, so each takes 8 bytes and its name.
+#[derive(Default)]
+pub(crate) struct Core {
+    base: u64,
+    /// Offsets from `base` and into `names`, sorted.
+    entries: Vec<(u32, u32)>,
+    names: Vec<u8>,
+    last_is_exported: bool,
+    /// The addresses of the [`ANCHORS`].
+    pub anchors: [Option<u64>; 2],
+    /// The stubs through which interrupts enter.
+    pub entry_code: Range<u64>,
+    pub lines: usize,
+}
+
+impl Core {
+    /// Reads up to the end of the image's code. The kernel takes far longer to list symbols than we
+    /// take to parse them, so the rest is left for whoever needs it.
+    pub fn read(input: &mut dyn BufRead, others: &mut SymbolTable) -> io::Result<Self> {
+        let mut core = Self::default();
+        for_each_line(input, |line| {
+            core.lines += 1;
+            if !core.push(&line) {
+                push_other(others, &line);
+            }
+            line.name != b"_etext" || line.address == 0
+        })?;
+        core.entries.shrink_to_fit();
+        core.names.shrink_to_fit();
+        Ok(core)
+    }
+
+    /// Returns whether `line` belongs here.
+    fn push(&mut self, line: &Line<'_>) -> bool {
+        if line.address == 0 || line.name.ends_with(b"]") {
+            return false;
+        }
+        match line.name {
+            b"_text" => self.anchors[0] = Some(line.address),
+            b"_stext" => self.anchors[1] = Some(line.address),
+            b"__entry_text_start" => self.entry_code.start = line.address,
+            b"__entry_text_end" => self.entry_code.end = line.address,
+            _ => {}
+        }
+        let is_function = line.is_function();
+        if self.entries.is_empty() {
+            self.base = line.address;
+        }
+        let (offset, name) = match (
+            line.address.wrapping_sub(self.base).try_into(),
+            self.names.len().try_into(),
+        ) {
+            (Ok(offset), Ok(name)) => (offset, name),
+            _ => return false,
+        };
+        let exported = line.kind == b'T';
+        match self.entries.last().copied() {
+            Some((last, _)) if offset < last => return false,
+            Some((last, _)) if offset == last && !is_function => return true,
+            None if !is_function => return true,
+            Some((last, NO_NAME)) if offset == last => drop(self.entries.pop()),
+            Some((last, rival)) if offset == last => {
+                let rival = name_at(&self.names, rival as usize);
+                if table::rank(rival, self.last_is_exported) >= table::rank(line.name, exported) {
+                    return true;
+                }
+                self.entries.pop();
+            }
+            _ => {}
+        }
+        self.entries
+            .push((offset, if is_function { name } else { NO_NAME }));
+        if is_function {
+            self.last_is_exported = exported;
+            self.names.extend_from_slice(line.name);
+            self.names.push(0);
+        }
+        true
+    }
+
+    pub fn range(&self) -> Range<u64> {
+        self.entries
+            .last()
+            .map_or(0..0, |&(last, _)| self.base..self.base + u64::from(last))
+    }
+
+    pub fn get(&self, address: u64) -> Option<(u64, &[u8])> {
+        let offset = u32::try_from(address.checked_sub(self.base)?).ok()?;
+        let after = self.entries.partition_point(|&(start, _)| start <= offset);
+        let &(start, name) = self.entries[..after]
+            .last()
+            .filter(|_| after < self.entries.len())?;
+        (name != NO_NAME).then(|| {
+            (
+                self.base + u64::from(start),
+                name_at(&self.names, name as usize),
+            )
+        })
+    }
+}
+
+/// The addresses of the [`ANCHORS`], which come just after any per-CPU variables.
+pub(crate) fn read_anchors(input: &mut dyn BufRead) -> io::Result<[Option<u64>; 2]> {
+    let (mut core, mut functions) = (Core::default(), 0);
+    for_each_line(input, |line| {
+        core.push(&line);
+        functions += usize::from(line.is_function());
+        functions < 64
+    })?;
+    Ok(core.anchors)
+}
+
+/// Adds to `others` the remaining symbols outside `core`: those of modules, BPF programs and trampolines.
+pub(crate) fn read_others(
+    input: &mut dyn BufRead,
+    core: Range<u64>,
+    others: &mut SymbolTable,
+) -> io::Result<()> {
+    let mut after_data = false;
+    for_each_line(input, |line| {
+        // One marker is enough for a run of the image's data.
+        let is_data = !line.is_function() && !line.name.ends_with(b"]");
+        if !(core.contains(&line.address) || is_data && after_data) {
+            push_other(others, &line);
+        }
+        after_data = is_data;
+        true
+    })?;
+    // The list has no sizes. The last function of a module can only be trusted to the end of its page.
+    others.finish(|symbol, next| {
+        let gap = next.map_or(u64::MAX, |next| next.start - symbol.start);
+        if gap <= MAX_FUNCTION_BYTES {
+            gap
+        } else {
+            PAGE - symbol.start % PAGE
+        }
+    });
+    Ok(())
+}
+
+fn push_other(others: &mut SymbolTable, line: &Line<'_>) {
+    if line.address != 0 {
+        let name = if line.is_function() { line.name } else { b"" };
+        others.push(Symbol {
+            start: line.address,
+            size: 0,
+            name,
+        });
+    }
+}
+
+/// Calls `visit` for each well-formed line until it returns false.
+fn for_each_line(
+    input: &mut dyn BufRead,
+    mut visit: impl FnMut(Line<'_>) -> bool,
+) -> io::Result<()> {
+    let mut text = Vec::new();
+    loop {
+        let buffer = input.fill_buf()?;
+        let more = match memchr::memchr(b'\n', buffer) {
+            Some(end) => {
+                let more = Line::parse(&buffer[..end]).is_none_or(&mut visit);
+                input.consume(end + 1);
+                more
+            }
+            None => {
+                text.clear();
+                let len = input.take(MAX_LINE_BYTES).read_until(b'\n', &mut text)?;
+                if len as u64 == MAX_LINE_BYTES {
+                    return Err(io::Error::other("it is not a list of kernel symbols"));
+                }
+                len > 0 && Line::parse(&text).is_none_or(&mut visit)
+            }
+        };
+        if !more {
+            return Ok(());
+        }
+    }
+}

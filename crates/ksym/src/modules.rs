@@ -1,0 +1,318 @@
+//! The modules that stacks have touched, of which only the most recent are kept open.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::code::Code;
+use crate::files::{Files, Wanted};
+use crate::image::Image;
+use crate::open::Stamp;
+use crate::{BuildId, Identity, Reason, Warning};
+
+/// Each holds a descriptor or two, and its symbols.
+const MAX_OPEN: usize = 192;
+/// For a live symbolizer. Each takes about 300 bytes.
+const MAX_KNOWN: usize = 4096;
+
+/// Never reused, so a location is never named after another module.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct ModuleId(pub u32);
+
+impl ModuleId {
+    pub const KERNEL: Self = Self(1);
+    pub const HIDDEN_KERNEL: Self = Self(2);
+    const FIRST_REASON: u32 = 3;
+    const FIRST_FREE: u32 = 64;
+
+    /// Stands for the addresses that have no module for this reason.
+    pub fn unknown(reason: Reason) -> Self {
+        Self(Self::FIRST_REASON + reason as u32)
+    }
+
+    pub fn reason(self) -> Option<Reason> {
+        Reason::ALL
+            .get(self.0.wrapping_sub(Self::FIRST_REASON) as usize)
+            .copied()
+    }
+}
+
+/// Remembers which module a mapping or function turned out to be.
+#[derive(Default)]
+pub(crate) struct Binding(AtomicU32);
+
+impl Binding {
+    fn get(&self) -> ModuleId {
+        ModuleId(self.0.load(Ordering::Relaxed))
+    }
+
+    fn set(&self, id: ModuleId) -> ModuleId {
+        self.0.store(id.0, Ordering::Relaxed);
+        id
+    }
+}
+
+pub(crate) enum Module {
+    File(Box<FileModule>),
+    Function(Arc<Code>),
+}
+
+pub(crate) struct FileModule {
+    pub name: Arc<str>,
+    /// Its identity becomes a build id once the file has shown one.
+    pub wanted: Wanted,
+    stamp: Option<Stamp>,
+    /// `None` while closed.
+    image: Option<Result<Box<Image>, Reason>>,
+}
+
+impl FileModule {
+    /// The open file. A failure to open it earns a warning.
+    pub fn image(&mut self, files: &Files) -> Result<&mut Image, Reason> {
+        if let Err(reason) = self.image_quietly(files)
+            && self.wanted.path.is_absolute()
+        {
+            files.warnings.add(Warning::Module {
+                path: self.wanted.path.clone(),
+                reason,
+            });
+        }
+        self.image_quietly(files)
+    }
+
+    pub fn image_quietly(&mut self, files: &Files) -> Result<&mut Image, Reason> {
+        let image = self.image.take().unwrap_or_else(|| self.open(files));
+        self.image
+            .insert(image)
+            .as_deref_mut()
+            .map_err(|reason| *reason)
+    }
+
+    pub fn build_id(&self) -> Option<BuildId> {
+        match self.wanted.identity {
+            Identity::BuildId(id) => Some(id),
+            _ => None,
+        }
+    }
+
+    fn open(&mut self, files: &Files) -> Result<Box<Image>, Reason> {
+        let elf = files.open_mapped(&self.wanted)?;
+        let stamp = elf.source.stamp();
+        match elf.id() {
+            Some(id) => self.wanted.identity = Identity::BuildId(id),
+            None if self.stamp.is_some() && self.stamp != stamp => return Err(Reason::FileChanged),
+            None => {}
+        }
+        self.stamp = stamp;
+        Ok(Box::new(Image::new(elf, self.wanted.clone())))
+    }
+
+    pub fn close(&mut self) {
+        self.image.take_if(|image| image.is_ok());
+    }
+
+    pub fn is_open(&self) -> bool {
+        matches!(self.image, Some(Ok(_)))
+    }
+
+    /// Whether another process's view of the file might fare better.
+    fn has_failed(&self) -> bool {
+        self.image
+            .as_ref()
+            .is_some_and(|it| it.as_ref().map_or(true, |it| it.elf.source.has_changed()))
+    }
+}
+
+struct Slot {
+    module: Module,
+    last_used: u64,
+}
+
+/// A file overwritten in place keeps its inode, but not its stamp.
+type Key = (PathBuf, Identity, Option<Stamp>);
+
+#[derive(Default)]
+pub(crate) struct Modules {
+    slots: FxHashMap<ModuleId, Slot>,
+    by_file: FxHashMap<Key, ModuleId>,
+    /// Paths, each with its identity as a mapping gave it and as its module has it.
+    pub aliases: FxHashSet<(PathBuf, Identity, Identity)>,
+    issued: u32,
+    /// Advances with each use.
+    clock: u64,
+    /// Uses that may have opened a file since the open ones were last counted.
+    maybe_opened: usize,
+    idle_before: u64,
+}
+
+impl Modules {
+    pub fn get(&self, id: ModuleId) -> Option<&Module> {
+        Some(&self.slots.get(&id)?.module)
+    }
+
+    /// Counts as a use, after which the module may be open.
+    pub fn touch(&mut self, id: ModuleId) -> Option<&mut Module> {
+        let slot = self.slots.get_mut(&id)?;
+        self.clock += 1;
+        slot.last_used = self.clock;
+        self.maybe_opened +=
+            usize::from(matches!(&slot.module, Module::File(file) if file.image.is_none()));
+        Some(&mut slot.module)
+    }
+
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (ModuleId, &mut Module)> {
+        self.slots
+            .iter_mut()
+            .map(|(id, slot)| (*id, &mut slot.module))
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &FileModule> {
+        self.slots.values().filter_map(|slot| match &slot.module {
+            Module::File(file) => Some(&**file),
+            Module::Function(_) => None,
+        })
+    }
+
+    pub fn bind_function(&mut self, code: &Arc<Code>) -> ModuleId {
+        match self.touch(code.binding.get()) {
+            Some(_) => code.binding.get(),
+            None => code.binding.set(self.add(Module::Function(code.clone()))),
+        }
+    }
+
+    /// The module behind a mapping. A live one is opened now, while its process may still be there.
+    #[inline]
+    pub fn bind_file(
+        &mut self,
+        binding: &Binding,
+        files: &Files,
+        describe: impl FnOnce() -> Wanted,
+    ) -> ModuleId {
+        match self.touch(binding.get()) {
+            Some(Module::File(file)) if files.live && file.image.is_none() => {}
+            Some(_) => return binding.get(),
+            None => {}
+        }
+        binding.set(self.find_or_add(describe(), files))
+    }
+
+    fn find_or_add(&mut self, wanted: Wanted, files: &Files) -> ModuleId {
+        let mapped = wanted.identity;
+        let mut key = (wanted.path.clone(), mapped, None);
+        if let Some((id, known)) = self.find(&key)
+            && (!files.live
+                || (known.build_id().is_some() && known.is_open() && !known.has_failed()))
+        {
+            return id;
+        }
+        let mut fresh = FileModule {
+            name: display(&wanted.path),
+            wanted,
+            stamp: None,
+            image: None,
+        };
+        if files.live {
+            let _ = fresh.image_quietly(files);
+            self.maybe_opened += 1;
+            key.1 = fresh.wanted.identity;
+            key.2 = fresh.stamp.filter(|_| fresh.build_id().is_none());
+            // Only an export empties this.
+            if self.aliases.len() >= MAX_KNOWN {
+                self.aliases.clear();
+            }
+            self.aliases.insert((key.0.clone(), mapped, key.1));
+        }
+        match self.find(&key) {
+            // What a failed module's locations were called must not change, so it is not revived.
+            Some((_, known)) if known.has_failed() && fresh.is_open() => {}
+            Some((id, known)) => {
+                if known.image.is_none() && fresh.is_open() {
+                    *known = fresh;
+                }
+                return id;
+            }
+            None => {}
+        }
+        let id = self.add(Module::File(Box::new(fresh)));
+        self.by_file.insert(key, id);
+        id
+    }
+
+    fn find(&mut self, key: &Key) -> Option<(ModuleId, &mut FileModule)> {
+        let id = *self.by_file.get(key)?;
+        match self.touch(id)? {
+            Module::File(file) => Some((id, file)),
+            Module::Function(_) => None,
+        }
+    }
+
+    fn add(&mut self, module: Module) -> ModuleId {
+        let Some(id) = self.issued.checked_add(ModuleId::FIRST_FREE).map(ModuleId) else {
+            return ModuleId::unknown(Reason::Expired);
+        };
+        (self.issued, self.clock) = (self.issued + 1, self.clock + 1);
+        self.slots.insert(
+            id,
+            Slot {
+                module,
+                last_used: self.clock,
+            },
+        );
+        id
+    }
+
+    /// Keeps descriptors and memory within their bounds. Call between stacks.
+    #[inline]
+    pub fn trim(&mut self, live: bool) {
+        if self.maybe_opened > MAX_OPEN / 8 {
+            self.maybe_opened = 0;
+            let is_open =
+                |slot: &&Slot| matches!(&slot.module, Module::File(file) if file.is_open());
+            let uses = self
+                .slots
+                .values()
+                .filter(is_open)
+                .map(|slot| slot.last_used);
+            self.close_before(cutoff(uses.collect(), MAX_OPEN));
+        }
+        if live && self.slots.len() > MAX_KNOWN {
+            let oldest = cutoff(
+                self.slots.values().map(|slot| slot.last_used).collect(),
+                MAX_KNOWN / 2,
+            );
+            self.slots.retain(|_, slot| slot.last_used >= oldest);
+            self.by_file.retain(|_, id| self.slots.contains_key(id));
+        }
+    }
+
+    /// Closes the files unused since the last call, which would block an unmount or hold disk space.
+    pub fn close_idle(&mut self) {
+        self.close_before(self.idle_before);
+        self.idle_before = self.clock + 1;
+    }
+
+    fn close_before(&mut self, last_used: u64) {
+        for slot in self
+            .slots
+            .values_mut()
+            .filter(|slot| slot.last_used < last_used)
+        {
+            if let Module::File(file) = &mut slot.module {
+                file.close();
+            }
+        }
+    }
+}
+
+/// The oldest use among the `keep` latest.
+fn cutoff(mut uses: Vec<u64>, keep: usize) -> u64 {
+    uses.len()
+        .checked_sub(keep)
+        .map_or(0, |dropped| *uses.select_nth_unstable(dropped).1)
+}
+
+pub(crate) fn display(path: &Path) -> Arc<str> {
+    path.to_string_lossy().into()
+}

@@ -1,0 +1,570 @@
+//! The process table: who has what mapped, and what each thread is called.
+//!
+//! Processes that began before the records did are read from `/proc` when first needed. `/proc`
+//! shows the present, while a sample is from the past, so a reading is trusted only where no change
+//! lies between the two: see [`Change`].
+
+pub(crate) mod jit;
+pub(crate) mod procfs;
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::io::ErrorKind;
+use std::ops::Range;
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use rustc_hash::FxHashMap;
+
+use self::jit::Jit;
+pub use self::procfs::now_ns;
+use crate::files::Files;
+use crate::modules::Binding;
+use crate::ranges::RangeMap;
+use crate::{Identity, Reason};
+
+/// A task is still sampled after its exit record, while the kernel frees its memory.
+const REMEMBERED_EXITS: usize = 512;
+/// A live table that grows past this is missing exit records, and starts afresh.
+const MAX_LIVE_THREADS: usize = 1 << 18;
+/// No record tells of a move to another cgroup.
+const CGROUP_LIFETIME_NS: u64 = 200_000_000;
+
+/// A thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Task {
+    /// Its process's id.
+    pub pid: u32,
+    /// Its own id.
+    pub tid: u32,
+}
+
+impl Task {
+    /// Idle tasks and those outside our pid namespace all have id 0. Reaped ones have -1.
+    fn is_identified(self) -> bool {
+        self.pid != 0 && self.pid != u32::MAX && self.tid != u32::MAX
+    }
+}
+
+/// Executable memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    /// The first address.
+    pub start: u64,
+    /// The length in bytes.
+    pub len: u64,
+    /// The offset of `start` in the file.
+    pub file_offset: u64,
+    /// The file as the process sees it, or a name such as `//anon` or `[vdso]`.
+    pub path: PathBuf,
+    /// Which file that was.
+    pub identity: Identity,
+}
+
+impl Mapping {
+    /// The executable mappings that a thread or process has now.
+    pub fn of_task(tid: u32) -> std::io::Result<Vec<Self>> {
+        procfs::mappings(tid)
+    }
+
+    pub(crate) fn range(&self) -> Range<u64> {
+        self.start..self.start.saturating_add(self.len)
+    }
+}
+
+/// Something that has happened but that the symbolizer will be told of only later, in time order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// The process mapped these addresses.
+    Mapped(Range<u64>),
+    /// The thread changed its name.
+    Renamed,
+    /// The process ran a new program, or its id went to a new process.
+    Replaced,
+}
+
+pub(crate) struct Mapped {
+    pub mapping: Mapping,
+    /// When it was made, or else found in `/proc`.
+    pub time_ns: u64,
+    pub binding: Binding,
+}
+
+pub(crate) type Space = RangeMap<Arc<Mapped>>;
+
+impl Space {
+    pub fn map(&mut self, mut mapping: Mapping, time_ns: u64) {
+        if let Some(path) = mapping
+            .path
+            .as_os_str()
+            .as_encoded_bytes()
+            .strip_suffix(b" (deleted)")
+        {
+            mapping.path = OsString::from_vec(path.to_vec()).into();
+        }
+        let (range, binding) = (mapping.range(), Binding::default());
+        self.insert(
+            range,
+            Arc::new(Mapped {
+                mapping,
+                time_ns,
+                binding,
+            }),
+        );
+    }
+}
+
+/// What `/proc` listed at one time.
+struct Snapshot {
+    space: Result<Space, Reason>,
+    time_ns: u64,
+}
+
+#[derive(Default)]
+struct Process {
+    /// Tells apart the programs that have run under one pid.
+    life: u64,
+    /// The mappings that records told of. A fork shares them until either side changes.
+    space: Arc<Space>,
+    /// Whether those are all there are, since the records reach back to an exec.
+    complete: bool,
+    snapshot: Option<Arc<Snapshot>>,
+    /// The parent's pid, and its life at the fork.
+    parent: Option<(u32, u64)>,
+    started_ns: Option<u64>,
+    live_threads: u32,
+    jit: Option<Box<Jit>>,
+}
+
+#[derive(Default)]
+struct Thread {
+    pid: u32,
+    /// The name, and when it was read from `/proc`, or else 0.
+    name: Option<(Option<Arc<str>>, u64)>,
+    cgroup: Option<(Option<Arc<str>>, u64)>,
+    exited: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Processes {
+    live: bool,
+    procfs_is_ours: OnceLock<bool>,
+    processes: FxHashMap<u32, Process>,
+    threads: FxHashMap<u32, Thread>,
+    exits: VecDeque<Task>,
+    lives: u64,
+    /// Changes that are not yet applied, with their times.
+    expected: Vec<(u64, Task, Change)>,
+    /// The time of the latest change applied.
+    applied_ns: u64,
+    /// Records before this time have gaps.
+    trusted_from_ns: u64,
+}
+
+impl Processes {
+    pub fn new(live: bool) -> Self {
+        Self {
+            live,
+            ..Self::default()
+        }
+    }
+
+    /// Whether `task` can be looked up in `/proc`.
+    pub fn in_procfs(&self, task: Task) -> bool {
+        self.live && task.is_identified() && *self.procfs_is_ours.get_or_init(procfs::is_ours)
+    }
+
+    pub fn fork(&mut self, parent: Task, child: Task, time_ns: u64) {
+        if !self.accepts(child, time_ns) {
+            return;
+        }
+        let name = self
+            .threads
+            .get(&parent.tid)
+            .and_then(|thread| thread.name.clone());
+        let name = name.filter(|(name, read_ns)| name.is_some() && *read_ns <= time_ns);
+        if child.pid != parent.pid {
+            let mut process = Process {
+                life: self.next_life(),
+                started_ns: Some(time_ns),
+                ..Process::default()
+            };
+            if parent.is_identified() {
+                self.thread(parent);
+            }
+            if let Some(source) = self.processes.get(&parent.pid) {
+                (process.space, process.complete) = (source.space.clone(), source.complete);
+                process.snapshot = source
+                    .snapshot
+                    .clone()
+                    .filter(|it| it.time_ns <= time_ns && it.space.is_ok());
+                process.parent = Some((parent.pid, source.life));
+            }
+            self.threads.remove(&child.tid);
+            self.processes.insert(child.pid, process);
+        }
+        let thread = self.revive(child);
+        (thread.name, thread.cgroup) = (name, None);
+    }
+
+    pub fn exec(&mut self, task: Task, time_ns: u64) {
+        if !self.accepts(task, time_ns) {
+            return;
+        }
+        self.revive(task);
+        let life = self.next_life();
+        let Some(process) = self.processes.get_mut(&task.pid) else {
+            return;
+        };
+        // A thread that runs exec takes over the process's id, and its old id gets no exit record.
+        if process.live_threads > 1 {
+            self.threads
+                .retain(|&tid, thread| thread.pid != task.pid || tid == task.tid);
+        }
+        let (parent, started_ns) = (process.parent, Some(time_ns));
+        *process = Process {
+            life,
+            complete: true,
+            parent,
+            started_ns,
+            live_threads: 1,
+            ..Process::default()
+        };
+    }
+
+    pub fn rename(&mut self, task: Task, name: &[u8], time_ns: u64) {
+        if self.accepts(task, time_ns) {
+            self.thread(task).name = Some((Some(String::from_utf8_lossy(name).into()), 0));
+        }
+    }
+
+    pub fn map(&mut self, task: Task, mapping: Mapping, time_ns: u64) {
+        if self.accepts(task, time_ns) {
+            Arc::make_mut(&mut self.process(task).space).map(mapping, time_ns);
+        }
+    }
+
+    pub fn exit(&mut self, task: Task, time_ns: u64) {
+        // Exits count even among gaps, or the threads would never be dropped.
+        self.accepts(task, time_ns);
+        if !task.is_identified() || std::mem::replace(&mut self.thread(task).exited, true) {
+            return;
+        }
+        let process = self.process(task);
+        process.live_threads = process.live_threads.saturating_sub(1);
+        self.exits.push_back(task);
+        if self.exits.len() > REMEMBERED_EXITS
+            && let Some(old) = self.exits.pop_front()
+            && self
+                .threads
+                .get(&old.tid)
+                .is_some_and(|thread| thread.exited)
+        {
+            self.threads.remove(&old.tid);
+            if self
+                .processes
+                .get(&old.pid)
+                .is_some_and(|process| process.live_threads == 0)
+            {
+                self.processes.remove(&old.pid);
+            }
+        }
+    }
+
+    pub fn expect(&mut self, task: Task, change: Change, time_ns: u64) {
+        if self.expected.len() == self.expected.capacity() {
+            self.drop_applied();
+            self.expected.reserve(self.expected.len());
+        }
+        self.expected.push((time_ns, task, change));
+    }
+
+    pub fn distrust(&mut self, until_ns: u64) {
+        self.trusted_from_ns = self.trusted_from_ns.max(until_ns);
+        self.forget();
+    }
+
+    /// Reads from `/proc` what the records will not tell about `task`, before it can exit or change.
+    pub fn prepare(&mut self, task: Task, mappings: bool) {
+        if self.in_procfs(task) {
+            self.read_name(task);
+            if mappings {
+                self.read_mappings(task);
+            }
+        }
+    }
+
+    pub fn name(&mut self, task: Task, time_ns: u64) -> Option<&Arc<str>> {
+        if self.in_procfs(task) {
+            self.read_name(task);
+            self.drop_applied();
+        }
+        let thread = self
+            .threads
+            .get(&task.tid)
+            .filter(|it| it.pid == task.pid || !task.is_identified())?;
+        let (name, read_ns) = thread.name.as_ref()?;
+        let outdates = |(at, changed, change): &(u64, Task, Change)| {
+            (time_ns..=*read_ns).contains(at)
+                && changed.tid == task.tid
+                && !matches!(change, Change::Mapped(_))
+        };
+        name.as_ref()
+            .filter(|_| *read_ns <= time_ns || !self.expected.iter().any(outdates))
+    }
+
+    pub fn cgroup(&mut self, task: Task, time_ns: u64) -> Option<&Arc<str>> {
+        if !self.in_procfs(task) {
+            return None;
+        }
+        let thread = self.thread(task);
+        if thread
+            .cgroup
+            .as_ref()
+            .is_none_or(|(_, read_ns)| read_ns + CGROUP_LIFETIME_NS < time_ns)
+        {
+            let last_known = thread.cgroup.take().and_then(|(path, _)| path);
+            thread.cgroup = Some((procfs::cgroup(task.pid, task.tid).or(last_known), now_ns()));
+        }
+        thread.cgroup.as_ref()?.0.as_ref()
+    }
+
+    /// The mapping that held `address` at `time_ns`, and the addresses around it for which that holds too.
+    pub fn find(
+        &mut self,
+        task: Task,
+        address: u64,
+        time_ns: u64,
+    ) -> Result<(Range<u64>, &Arc<Mapped>), Reason> {
+        if time_ns < self.trusted_from_ns {
+            return Err(Reason::RecordsLost);
+        }
+        let known = self.processes.get(&task.pid);
+        let is_told = |process: &Process| process.complete || process.space.get(address).is_some();
+        if self.in_procfs(task) && !known.is_some_and(is_told) {
+            self.read_mappings(task);
+            self.drop_applied();
+        }
+        let missing = if self.live {
+            Reason::ProcessGone
+        } else {
+            Reason::Unmapped
+        };
+        let process = self.processes.get(&task.pid).ok_or(missing)?;
+        if let Some(found) = process.space.get(address) {
+            return Ok(found);
+        }
+        let snapshot = process
+            .snapshot
+            .as_ref()
+            .filter(|_| !process.complete)
+            .ok_or(Reason::Unmapped)?;
+        let own = self.find_in(snapshot, task.pid, process, address, time_ns);
+        // A fork that has gone ran its parent's code, unless the parent has changed there since.
+        own.or_else(|reason| {
+            let (pid, life) = process
+                .parent
+                .filter(|_| reason == Reason::ProcessGone)
+                .ok_or(reason)?;
+            let parent = self
+                .processes
+                .get(&pid)
+                .filter(|it| it.life == life)
+                .ok_or(reason)?;
+            let snapshot = parent
+                .snapshot
+                .as_ref()
+                .filter(|_| parent.space.get(address).is_none());
+            let (_, mapped) = self
+                .find_in(snapshot.ok_or(reason)?, pid, parent, address, time_ns)
+                .or(Err(reason))?;
+            Ok((address..address + 1, mapped))
+        })
+    }
+
+    fn find_in<'a>(
+        &self,
+        snapshot: &'a Snapshot,
+        pid: u32,
+        process: &Process,
+        address: u64,
+        time_ns: u64,
+    ) -> Result<(Range<u64>, &'a Arc<Mapped>), Reason> {
+        let found = snapshot
+            .space
+            .as_ref()
+            .map_err(|reason| *reason)?
+            .get(address);
+        let mut exact = false;
+        if snapshot.time_ns > time_ns {
+            let between = |at: &u64| (time_ns..=snapshot.time_ns).contains(at);
+            for (.., change) in self
+                .expected
+                .iter()
+                .filter(|(at, task, _)| task.pid == pid && between(at))
+            {
+                match change {
+                    Change::Mapped(range) if !range.contains(&address) => exact = true,
+                    Change::Renamed => {}
+                    _ => return Err(Reason::ProcessGone),
+                }
+            }
+        }
+        let (range, mapped) = found.ok_or(Reason::Unmapped)?;
+        let exact = exact || process.space.last_overlap(&range).is_some();
+        Ok((if exact { address..address + 1 } else { range }, mapped))
+    }
+
+    /// The tasks whose root folder is likely to hold the files of `task`.
+    pub fn relatives(&self, task: Task) -> Vec<u32> {
+        let parent = self
+            .processes
+            .get(&task.pid)
+            .and_then(|process| Some(process.parent?.0));
+        let relatives = [task.tid, task.pid].into_iter().chain(parent);
+        relatives.filter(|_| self.in_procfs(task)).collect()
+    }
+
+    /// The JIT code of `task`'s process, up to date for `time_ns`. `local` allows this machine's files.
+    pub fn jit(
+        &mut self,
+        task: Task,
+        time_ns: u64,
+        files: &Files,
+        local: bool,
+    ) -> Option<&mut Jit> {
+        let in_procfs = self.in_procfs(task);
+        let process = self.processes.get_mut(&task.pid)?;
+        let started = || procfs::time_of_day(process.started_ns.filter(|_| files.live)?);
+        let jit = process
+            .jit
+            .get_or_insert_with(|| Box::new(Jit::new(task.pid, in_procfs, started())));
+        let snapshot = process
+            .snapshot
+            .iter()
+            .filter_map(|snapshot| snapshot.space.as_ref().ok());
+        jit.refresh(
+            in_procfs.then_some(task),
+            time_ns,
+            snapshot.chain([&*process.space]),
+            files,
+            local,
+        );
+        Some(jit)
+    }
+
+    fn read_name(&mut self, task: Task) {
+        let name = &mut self.thread(task).name;
+        name.get_or_insert_with(|| (procfs::name(task.pid, task.tid), now_ns()));
+    }
+
+    fn read_mappings(&mut self, task: Task) {
+        let process = self.process(task);
+        if process.complete || process.snapshot.is_some() {
+            return;
+        }
+        let listed = |tid| {
+            procfs::mappings(tid).and_then(|all| match all.is_empty() {
+                true => Err(ErrorKind::NotFound.into()),
+                false => Ok(all),
+            })
+        };
+        let mappings = listed(task.tid).or_else(|_| listed(task.pid));
+        let (time_ns, mut space) = (now_ns(), Space::default());
+        let space = match mappings {
+            Ok(mappings) => {
+                mappings
+                    .into_iter()
+                    .for_each(|mapping| space.map(mapping, time_ns));
+                Ok(space)
+            }
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(Reason::Denied),
+            Err(_) => Err(Reason::ProcessGone),
+        };
+        let parent = process.parent.filter(|_| space.is_err());
+        process.snapshot = Some(Arc::new(Snapshot { space, time_ns }));
+        // A parent always began its life before its child, so this cannot loop.
+        if let Some((pid, life)) = parent
+            && self
+                .processes
+                .get(&pid)
+                .is_some_and(|parent| parent.life == life)
+        {
+            self.read_mappings(Task { pid, tid: pid });
+        }
+    }
+
+    /// Notes that a change at `time_ns` has had its turn, and says whether to apply it.
+    fn accepts(&mut self, task: Task, time_ns: u64) -> bool {
+        self.applied_ns = self.applied_ns.max(time_ns);
+        task.is_identified() && time_ns >= self.trusted_from_ns
+    }
+
+    fn drop_applied(&mut self) {
+        if self
+            .expected
+            .first()
+            .is_some_and(|(time_ns, ..)| *time_ns <= self.applied_ns)
+        {
+            self.expected
+                .retain(|(time_ns, ..)| *time_ns > self.applied_ns);
+        }
+    }
+
+    fn forget(&mut self) {
+        (self.processes, self.threads) = Default::default();
+        self.exits.clear();
+    }
+
+    fn next_life(&mut self) -> u64 {
+        self.lives += 1;
+        self.lives
+    }
+
+    fn process(&mut self, task: Task) -> &mut Process {
+        if !self.processes.contains_key(&task.pid) {
+            self.thread(task);
+        }
+        self.processes.entry(task.pid).or_default()
+    }
+
+    /// The entry for `task`, added with its process if need be.
+    fn thread(&mut self, task: Task) -> &mut Thread {
+        if self
+            .threads
+            .get(&task.tid)
+            .is_none_or(|thread| thread.pid != task.pid)
+        {
+            if self.live && self.threads.len() > MAX_LIVE_THREADS {
+                self.forget();
+            }
+            let life = self.next_life();
+            let process = self.processes.entry(task.pid).or_insert_with(|| Process {
+                life,
+                ..Process::default()
+            });
+            process.live_threads += 1;
+            self.threads.insert(
+                task.tid,
+                Thread {
+                    pid: task.pid,
+                    ..Thread::default()
+                },
+            );
+        }
+        self.threads.entry(task.tid).or_default()
+    }
+
+    /// As [`Self::thread`], for an id that may have been used before.
+    fn revive(&mut self, task: Task) -> &mut Thread {
+        if self
+            .threads
+            .get(&task.tid)
+            .is_some_and(|thread| thread.exited)
+        {
+            self.threads.remove(&task.tid);
+        }
+        self.thread(task)
+    }
+}

@@ -1,0 +1,131 @@
+//! What `/proc` says about a task. A thread's id works wherever a process's does, even after the
+//! main thread has exited.
+
+use std::ffi::OsStr;
+use std::fmt::Display;
+use std::fs;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use rustix::time::{ClockId, clock_gettime};
+
+use super::Mapping;
+use crate::Identity;
+
+/// Now, by `CLOCK_MONOTONIC`: the clock of a live [`Symbolizer`](crate::Symbolizer).
+pub fn now_ns() -> u64 {
+    clock_ns(ClockId::Monotonic)
+}
+
+fn clock_ns(clock: ClockId) -> u64 {
+    let time = clock_gettime(clock);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// The time of day at `time_ns` of the monotonic clock.
+pub(crate) fn time_of_day(time_ns: u64) -> Option<SystemTime> {
+    SystemTime::now().checked_sub(Duration::from_nanos(now_ns().saturating_sub(time_ns)))
+}
+
+/// Whether `/proc` numbers tasks as we do. After `unshare --pid` alone, it shows other tasks.
+pub(crate) fn is_ours() -> bool {
+    let status = fs::read("/proc/self/status").unwrap_or_default();
+    !status.is_empty() && numbers(&status, "NSpid:").count() <= 1
+}
+
+/// The executable mappings of `task`.
+pub(crate) fn mappings(task: impl Display) -> io::Result<Vec<Mapping>> {
+    let maps = fs::read(format!("/proc/{task}/maps"))?;
+    Ok(maps
+        .split(|&byte| byte == b'\n')
+        .filter_map(mapping)
+        .collect())
+}
+
+fn mapping(line: &[u8]) -> Option<Mapping> {
+    let mut fields = line.splitn(6, |&byte| byte == b' ');
+    let mut next = || str::from_utf8(fields.next()?).ok();
+    let (range, permissions) = (next()?.split_once('-')?, next()?);
+    if !permissions.contains('x') {
+        return None;
+    }
+    let (offset, device, inode) = (next()?, next()?.split_once(':')?, next()?.parse().ok()?);
+    let hex = |text| u64::from_str_radix(text, 16).ok();
+    let (major, minor) = (hex(device.0)? as u32, hex(device.1)? as u32);
+    let path = fields.next().unwrap_or_default().trim_ascii_start();
+    Some(Mapping {
+        start: hex(range.0)?,
+        len: hex(range.1)?.checked_sub(hex(range.0)?)?,
+        file_offset: hex(offset)?,
+        path: OsStr::from_bytes(if path.is_empty() { b"//anon" } else { path }).into(),
+        identity: match inode {
+            0 => Identity::Unknown,
+            _ => Identity::Inode {
+                major,
+                minor,
+                inode,
+                generation: 0,
+            },
+        },
+    })
+}
+
+pub(super) fn name(pid: u32, tid: u32) -> Option<Arc<str>> {
+    let name = fs::read(format!("/proc/{pid}/task/{tid}/comm")).ok()?;
+    Some(String::from_utf8_lossy(name.strip_suffix(b"\n")?).into())
+}
+
+/// The cgroup v2 path, or where that says nothing, the most telling v1 path.
+pub(super) fn cgroup(pid: u32, tid: u32) -> Option<Arc<str>> {
+    let text = fs::read(format!("/proc/{pid}/task/{tid}/cgroup")).ok()?;
+    let text = String::from_utf8_lossy(&text);
+    let path_in = |wanted: &str| {
+        let mut entries = text
+            .lines()
+            .filter_map(|line| line.split_once(':')?.1.split_once(':'));
+        Some(
+            entries
+                .find(|(names, _)| names.split(',').any(|name| name == wanted))?
+                .1,
+        )
+    };
+    let paths = ["", "perf_event", "cpu", "name=systemd"]
+        .into_iter()
+        .filter_map(path_in);
+    paths.min_by_key(|path| *path == "/").map(Into::into)
+}
+
+/// Who a process is, as far as its JIT files are concerned.
+pub(super) struct Owner {
+    /// The process's id in its own namespace.
+    pub inner_pid: u32,
+    pub users: Vec<u32>,
+    pub started: Option<SystemTime>,
+}
+
+pub(super) fn owner(pid: u32) -> Option<Owner> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let after_name = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
+    let ticks: u64 = after_name.split_ascii_whitespace().nth(19)?.parse().ok()?;
+    let started_ns = ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second());
+    let age = Duration::from_nanos(clock_ns(ClockId::Boottime).saturating_sub(started_ns));
+    Some(Owner {
+        inner_pid: numbers(&status, "NSpid:").last().unwrap_or(pid),
+        users: numbers(&status, "Uid:").collect(),
+        started: SystemTime::now().checked_sub(age),
+    })
+}
+
+fn numbers<'a>(status: &'a [u8], key: &str) -> impl Iterator<Item = u32> + use<'a> {
+    let line = status
+        .split(|&byte| byte == b'\n')
+        .find_map(|line| line.strip_prefix(key.as_bytes()));
+    let line = line
+        .and_then(|line| str::from_utf8(line).ok())
+        .unwrap_or_default();
+    line.split_ascii_whitespace()
+        .filter_map(|number| number.parse().ok())
+}

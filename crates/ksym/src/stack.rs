@@ -1,0 +1,316 @@
+//! From a sample's addresses to locations.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::code::Code;
+use crate::files::Wanted;
+use crate::kernel::State;
+use crate::modules::{Module, ModuleId};
+use crate::process::{Mapped, jit, procfs};
+use crate::{Identity, Location, Reason, Symbolizer, Task};
+
+/// An address in a stack, and what it means.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Address {
+    /// The instruction that was interrupted.
+    Instruction(u64),
+    /// The instruction after a call. It is named after the call.
+    Return(u64),
+}
+
+impl Address {
+    /// The address, and one inside the instruction meant.
+    fn with_probe(self) -> (u64, u64) {
+        match self {
+            Self::Instruction(address) => (address, address),
+            Self::Return(address) => (address, address.wrapping_sub(1)),
+        }
+    }
+}
+
+/// One sample's locations, leaf first. Reuse it to avoid allocating.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stack {
+    pub(crate) locations: Vec<Location>,
+    pub(crate) addresses: Vec<u64>,
+    pub(crate) truncated: bool,
+    pub(crate) pid: u32,
+    pub(crate) time_ns: u64,
+}
+
+impl Stack {
+    /// The places in code. Equal slices have equal names, whichever process they are from.
+    pub fn locations(&self) -> &[Location] {
+        &self.locations
+    }
+
+    /// The address at which each location was sampled.
+    pub fn addresses(&self) -> &[u64] {
+        &self.addresses
+    }
+
+    /// Each address with its location.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (u64, Location)> + ExactSizeIterator {
+        self.addresses
+            .iter()
+            .copied()
+            .zip(self.locations.iter().copied())
+    }
+
+    /// Whether callers are known to be missing at the root.
+    pub fn is_truncated(&self) -> bool {
+        self.truncated
+    }
+}
+
+/// Addresses that belong to one module.
+#[derive(Clone, Copy)]
+struct Span {
+    start: u64,
+    len: u64,
+    /// What to subtract from an address to get its offset.
+    bias: u64,
+    module: ModuleId,
+}
+
+impl Span {
+    fn new(range: Range<u64>, bias: u64, module: ModuleId) -> Self {
+        Self {
+            start: range.start,
+            len: range.end.saturating_sub(range.start),
+            bias,
+            module,
+        }
+    }
+
+    fn nowhere(reason: Reason) -> Self {
+        Self::new(0..0, 0, ModuleId::unknown(reason))
+    }
+
+    fn holds(&self, address: u64) -> bool {
+        address.wrapping_sub(self.start) < self.len
+    }
+}
+
+/// Fills a [`Stack`], leaf first.
+pub struct StackBuilder<'a> {
+    pub(crate) symbolizer: &'a mut Symbolizer,
+    pub(crate) stack: &'a mut Stack,
+    task: Task,
+    /// A stack mostly stays within a few modules.
+    recent: [Span; 4],
+    in_kernel_entry: bool,
+}
+
+impl Symbolizer {
+    /// Empties `stack`, to fill it with what `task` was running at `time_ns`.
+    pub fn stack<'a>(
+        &'a mut self,
+        task: Task,
+        time_ns: u64,
+        stack: &'a mut Stack,
+    ) -> StackBuilder<'a> {
+        self.modules.trim(self.files.live);
+        stack.locations.clear();
+        stack.addresses.clear();
+        (stack.truncated, stack.pid, stack.time_ns) = (false, task.pid, time_ns);
+        let recent = [Span::nowhere(Reason::Unmapped); 4];
+        StackBuilder {
+            symbolizer: self,
+            stack,
+            task,
+            recent,
+            in_kernel_entry: false,
+        }
+    }
+
+    fn function_span(&mut self, code: &Arc<Code>) -> Span {
+        // Newer code may cover a part of this function, so the span holds for no other address.
+        Span::new(0..0, code.range.start, self.modules.bind_function(code))
+    }
+
+    fn file_span(&mut self, range: Range<u64>, mapped: &Mapped, task: Option<Task>) -> Span {
+        let mapping = &mapped.mapping;
+        let module = self.modules.bind_file(&mapped.binding, &self.files, || {
+            let alias = self.embedded.alias(&mapping.path, mapping.identity);
+            let listed = self
+                .build_ids
+                .get(&mapping.path)
+                .map(|id| Identity::BuildId(*id));
+            Wanted {
+                path: mapping.path.clone(),
+                identity: match mapping.identity {
+                    Identity::BuildId(_) => mapping.identity,
+                    _ => alias.or(listed).unwrap_or(mapping.identity),
+                },
+                mapped_at: match self.files.live {
+                    true => Some(mapped.time_ns)
+                        .filter(|&time_ns| time_ns > 0)
+                        .and_then(procfs::time_of_day),
+                    false => self.recording.ended,
+                },
+                tasks: task
+                    .map(|task| self.processes.relatives(task))
+                    .unwrap_or_default(),
+                range: mapping.range(),
+            }
+        });
+        Span::new(
+            range,
+            mapping.start.wrapping_sub(mapping.file_offset),
+            module,
+        )
+    }
+
+    fn user_span(&mut self, task: Task, address: u64, time_ns: u64) -> Span {
+        let (range, mapped) = match self.processes.find(task, address, time_ns) {
+            Ok((range, mapped)) => (range, mapped.clone()),
+            Err(reason) => {
+                return self
+                    .jit_span(task, address, time_ns, false)
+                    .unwrap_or(Span::nowhere(reason));
+            }
+        };
+        let path = &mapped.mapping.path;
+        let unnamed = Span::nowhere(Reason::NoJitSymbol);
+        if jit::is_anonymous(path) {
+            return self
+                .jit_span(task, address, time_ns, true)
+                .unwrap_or(unnamed);
+        } else if jit::is_memfd(path)
+            && let Some(span) = self.jit_span(task, address, time_ns, true)
+        {
+            return span;
+        }
+        let range = if jit::is_memfd(path) { 0..0 } else { range };
+        self.file_span(range, &mapped, Some(task))
+    }
+
+    fn jit_span(
+        &mut self,
+        task: Task,
+        address: u64,
+        time_ns: u64,
+        read_files: bool,
+    ) -> Option<Span> {
+        let code = match self.embedded.functions.get_mut(&task.pid) {
+            Some(embedded) => embedded.get(address, time_ns),
+            None if read_files => {
+                let local = self.kernel.is_this_boot();
+                self.processes
+                    .jit(task, time_ns, &self.files, local)?
+                    .code
+                    .get(address, time_ns)
+            }
+            None => None,
+        };
+        let code = code?.clone();
+        Some(self.function_span(&code))
+    }
+
+    fn kernel_span(&mut self, address: u64, time_ns: u64) -> Span {
+        if let Some(code) = self.kernel.function(address, time_ns) {
+            return self.function_span(&code);
+        }
+        match self.kernel.modules.get(address) {
+            Some((_, mapped)) => self.file_span(0..0, &mapped.clone(), None),
+            None => Span::new(0..0, 0, ModuleId::KERNEL),
+        }
+    }
+
+    /// The module of `location`, if that is a file.
+    pub(crate) fn file_of(&self, location: Location) -> Option<&crate::modules::FileModule> {
+        match self.modules.get(location.module)? {
+            Module::File(file) => Some(file),
+            Module::Function(_) => None,
+        }
+    }
+}
+
+impl StackBuilder<'_> {
+    /// Adds a frame of the kernel. Where its symbols are hidden, all such frames become one.
+    #[inline]
+    pub fn push_kernel(&mut self, mut address: Address) -> &mut Self {
+        let (value, probe) = address.with_probe();
+        let symbolizer = &mut *self.symbolizer;
+        let span = match symbolizer.kernel.state(&symbolizer.files.warnings) {
+            State::Ready(symbols) if symbols.range.contains(&probe) => {
+                // What comes after an interrupt's entry stub was interrupted, and made no call.
+                if std::mem::replace(
+                    &mut self.in_kernel_entry,
+                    symbols.entry_code.contains(&probe),
+                ) {
+                    address = Address::Instruction(value);
+                }
+                Span::new(0..0, 0, ModuleId::KERNEL)
+            }
+            State::Hidden if self.stack.locations.last().is_some_and(|last| last.kernel) => {
+                return self;
+            }
+            State::Hidden => {
+                address = Address::Instruction(value);
+                Span::new(0..0, value, ModuleId::HIDDEN_KERNEL)
+            }
+            _ => symbolizer.kernel_span(probe, self.stack.time_ns),
+        };
+        self.push(address, span, true);
+        self
+    }
+
+    /// Adds a frame of the task's own code.
+    #[inline]
+    pub fn push_user(&mut self, address: Address) -> &mut Self {
+        let (_, probe) = address.with_probe();
+        let span = self.recent.iter().copied().find(|span| span.holds(probe));
+        let span = span.unwrap_or_else(|| self.look_up(probe));
+        self.push(address, span, false);
+        self
+    }
+
+    /// Adds a frame of a virtual machine or a hypervisor, which cannot be named from here.
+    pub fn push_guest(&mut self, address: Address) -> &mut Self {
+        self.push(address, Span::nowhere(Reason::Guest), false);
+        self
+    }
+
+    /// Says that callers are missing.
+    pub fn mark_truncated(&mut self) {
+        self.stack.truncated = true;
+    }
+
+    /// Whether the last frame is in no code at all, though the process's mappings are known. A walk
+    /// of frame pointers ends that way when it meets a function that keeps none.
+    pub fn has_strayed(&self) -> bool {
+        let is_unmapped =
+            |location: &Location| location.module == ModuleId::unknown(Reason::Unmapped);
+        let (locations, is_mapped) = (&self.stack.locations, |it: &Location| {
+            !it.kernel && !is_unmapped(it)
+        });
+        locations.last().is_some_and(is_unmapped) && locations.iter().any(is_mapped)
+    }
+
+    fn look_up(&mut self, address: u64) -> Span {
+        let span = self
+            .symbolizer
+            .user_span(self.task, address, self.stack.time_ns);
+        if span.len > 0 {
+            self.recent.rotate_right(1);
+            self.recent[0] = span;
+        }
+        span
+    }
+
+    #[inline]
+    fn push(&mut self, address: Address, span: Span, kernel: bool) {
+        let (value, probe) = address.with_probe();
+        let (module, offset) = (span.module, value.wrapping_sub(span.bias));
+        self.stack.locations.push(Location {
+            module,
+            offset,
+            is_return: value != probe,
+            kernel,
+        });
+        self.stack.addresses.push(value);
+    }
+}

@@ -1,0 +1,223 @@
+//! The entry point, and what it is told about tasks.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use rustc_hash::FxHashMap;
+
+use crate::debuginfod::Debuginfod;
+use crate::embedded::{Embedded, Exporter};
+use crate::files::Files;
+use crate::kernel::{self, Kernel, Origin};
+use crate::modules::Modules;
+use crate::process::Processes;
+use crate::{BuildId, Change, Frame, Location, Mapping, Task, Warning};
+
+/// A live symbolizer closes a file that no stack has touched for this long, or up to twice that.
+const IDLE_NS: u64 = 300_000_000_000;
+
+/// Where to look for names.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Whether to read debug info, for inlined calls, files and lines.
+    pub lines: bool,
+    /// A folder that is searched first, as if it were the root of the profiled machine.
+    pub symfs: Option<PathBuf>,
+    /// A copy of the profiled machine's `/proc/kallsyms`, or its `System.map`.
+    pub kallsyms: Option<PathBuf>,
+    /// debuginfod servers, separated by spaces. The default is `DEBUGINFOD_URLS`.
+    pub debuginfod_urls: Option<String>,
+    /// How long one download may take. The default is 5 s live and 120 s for a recording.
+    pub debuginfod_time_limit: Option<Duration>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let debuginfod_urls = std::env::var("DEBUGINFOD_URLS").ok();
+        Self {
+            lines: true,
+            symfs: None,
+            kallsyms: None,
+            debuginfod_urls,
+            debuginfod_time_limit: None,
+        }
+    }
+}
+
+/// What a recording says about where and when it was made.
+#[derive(Clone, Debug, Default)]
+pub struct Recording {
+    /// The machine's `/proc/sys/kernel/random/boot_id` at the time. Without it, a recording counts
+    /// as from this boot if the kernel has the same build id and address.
+    pub boot_id: Option<String>,
+    /// When it ended. A file recorded by its inode alone is not used if it has changed since.
+    pub ended: Option<SystemTime>,
+}
+
+/// Follows processes, and turns their addresses into frames. See the [crate's example](crate).
+///
+/// Calls that take a `time_ns` must come in time order, [`expect`](Self::expect) and
+/// [`distrust`](Self::distrust) apart. For a live symbolizer, that is the time of [`now_ns`](crate::now_ns).
+pub struct Symbolizer {
+    pub(crate) files: Files,
+    pub(crate) processes: Processes,
+    pub(crate) kernel: Kernel,
+    pub(crate) modules: Modules,
+    pub(crate) names: FxHashMap<Location, Arc<[Frame]>>,
+    pub(crate) embedded: Embedded,
+    pub(crate) exporter: Exporter,
+    pub(crate) recording: Recording,
+    pub(crate) build_ids: FxHashMap<PathBuf, BuildId>,
+    idle_checked_ns: u64,
+}
+
+impl Symbolizer {
+    /// For this machine, now. It reads `/proc` for what it is not told, and its memory is bounded.
+    pub fn live(options: Options) -> Self {
+        Self::new(options, None)
+    }
+
+    /// For a recording. It uses a local file only if that is provably the recorded one.
+    pub fn recorded(options: Options, recording: Recording) -> Self {
+        Self::new(options, Some(recording))
+    }
+
+    fn new(options: Options, recording: Option<Recording>) -> Self {
+        let (live, recording) = (recording.is_none(), recording.unwrap_or_default());
+        let same_boot = recording.boot_id.as_ref().map(|recorded| {
+            let local = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
+            local.is_ok_and(|local| local.trim() == recorded.trim())
+        });
+        let time_limit = options
+            .debuginfod_time_limit
+            .unwrap_or(Duration::from_secs(if live { 5 } else { 120 }));
+        let home = std::env::var_os("HOME").filter(|_| !live);
+        Self {
+            files: Files {
+                live,
+                lines: options.lines,
+                symfs: options.symfs,
+                build_id_cache: home.map(|home| Path::new(&home).join(".debug")),
+                debuginfod: options
+                    .debuginfod_urls
+                    .map(|urls| Debuginfod::new(urls, time_limit)),
+                warnings: Default::default(),
+            },
+            processes: Processes::new(live),
+            kernel: Kernel::new(
+                live,
+                options.kallsyms.map_or(Origin::Local, Origin::File),
+                same_boot,
+            ),
+            modules: Modules::default(),
+            names: FxHashMap::default(),
+            embedded: Embedded::default(),
+            exporter: Exporter::default(),
+            recording,
+            build_ids: FxHashMap::default(),
+            idle_checked_ns: 0,
+        }
+    }
+
+    /// `parent` started the thread or process `child`.
+    pub fn fork(&mut self, parent: Task, child: Task, time_ns: u64) {
+        self.processes.fork(parent, child, time_ns);
+    }
+
+    /// The process began a new program. Its mappings and its name follow.
+    pub fn exec(&mut self, task: Task, time_ns: u64) {
+        self.processes.exec(task, time_ns);
+    }
+
+    /// The thread has a new name.
+    pub fn rename(&mut self, task: Task, name: &[u8], time_ns: u64) {
+        self.processes.rename(task, name, time_ns);
+    }
+
+    /// The process mapped executable memory, which replaces whatever was there.
+    pub fn map(&mut self, task: Task, mapping: Mapping, time_ns: u64) {
+        self.processes.map(task, mapping, time_ns);
+    }
+
+    /// The thread exited. It can still be resolved until several hundred others have.
+    pub fn exit(&mut self, task: Task, time_ns: u64) {
+        self.processes.exit(task, time_ns);
+        if self.files.live && time_ns.saturating_sub(self.idle_checked_ns) > IDLE_NS {
+            self.idle_checked_ns = time_ns;
+            self.modules.close_idle();
+        }
+    }
+
+    /// A recording says where the kernel's image (`[kernel.kallsyms]_text`) or a module was.
+    pub fn map_kernel(&mut self, mapping: Mapping) {
+        self.kernel.map(mapping);
+    }
+
+    /// The kernel loaded a BPF program or a trampoline.
+    pub fn load_kernel_symbol(&mut self, range: Range<u64>, name: &[u8]) {
+        self.kernel.load_program(range, Some(name));
+    }
+
+    /// The kernel unloaded the code in `range`.
+    pub fn unload_kernel_symbol(&mut self, range: Range<u64>) {
+        self.kernel.load_program(range, None);
+    }
+
+    /// A recording's table of build ids has this entry. Give them all before the first stack.
+    pub fn set_build_id(&mut self, path: &Path, id: BuildId) {
+        if path
+            .as_os_str()
+            .as_encoded_bytes()
+            .starts_with(kernel::IMAGE.as_bytes())
+        {
+            self.kernel.build_id = Some(id);
+        } else {
+            self.build_ids.insert(path.to_owned(), id);
+        }
+    }
+
+    /// The files that stacks have touched, for a recording's table of build ids.
+    pub fn build_ids(&self) -> impl Iterator<Item = (&Path, BuildId)> {
+        self.modules
+            .files()
+            .filter_map(|file| Some((&*file.wanted.path, file.build_id()?)))
+    }
+
+    /// Reads now what only `/proc` can tell about `task`: its name, and with `mappings` those.
+    ///
+    /// Call it as soon as a sample is seen, then [`expect`](Self::expect) every change up to this
+    /// moment, and only then resolve the sample.
+    pub fn prepare(&mut self, task: Task, mappings: bool) {
+        self.processes.prepare(task, mappings);
+    }
+
+    /// Announces a change ahead of its turn, so that what `/proc` shows after it is not used for a
+    /// sample from before it.
+    pub fn expect(&mut self, task: Task, change: Change, time_ns: u64) {
+        self.processes.expect(task, change, time_ns);
+    }
+
+    /// Records of changes before `until_ns` were lost. Earlier samples get no user frames' names, and
+    /// for later ones every process is read from `/proc` again.
+    pub fn distrust(&mut self, until_ns: u64) {
+        self.processes.distrust(until_ns);
+        self.kernel.distrust();
+    }
+
+    /// The thread's name at `time_ns`. Bytes that are not UTF-8 become U+FFFD.
+    pub fn thread_name(&mut self, task: Task, time_ns: u64) -> Option<&Arc<str>> {
+        self.processes.name(task, time_ns)
+    }
+
+    /// The path of a live thread's cgroup, at most 0.2 s out of date.
+    pub fn cgroup(&mut self, task: Task, time_ns: u64) -> Option<&Arc<str>> {
+        self.processes.cgroup(task, time_ns)
+    }
+
+    /// The warnings that have arisen since the last call.
+    pub fn take_warnings(&mut self) -> Vec<Warning> {
+        self.files.warnings.take()
+    }
+}

@@ -1,0 +1,201 @@
+//! Unwinds a copy of a user stack.
+//!
+//! Every register is tracked, since the dynamic loader, realigned stacks and signal frames keep the
+//! frame's address in others than the frame pointer. A stack is whole only if it ends at a frame
+//! that is known to have no caller.
+
+mod registers;
+mod tables;
+
+use gimli::{EndianSlice, EvaluationResult, Expression, LittleEndian, Value};
+
+pub use self::registers::{Arch, Registers};
+pub(crate) use self::tables::CallFrames;
+use self::tables::{Cfa, Row, Rule, Step};
+use crate::modules::{Module, ModuleId};
+use crate::{Address, Reason, StackBuilder};
+
+/// A 64 kB copy holds no more, at 16 bytes a frame.
+const MAX_FRAMES: usize = 4096;
+/// Above these bits, arm64 keeps a pointer's signature.
+const ADDRESS_BITS: u64 = (1 << 48) - 1;
+
+/// The stack from the sampled stack pointer up.
+struct Memory<'a> {
+    start: u64,
+    bytes: &'a [u8],
+}
+
+impl Memory<'_> {
+    #[inline]
+    fn read(&self, address: u64) -> Option<u64> {
+        let offset = usize::try_from(address.checked_sub(self.start)?).ok()?;
+        Some(u64::from_le_bytes(
+            *self.bytes.get(offset..)?.first_chunk()?,
+        ))
+    }
+}
+
+enum Outcome {
+    Caller(Address),
+    Root,
+    Cut,
+}
+
+impl StackBuilder<'_> {
+    /// Adds the user frames found in `stack`, a copy of the bytes from the stack pointer up, and marks
+    /// the stack as truncated unless they reach its root.
+    pub fn unwind(&mut self, mut registers: Registers, stack: &[u8]) {
+        let (arch, first) = (registers.arch, self.stack.locations.len());
+        let (fp, sp, pc) = arch.fp_sp_pc();
+        let (Some(start), Some(leaf)) = (registers.get(sp), registers.get(pc)) else {
+            return self.mark_truncated();
+        };
+        let memory = Memory {
+            start,
+            bytes: stack,
+        };
+        let (mut address, mut by_frame_pointer) = (Address::Instruction(leaf), false);
+        for depth in 0..MAX_FRAMES {
+            self.push_user(address);
+            let location = &mut self.stack.locations[first + depth];
+            if depth > 0 && location.module == ModuleId::unknown(Reason::Unmapped) {
+                // Not a return address after all.
+                self.stack.locations.pop();
+                self.stack.addresses.pop();
+                break;
+            }
+            let symbolizer = &mut *self.symbolizer;
+            let image = match symbolizer.modules.touch(location.module) {
+                Some(Module::File(file)) => file.image_quietly(&symbolizer.files).ok(),
+                _ => None,
+            };
+            let step = image.map_or(&Step::FramePointer, |image| {
+                image.step(*location, arch, &symbolizer.files)
+            });
+            let outcome = match step {
+                Step::Root => Outcome::Root,
+                Step::Row(row) => {
+                    location.is_return &= !row.is_signal;
+                    follow_row(row, location.is_return, &mut registers, &memory)
+                        .unwrap_or(Outcome::Cut)
+                }
+                // A chain of frame pointers ends with zero, but a lone zero may be any value.
+                Step::FramePointer if by_frame_pointer && registers.get(fp) == Some(0) => {
+                    Outcome::Root
+                }
+                Step::FramePointer => {
+                    follow_frame_pointer(&mut registers, &memory).unwrap_or(Outcome::Cut)
+                }
+            };
+            by_frame_pointer = matches!(step, Step::FramePointer);
+            match outcome {
+                Outcome::Caller(caller) => address = caller,
+                Outcome::Root => return,
+                Outcome::Cut => break,
+            }
+        }
+        self.mark_truncated();
+    }
+}
+
+#[inline]
+fn follow_row(
+    row: &Row,
+    made_call: bool,
+    registers: &mut Registers,
+    memory: &Memory<'_>,
+) -> Option<Outcome> {
+    let (_, sp, pc) = registers.arch.fp_sp_pc();
+    let callee = registers.clone();
+    let cfa = match &row.cfa {
+        Cfa::Register(register, offset) => callee.get(*register)?.wrapping_add_signed(*offset),
+        Cfa::Expression(code) => evaluate(code, None, &callee, memory)?,
+    };
+    registers.set(sp, Some(cfa));
+    // In an epilogue, tables still point to slots that were popped, and are below the copy.
+    let saved = |address: u64, register| match !made_call && address < memory.start {
+        true => callee.get(register),
+        false => memory.read(address),
+    };
+    for (register, rule) in &row.rules {
+        let value = match rule {
+            Rule::Undefined => None,
+            Rule::Saved(offset) => saved(cfa.wrapping_add_signed(*offset), *register),
+            Rule::Value(offset) => Some(cfa.wrapping_add_signed(*offset)),
+            Rule::Register(other) => callee.get(*other),
+            Rule::SavedAt(code) => {
+                evaluate(code, Some(cfa), &callee, memory).and_then(|at| saved(at, *register))
+            }
+            Rule::ValueOf(code) => evaluate(code, Some(cfa), &callee, memory),
+        };
+        registers.set(*register, value);
+    }
+    let mut caller = registers.get(row.return_register)?;
+    if row.is_signed {
+        // The stack lies at the top of the address space, so it shows how many bits that has.
+        caller &= u64::MAX.checked_shr(memory.start.leading_zeros())?;
+    }
+    registers.set(pc, Some(caller));
+    let (before, after) = (callee.get(sp)?, registers.get(sp)?);
+    Some(match caller {
+        _ if row.is_signal => Outcome::Caller(Address::Instruction(caller)),
+        // Only a leaf may have no frame of its own.
+        _ if after < before
+            || (after == before && (made_call || callee.get(pc) == Some(caller))) =>
+        {
+            Outcome::Cut
+        }
+        0 => Outcome::Root,
+        _ => Outcome::Caller(Address::Return(caller)),
+    })
+}
+
+/// Follows the pair of frame pointer and return address that both architectures push.
+fn follow_frame_pointer(registers: &mut Registers, memory: &Memory<'_>) -> Option<Outcome> {
+    let (fp, sp, pc) = registers.arch.fp_sp_pc();
+    let frame = registers
+        .get(fp)
+        .filter(|&frame| frame % 8 == 0 && Some(frame) >= registers.get(sp))?;
+    let (caller_frame, mut caller) = (memory.read(frame)?, memory.read(frame.checked_add(8)?)?);
+    if registers.arch == Arch::Arm64 {
+        caller &= ADDRESS_BITS;
+    }
+    registers.set(fp, Some(caller_frame));
+    registers.set(sp, frame.checked_add(16));
+    registers.set(pc, Some(caller));
+    Some(match (caller, caller_frame) {
+        (0, 0) => Outcome::Root,
+        _ => Outcome::Caller(Address::Return(caller)),
+    })
+}
+
+fn evaluate(
+    code: &[u8],
+    cfa: Option<u64>,
+    registers: &Registers,
+    memory: &Memory<'_>,
+) -> Option<u64> {
+    let encoding = gimli::Encoding {
+        address_size: 8,
+        format: gimli::Format::Dwarf32,
+        version: 4,
+    };
+    let mut evaluation = Expression(EndianSlice::new(code, LittleEndian)).evaluation(encoding);
+    evaluation.set_max_iterations(64);
+    cfa.into_iter()
+        .for_each(|cfa| evaluation.set_initial_value(cfa));
+    let mut state = evaluation.evaluate();
+    loop {
+        state = match state.ok()? {
+            EvaluationResult::Complete => return evaluation.value_result()?.to_u64(u64::MAX).ok(),
+            EvaluationResult::RequiresMemory {
+                address, size: 8, ..
+            } => evaluation.resume_with_memory(Value::Generic(memory.read(address)?)),
+            EvaluationResult::RequiresRegister { register, .. } => {
+                evaluation.resume_with_register(Value::Generic(registers.get(register.0)?))
+            }
+            _ => return None,
+        };
+    }
+}

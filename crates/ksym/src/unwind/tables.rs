@@ -1,0 +1,328 @@
+//! Finds the rules that recover a caller's registers, in `.eh_frame` or `.debug_frame`.
+
+use gimli::{
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, Expression, Register,
+    RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Vendor,
+};
+use object::elf::PT_GNU_EH_FRAME;
+use rustc_hash::FxHashMap;
+
+use super::Arch;
+use crate::Location;
+use crate::elf::{Elf, Reader, Section, Stubs};
+use crate::files::Files;
+use crate::image::{Image, SignalReturn};
+
+const MAX_CACHED_STEPS: usize = 100_000;
+/// The dynamic loader's entry point calls out twice within this many bytes, and has no tables.
+const ENTRY_BYTES: u64 = 128;
+
+/// How to get from a frame to its caller.
+pub(super) enum Step {
+    Row(Row),
+    /// The frame has no caller.
+    Root,
+    /// Nothing is known, but it may keep a frame pointer.
+    FramePointer,
+}
+
+pub(super) struct Row {
+    pub cfa: Cfa,
+    pub rules: Box<[(u16, Rule)]>,
+    pub return_register: u16,
+    /// Whether the caller was interrupted by a signal, and made no call.
+    pub is_signal: bool,
+    /// Whether arm64's pointer authentication has signed the return address.
+    pub is_signed: bool,
+}
+
+pub(super) enum Cfa {
+    Register(u16, i64),
+    Expression(Box<[u8]>),
+}
+
+pub(super) enum Rule {
+    Undefined,
+    /// Saved at this offset from the CFA.
+    Saved(i64),
+    /// The CFA plus this.
+    Value(i64),
+    Register(u16),
+    SavedAt(Box<[u8]>),
+    ValueOf(Box<[u8]>),
+}
+
+/// One image's call frame information.
+#[derive(Default)]
+pub(crate) struct CallFrames {
+    eh_frame: Option<Option<Table>>,
+    debug_frame: Option<Option<Table>>,
+    steps: FxHashMap<(u64, bool), Step>,
+}
+
+impl Image {
+    #[inline]
+    pub(super) fn step(&mut self, location: Location, arch: Arch, files: &Files) -> &Step {
+        let key = (location.offset, location.is_return);
+        if !self.call_frames.steps.contains_key(&key) {
+            if self.call_frames.steps.len() >= MAX_CACHED_STEPS {
+                self.call_frames.steps.clear();
+            }
+            let step = self
+                .find_step(location, arch, files)
+                .unwrap_or(Step::FramePointer);
+            self.call_frames.steps.insert(key, step);
+        }
+        &self.call_frames.steps[&key]
+    }
+
+    fn find_step(&mut self, location: Location, arch: Arch, files: &Files) -> Option<Step> {
+        let address = self
+            .elf
+            .address_of(location.probe())
+            .filter(|_| self.elf.machine == arch.machine())?;
+        let (_, sp, pc) = arch.fp_sp_pc();
+        let row = |cfa_offset, rules: Vec<(u16, i64)>, return_register, is_signal| {
+            let rules = rules
+                .into_iter()
+                .map(|(register, offset)| (register, Rule::Saved(offset)))
+                .collect();
+            Step::Row(Row {
+                cfa: Cfa::Register(sp, cfa_offset),
+                rules,
+                return_register,
+                is_signal,
+                is_signed: false,
+            })
+        };
+        // musl and arm64's vDSO have no tables for the trampoline, so it is known by its code.
+        let system_call = if arch == Arch::X86_64 { 7 } else { 4 };
+        if SignalReturn::at(&self.elf, location.offset)
+            || !location.is_return
+                && SignalReturn::at(&self.elf, location.offset.wrapping_sub(system_call))
+        {
+            return Some(row(0, arch.signal_context(), pc, true));
+        }
+        let eh_frame = self
+            .call_frames
+            .eh_frame
+            .get_or_insert_with(|| Table::eh_frame(&self.elf, arch));
+        if let Some(step) = eh_frame
+            .as_ref()
+            .and_then(|table| table.step(address, arch))
+        {
+            return Some(step);
+        } else if Stubs::section_at(&self.elf, address).is_some() {
+            // lld and mold write no tables for stubs, which leave the stack as the call did.
+            return Some(match arch {
+                Arch::X86_64 => row(8, vec![(pc, -8)], pc, false),
+                Arch::Arm64 => row(0, Vec::new(), gimli::AArch64::X30.0, false),
+            });
+        }
+        if self.call_frames.debug_frame.is_none() {
+            let table = Table::debug_frame(&self.elf, arch)
+                .or_else(|| Table::debug_frame(self.debug(files).0, arch));
+            self.call_frames.debug_frame = Some(table);
+        }
+        let step = self
+            .call_frames
+            .debug_frame
+            .as_ref()?
+            .as_ref()
+            .and_then(|table| table.step(address, arch));
+        step.or_else(|| {
+            (self.elf.entry > 0 && address.wrapping_sub(self.elf.entry) < ENTRY_BYTES)
+                .then_some(Step::Root)
+        })
+    }
+}
+
+struct Table {
+    section: Section,
+    bases: BaseAddresses,
+    index: Index,
+}
+
+enum Index {
+    /// The linker's, in `.eh_frame_hdr`.
+    Header(Section),
+    /// Each entry's first address and offset, sorted.
+    EhFrame(Vec<(u64, usize)>),
+    DebugFrame(Vec<(u64, usize)>),
+}
+
+impl Table {
+    fn eh_frame(elf: &Elf, arch: Arch) -> Option<Self> {
+        Self::from_header(elf).or_else(|| {
+            let header = elf.header(".eh_frame")?;
+            let (section, bases) = (
+                elf.section(header)?,
+                BaseAddresses::default().set_eh_frame(header.address),
+            );
+            let index = Index::EhFrame(index(&eh_frame(&section, arch), &bases));
+            Some(Self {
+                section,
+                bases,
+                index,
+            })
+        })
+    }
+
+    /// Needs no section headers, which some strippers remove.
+    fn from_header(elf: &Elf) -> Option<Self> {
+        let segment = elf
+            .segments
+            .iter()
+            .find(|segment| segment.kind == PT_GNU_EH_FRAME)?;
+        let header = Section::plain(elf, segment.offset, segment.size)?;
+        let bases = BaseAddresses::default().set_eh_frame_hdr(segment.address);
+        let parsed = EhFrameHdr::from(header.reader()).parse(&bases, 8).ok()?;
+        let address = parsed.table().and(parsed.eh_frame_ptr().direct().ok())?;
+        let load = elf
+            .loads()
+            .find(|load| address.wrapping_sub(load.address) < load.size)?;
+        let skip = address.wrapping_sub(load.address);
+        let section = Section::plain(elf, load.offset.checked_add(skip)?, load.size - skip)?;
+        Some(Self {
+            section,
+            bases: bases.set_eh_frame(address),
+            index: Index::Header(header),
+        })
+    }
+
+    fn debug_frame(elf: &Elf, arch: Arch) -> Option<Self> {
+        let (section, bases) = (
+            elf.section(elf.debug_header(".debug_frame")?)?,
+            BaseAddresses::default(),
+        );
+        let index = Index::DebugFrame(index(&debug_frame(&section, arch), &bases));
+        Some(Self {
+            section,
+            bases,
+            index,
+        })
+    }
+
+    fn step(&self, address: u64, arch: Arch) -> Option<Step> {
+        let search = |index: &[(u64, usize)]| {
+            Some(
+                index[..index.partition_point(|it| it.0 <= address)]
+                    .last()?
+                    .1,
+            )
+        };
+        let offset = match &self.index {
+            Index::Header(header) => {
+                let header = EhFrameHdr::from(header.reader())
+                    .parse(&self.bases, 8)
+                    .ok()?;
+                let entry = header
+                    .table()?
+                    .lookup(address, &self.bases)
+                    .ok()?
+                    .direct()
+                    .ok()?;
+                entry
+                    .checked_sub(header.eh_frame_ptr().direct().ok()?)?
+                    .try_into()
+                    .ok()?
+            }
+            Index::EhFrame(index) => search(index)?,
+            Index::DebugFrame(index) => {
+                return self.step_at(&debug_frame(&self.section, arch), search(index)?, address);
+            }
+        };
+        self.step_at(&eh_frame(&self.section, arch), offset, address)
+    }
+
+    fn step_at<'a, S: UnwindSection<Reader<'a>>>(
+        &self,
+        section: &S,
+        offset: usize,
+        address: u64,
+    ) -> Option<Step> {
+        let entry = section
+            .fde_from_offset(&self.bases, offset.into(), S::cie_from_offset)
+            .ok()?;
+        if !entry.contains(address) {
+            return None;
+        }
+        let mut context = UnwindContext::new();
+        let row = entry
+            .unwind_info_for_address(section, &self.bases, &mut context, address)
+            .ok()?;
+        let code = |expression: &UnwindExpression<usize>| {
+            let Expression(reader) = expression.get(section).ok()?;
+            reader.bytes().ok().map(Box::from)
+        };
+        let return_register = entry.cie().return_address_register();
+        if row.register(return_register) == Some(RegisterRule::Undefined) {
+            return Some(Step::Root);
+        }
+        let rule = |(Register(register), rule): &(Register, RegisterRule<usize>)| {
+            let rule = match rule {
+                RegisterRule::SameValue | RegisterRule::Constant(_) => return None,
+                RegisterRule::Offset(offset) => Rule::Saved(*offset),
+                RegisterRule::ValOffset(offset) => Rule::Value(*offset),
+                RegisterRule::Register(other) => Rule::Register(other.0),
+                RegisterRule::Expression(it) => code(it).map_or(Rule::Undefined, Rule::SavedAt),
+                RegisterRule::ValExpression(it) => code(it).map_or(Rule::Undefined, Rule::ValueOf),
+                _ => Rule::Undefined,
+            };
+            (*register <= gimli::AArch64::PC.0).then_some((*register, rule))
+        };
+        Some(Step::Row(Row {
+            cfa: match row.cfa() {
+                CfaRule::RegisterAndOffset { register, offset } => {
+                    Cfa::Register(register.0, *offset)
+                }
+                CfaRule::Expression(expression) => Cfa::Expression(code(expression)?),
+            },
+            rules: row.registers().filter_map(rule).collect(),
+            return_register: return_register.0,
+            is_signal: entry.is_signal_trampoline(),
+            is_signed: row.register(gimli::AArch64::RA_SIGN_STATE)
+                == Some(RegisterRule::Constant(1)),
+        }))
+    }
+}
+
+fn vendor(arch: Arch) -> Vendor {
+    if arch == Arch::Arm64 {
+        Vendor::AArch64
+    } else {
+        Vendor::Default
+    }
+}
+
+fn eh_frame(section: &Section, arch: Arch) -> EhFrame<Reader<'_>> {
+    let mut frames = EhFrame::from(section.reader());
+    frames.set_address_size(8);
+    frames.set_vendor(vendor(arch));
+    frames
+}
+
+fn debug_frame(section: &Section, arch: Arch) -> DebugFrame<Reader<'_>> {
+    let mut frames = DebugFrame::from(section.reader());
+    frames.set_address_size(8);
+    frames.set_vendor(vendor(arch));
+    frames
+}
+
+fn index<'a, S: UnwindSection<Reader<'a>>>(
+    section: &S,
+    bases: &BaseAddresses,
+) -> Vec<(u64, usize)> {
+    let (mut entries, mut index) = (section.entries(bases), Vec::new());
+    while let Ok(Some(entry)) = entries.next() {
+        if let CieOrFde::Fde(partial) = entry
+            && let Ok(entry) = partial.parse(S::cie_from_offset)
+            && entry.initial_address() > 0
+            && entry.len() > 0
+        {
+            index.push((entry.initial_address(), entry.offset()));
+        }
+    }
+    index.sort_unstable();
+    index
+}
