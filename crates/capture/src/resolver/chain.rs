@@ -1,0 +1,165 @@
+//! From a sample to a stack, and from an unwound stack back to a call chain.
+//!
+//! A stored chain says three things with repeats of the `USER` marker, which other tools step over.
+//! Two at the start: the chain was unwound, so the kernel's depth limit does not apply. One in the
+//! middle: a signal interrupted the next frame. One at the end: the stack is truncated.
+
+use ksym::{Address, Registers, Stack, StackBuilder};
+use perfring::{AttrFlags, CpuMode, Sample, SampleType, context};
+
+use super::{Resolver, task_of};
+
+impl Resolver {
+    /// Fills `stack` from a sample's call chain, its copy of the user stack, or else its `ip` alone.
+    pub fn stack(&mut self, sample: &Sample<'_>, stack: &mut Stack) {
+        let (attr, mode) = (sample.layout().attr(), sample.cpu_mode());
+        let max_stack = if attr.sample_max_stack > 0 {
+            attr.sample_max_stack.into()
+        } else {
+            self.max_stack
+        };
+        let wants_copy = attr.sample_type.contains(SampleType::STACK_USER);
+        let extras = wants_copy.then(|| sample.extras().ok()).flatten();
+        let copy = extras.and_then(|it| {
+            Some((
+                it.user_registers?,
+                it.user_stack.map_or(&[][..], |copy| copy.bytes),
+            ))
+        });
+        let arch = self
+            .arch
+            .filter(|_| copy.is_some_and(|(registers, _)| !registers.is_32_bit));
+        let prefers_copy = arch.is_some() && copy.is_some_and(|(_, bytes)| !bytes.is_empty());
+
+        let mut builder = self.builder(sample, stack);
+        let walk = walk(&mut builder, sample, !prefers_copy);
+        if !walk.was_unwound && (walk.frames == max_stack || builder.has_strayed()) {
+            builder.mark_truncated();
+        }
+        match (copy.filter(|_| walk.user_frames == 0), arch) {
+            (Some((registers, bytes)), Some(arch)) => {
+                let mask = attr.sample_regs_user;
+                let values = (0..u64::BITS).filter_map(|bit| registers.get(bit));
+                builder.unwind(Registers::from_perf(arch, mask, values), bytes);
+            }
+            (copy, _) => {
+                let excluded = attr.flags.contains(match mode {
+                    CpuMode::Kernel => AttrFlags::EXCLUDE_CALLCHAIN_KERNEL,
+                    _ => AttrFlags::EXCLUDE_CALLCHAIN_USER,
+                });
+                if walk.frames == 0 && (!excluded || wants_copy && mode != CpuMode::Kernel) {
+                    push_leaf(&mut builder, sample);
+                }
+                if copy.is_some() {
+                    builder.mark_truncated();
+                }
+            }
+        }
+    }
+
+    /// Fills `stack` with the sample's `ip` alone, for one whose call chain leaves out the leaf.
+    pub fn leaf(&mut self, sample: &Sample<'_>, stack: &mut Stack) {
+        push_leaf(&mut self.builder(sample, stack), sample);
+    }
+
+    /// Fills `chain` with the call chain to store in place of the sample's stack copy, given the
+    /// `stack` unwound from it. [`stack`](Self::stack) turns that chain into the same stack.
+    pub fn call_chain(sample: &Sample<'_>, stack: &Stack, chain: &mut Vec<u64>) {
+        chain.clear();
+        chain.extend(
+            sample
+                .callchain()
+                .iter()
+                .take_while(|&word| word != context::USER),
+        );
+        let kernel_words = chain.len();
+        for (address, location) in stack.iter().filter(|(_, location)| !location.is_kernel()) {
+            if chain.len() == kernel_words {
+                chain.extend([context::USER; 2]);
+            } else if !location.is_return() {
+                chain.push(context::USER);
+            }
+            chain.push(address);
+        }
+        if stack.is_truncated() && chain.len() > kernel_words {
+            chain.push(context::USER);
+        }
+    }
+
+    fn builder<'a>(&'a mut self, sample: &Sample<'_>, stack: &'a mut Stack) -> StackBuilder<'a> {
+        self.symbolizer.stack(
+            task_of(sample),
+            sample.time_ns().unwrap_or(self.latest_ns),
+            stack,
+        )
+    }
+}
+
+#[derive(Default)]
+struct Walk {
+    frames: usize,
+    user_frames: usize,
+    was_unwound: bool,
+}
+
+#[inline]
+fn walk(builder: &mut StackBuilder<'_>, sample: &Sample<'_>, with_user: bool) -> Walk {
+    let (mut walk, mut mode, mut previous) = (Walk::default(), sample.cpu_mode(), u64::MAX);
+    for word in sample.callchain().iter() {
+        let after_marker = previous >= context::FIRST_MARKER;
+        match word {
+            context::KERNEL => mode = CpuMode::Kernel,
+            context::USER => {
+                (mode, walk.was_unwound) = (CpuMode::User, walk.was_unwound || previous == word)
+            }
+            // A cookie follows, and the user frames come in a later record.
+            context::USER_DEFERRED => {
+                builder.mark_truncated();
+                break;
+            }
+            context::HYPERVISOR | context::GUEST | context::GUEST_KERNEL | context::GUEST_USER => {
+                mode = CpuMode::GuestKernel;
+            }
+            0 | context::FIRST_MARKER.. => continue,
+            _ if mode == CpuMode::User && !with_user => break,
+            _ => {
+                push(
+                    builder,
+                    mode,
+                    if after_marker {
+                        Address::Instruction(word)
+                    } else {
+                        Address::Return(word)
+                    },
+                );
+                walk.frames += 1;
+                walk.user_frames += usize::from(mode == CpuMode::User);
+            }
+        }
+        previous = word;
+    }
+    if walk.was_unwound && previous == context::USER {
+        builder.mark_truncated();
+    }
+    walk
+}
+
+fn push_leaf(builder: &mut StackBuilder<'_>, sample: &Sample<'_>) {
+    if let Some(ip) = sample
+        .ip()
+        .filter(|ip| (1..context::FIRST_MARKER).contains(ip))
+    {
+        push(builder, sample.cpu_mode(), Address::Instruction(ip));
+    }
+}
+
+#[inline]
+fn push(builder: &mut StackBuilder<'_>, mode: CpuMode, address: Address) {
+    match mode {
+        CpuMode::Kernel => builder.push_kernel(address),
+        CpuMode::GuestKernel | CpuMode::GuestUser | CpuMode::Hypervisor => {
+            builder.push_guest(address)
+        }
+        _ => builder.push_user(address),
+    };
+}

@@ -1,0 +1,196 @@
+//! A stack as text or as JSON.
+
+use std::fmt::Write;
+use std::ops::Range;
+
+use ksym::{Frame, Location, Stack, Symbolizer};
+use rustc_hash::FxHashMap;
+use serde_json::Value;
+
+use crate::text::escape;
+
+/// A watch runs for weeks in little memory, and a script has millions of frames to print.
+const MAX_LIVE_BYTES: usize = 1 << 20;
+const MAX_RECORDED_BYTES: usize = 128 << 20;
+
+/// How a stack is written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    /// A line for each frame, with its source, its reason for being unknown, and a last line if truncated.
+    Hit,
+    /// A line for each frame, exactly as `perf script` has it, for flame graph collapsers.
+    Script,
+    /// An array of objects. Whether the stack is truncated is left to the enclosing object.
+    Json,
+}
+
+/// Writes stacks, rendering each location only once.
+pub struct StackWriter {
+    style: Style,
+    max_bytes: usize,
+    /// For each location, its part of `tails`.
+    locations: FxHashMap<Location, Range<usize>>,
+    /// For each frame, the part of `text` that follows its address.
+    tails: Vec<Range<usize>>,
+    text: String,
+}
+
+impl StackWriter {
+    /// For a live capture: it keeps little.
+    pub fn live(style: Style) -> Self {
+        let (locations, tails, text) = Default::default();
+        Self {
+            style,
+            max_bytes: MAX_LIVE_BYTES,
+            locations,
+            tails,
+            text,
+        }
+    }
+
+    /// For a recording.
+    pub fn recorded(style: Style) -> Self {
+        Self {
+            max_bytes: MAX_RECORDED_BYTES,
+            ..Self::live(style)
+        }
+    }
+
+    /// Appends `stack` to `out`. Every stack must come from the same `symbolizer`.
+    pub fn write(&mut self, out: &mut Vec<u8>, stack: &Stack, symbolizer: &mut Symbolizer) {
+        if self.style == Style::Json {
+            out.push(b'[');
+        }
+        for (address, location) in stack.iter() {
+            let frames = match self.locations.get(&location) {
+                Some(frames) => frames.clone(),
+                None => self.render(location, symbolizer.frames(location)),
+            };
+            let (digits, padding) = hex(address);
+            for tail in &self.tails[frames] {
+                match self.style {
+                    Style::Hit => out.extend_from_slice(b"    "),
+                    Style::Script => out.push(b'\t'),
+                    Style::Json => out.extend_from_slice(br#"{"address":"0x"#),
+                }
+                match self.style {
+                    Style::Json => out.extend_from_slice(&digits[padding..]),
+                    _ => out.extend_from_slice(&digits),
+                }
+                out.extend_from_slice(&self.text.as_bytes()[tail.clone()]);
+            }
+        }
+        match self.style {
+            Style::Json => {
+                out.pop_if(|last| *last == b',');
+                out.push(b']');
+            }
+            Style::Hit if stack.is_truncated() => {
+                out.extend_from_slice(b"                     [truncated]\n")
+            }
+            _ => {}
+        }
+    }
+
+    #[cold]
+    fn render(&mut self, location: Location, frames: &[Frame]) -> Range<usize> {
+        if self.text.len() > self.max_bytes {
+            self.locations.clear();
+            self.tails.clear();
+            self.text.clear();
+        }
+        let first = self.tails.len();
+        for frame in frames {
+            let start = self.text.len();
+            // Writing to a string cannot fail.
+            let _ = match self.style {
+                Style::Json => json_tail(&mut self.text, frame),
+                style => text_tail(&mut self.text, frame, style),
+            };
+            self.tails.push(start..self.text.len());
+        }
+        self.locations.insert(location, first..self.tails.len());
+        first..self.tails.len()
+    }
+}
+
+/// Sixteen hex digits, the leading zeros as spaces, and how many of those there are.
+#[inline]
+fn hex(address: u64) -> ([u8; 16], usize) {
+    // Spreads eight nibbles over eight bytes, and makes a digit of each, without branches.
+    let digits = |half: u64| {
+        let spread = (half | half << 16) & 0x0000_ffff_0000_ffff;
+        let spread = (spread | spread << 8) & 0x00ff_00ff_00ff_00ff;
+        let nibbles = (spread | spread << 4) & 0x0f0f_0f0f_0f0f_0f0f;
+        let letters = (nibbles + 0x0606_0606_0606_0606) >> 4 & 0x0101_0101_0101_0101;
+        u128::from(nibbles + 0x3030_3030_3030_3030 + letters * u64::from(b'a' - b'0' - 10))
+    };
+    let padding = (address | 1).leading_zeros() / 4;
+    let zero_to_space = u128::from_be_bytes([b'0' ^ b' '; 16]) & !(u128::MAX >> (8 * padding));
+    let text = (digits(address >> 32) << 64 | digits(address & 0xffff_ffff)) ^ zero_to_space;
+    (text.to_be_bytes(), padding as usize)
+}
+
+fn text_tail(out: &mut String, frame: &Frame, style: Style) -> std::fmt::Result {
+    let module = escape(&frame.module);
+    match &frame.symbol {
+        Ok(name) if &**name == Frame::HIDDEN_KERNEL => write!(out, " {name} ({module})")?,
+        Ok(name) if frame.inline => write!(out, " {} (inlined)", escape(name))?,
+        Ok(name) => write!(out, " {}+{:#x} ({module})", escape(name), frame.offset)?,
+        Err(_) if style == Style::Script => write!(out, " [unknown] ({module})")?,
+        Err(reason) if module == "[unknown]" => write!(out, " [unknown] ({module}): {reason}")?,
+        Err(reason) => write!(
+            out,
+            " [unknown] ({module}) at {:#x}: {reason}",
+            frame.offset
+        )?,
+    }
+    if let (Style::Hit, Some(file)) = (style, &frame.file) {
+        write!(out, " {}", escape(file))?;
+        frame.line.map_or(Ok(()), |line| write!(out, ":{line}"))?;
+    }
+    out.write_char('\n')
+}
+
+fn json_tail(out: &mut String, frame: &Frame) -> std::fmt::Result {
+    match &frame.symbol {
+        Ok(name) => write!(out, r#"","symbol":{}"#, Value::from(&**name))?,
+        Err(reason) => write!(out, r#"","symbol":null,"reason":"{reason}""#)?,
+    }
+    let (module, offset, kernel) = (Value::from(&*frame.module), frame.offset, frame.kernel);
+    write!(
+        out,
+        r#","module":{module},"offset":"{offset:#x}","kernel":{kernel}"#
+    )?;
+    if let Some(file) = &frame.file {
+        write!(out, r#","file":{}"#, Value::from(&**file))?;
+    }
+    if let Some(line) = frame.line {
+        write!(out, r#","line":{line}"#)?;
+    }
+    out.write_str(if frame.inline {
+        r#","inline":true},"#
+    } else {
+        "},"
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn addresses_are_written_as_the_standard_library_would() {
+        for address in [
+            0,
+            9,
+            0xa,
+            0x10,
+            0x7f12_3456_789a,
+            0xffff_ffff_816e_b0d9,
+            u64::MAX,
+        ] {
+            let (digits, padding) = super::hex(address);
+            assert_eq!(digits, format!("{address:16x}").as_bytes());
+            assert_eq!(&digits[padding..], format!("{address:x}").as_bytes());
+        }
+    }
+}
