@@ -55,6 +55,14 @@ impl<M: RingMemory> Ring<M> {
         self.memory.head() == self.tail
     }
 
+    /// Whether it is so full that a small record may have been dropped.
+    ///
+    /// The kernel reports a loss only before the next record that fits, and there may be none.
+    pub fn may_have_overflowed(&self) -> bool {
+        const SMALL_RECORD: u64 = 256;
+        self.memory.head().wrapping_sub(self.tail) + SMALL_RECORD > self.size() as u64
+    }
+
     /// Takes all the records written so far. Dropping the batch gives their room back.
     ///
     /// It allocates only to grow its copy of a record that wraps, which is at most 64 kB.

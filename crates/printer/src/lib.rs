@@ -5,4 +5,5 @@ pub mod doctor;
 pub mod list;
 pub mod report;
 pub mod stack;
+pub mod stat;
 pub mod text;

@@ -4,6 +4,7 @@ mod completions;
 mod doctor;
 mod list;
 mod man;
+mod stat;
 
 use crate::args::Command;
 
@@ -12,7 +13,7 @@ pub const ALL: &[Command] = &[
     // Watching.
 
     // Counting and recording.
-
+    stat::COMMAND,
     // Reading recordings.
 
     // This machine, and perfwhen itself.

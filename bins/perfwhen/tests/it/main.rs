@@ -2,4 +2,7 @@
 
 mod common;
 
+mod doctor;
 mod frame;
+mod list;
+mod stat;

@@ -230,6 +230,7 @@ impl Catalog {
             return Ok(vec![self.probe(&full_name, probe.clone())?]);
         }
         let tracefs = self.tracefs()?;
+        let is_glob = full_name.contains(['*', '?', '[']);
         let event = |system: &str, name: &str| -> Result<Event, Error> {
             let format = tracefs.format(system, name)?;
             let encodings = vec![Encoding::new(Attr::TRACEPOINT, format.id)];
@@ -240,9 +241,10 @@ impl Catalog {
                 encodings,
             );
             event.format = Some(Arc::new(format));
+            event.glob = is_glob.then(|| full_name.clone());
             Ok(event)
         };
-        if full_name.contains(['*', '?', '[']) {
+        if is_glob {
             let matches = tracefs.matching(system, name)?;
             return matches
                 .iter()

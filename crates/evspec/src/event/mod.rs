@@ -95,6 +95,8 @@ pub struct Event {
     pub unit: Option<String>,
     /// What one count is worth.
     pub scale: f64,
+    /// The glob that selected it, if one did.
+    pub glob: Option<String>,
     filter: Option<String>,
     /// One for each core type. At most one covers any CPU.
     encodings: Vec<Encoding>,
@@ -133,6 +135,7 @@ impl Event {
             rate: None,
             unit: None,
             scale: 1.0,
+            glob: None,
             filter: None,
             encodings,
             shared: false,

@@ -24,6 +24,14 @@ pub struct Attached<T> {
     pub uncertain: usize,
 }
 
+impl<T> Attached<T> {
+    /// What to tell the user, if some threads may be missed.
+    pub fn warning(&self) -> Option<String> {
+        let count = self.uncertain;
+        (count > 0).then(|| format!("{count} threads started while attaching, and may be missed"))
+    }
+}
+
 impl Tasks {
     /// Calls `open` for each thread, passing over those that exit meanwhile.
     ///

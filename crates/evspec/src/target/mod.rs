@@ -61,6 +61,8 @@ pub struct Target {
     pub subject: Subject,
     /// The chosen CPUs, or else all that are online.
     pub cpus: CpuSet,
+    /// Whether the user chose `cpus`.
+    pub has_chosen_cpus: bool,
     /// Whether events on tasks should be inherited.
     pub inherit: bool,
     command: Vec<OsString>,
@@ -98,6 +100,7 @@ impl Target {
         let mut target = Self {
             subject,
             cpus,
+            has_chosen_cpus: !spec.cpus.is_empty(),
             inherit: !spec.no_inherit,
             command: spec.command.clone(),
             original_descriptors,
@@ -141,11 +144,16 @@ impl Target {
 
     /// One scope for each CPU. Tasks have none: [attach](Tasks::attach) to them.
     pub fn cpu_scopes(&self) -> impl Iterator<Item = Scope<'_>> {
-        self.cpus.iter().filter_map(|cpu| match &self.subject {
+        self.cpus.iter().filter_map(|cpu| self.scope_on(cpu))
+    }
+
+    /// The scope for `cpu`, unless the subject is tasks.
+    pub fn scope_on(&self, cpu: u32) -> Option<Scope<'_>> {
+        match &self.subject {
             Subject::System => Some(Scope::Cpu(cpu)),
             Subject::Cgroup(cgroup) => Some(cgroup.scope(cpu)),
             Subject::Tasks(_) => None,
-        })
+        }
     }
 
     /// The launched command, if there is one.

@@ -63,9 +63,7 @@ pub struct Tasks {
 impl Tasks {
     /// Finds `processes`, by pid or by name, and `threads`, by tid. Each item may be a comma list.
     pub fn find(processes: &[String], threads: &[String]) -> Result<Self, Error> {
-        if fs::read_link("/proc/self").ok() != Some(std::process::id().to_string().into()) {
-            return Err(Error::ForeignProc);
-        }
+        check_proc()?;
         let mut tasks = Self::default();
         for process in items(processes) {
             let found = match process.parse() {
@@ -95,6 +93,15 @@ impl Tasks {
         Ok(tasks)
     }
 
+    /// All the other processes that run now.
+    pub fn all() -> Result<Self, Error> {
+        check_proc()?;
+        Ok(Self {
+            pids: other_processes()?.collect(),
+            ..Self::default()
+        })
+    }
+
     /// Every process that is a target or has a thread that is one.
     pub fn processes(&self) -> Vec<u32> {
         let mut pids = self.pids.clone();
@@ -112,6 +119,19 @@ impl Tasks {
         let whole = self.pids.iter().flat_map(|&pid| threads_of(pid));
         whole.chain(self.threads.iter().copied()).collect()
     }
+}
+
+/// In a new pid namespace, the old `/proc` would name other tasks by the same numbers.
+fn check_proc() -> Result<(), Error> {
+    let own = fs::read_link("/proc/self").ok();
+    let agrees = own == Some(std::process::id().to_string().into());
+    agrees.then_some(()).ok_or(Error::ForeignProc)
+}
+
+fn other_processes() -> Result<impl Iterator<Item = u32>, Error> {
+    let path = Path::new("/proc");
+    let all = numbered(fs::read_dir(path).map_err(Error::file(path))?);
+    Ok(all.filter(|&pid| pid != std::process::id()))
 }
 
 fn items(lists: &[String]) -> impl Iterator<Item = &str> {
@@ -136,10 +156,7 @@ fn named(name: &str) -> Result<Vec<u32>, Error> {
         [Some(program), file].contains(&Some(name.as_bytes()))
             || fits && Thread { pid, tid: pid }.comm().as_deref() == Some(name)
     };
-    let path = Path::new("/proc");
-    let all = numbered(fs::read_dir(path).map_err(Error::file(path))?);
-    let others = all.filter(|&pid| pid != std::process::id());
-    Ok(others.filter(answers).collect())
+    Ok(other_processes()?.filter(answers).collect())
 }
 
 fn threads_of(pid: u32) -> impl Iterator<Item = Thread> {

@@ -113,14 +113,11 @@ impl Witnesses {
 
     fn listen(&mut self) {
         for (.., ring) in &mut self.rings {
-            let nearly_full = ring.size() - 256;
+            self.has_lost_records |= ring.may_have_overflowed();
             let Ok(batch) = ring.batch() else {
                 self.has_lost_records = true;
                 continue;
             };
-            // The kernel reports a loss only with the next record that fits.
-            self.has_lost_records |=
-                batch.parts().iter().map(|it| it.len()).sum::<usize>() > nearly_full;
             for raw in batch.records() {
                 let identity = self.layout.sample_id(raw);
                 match (self.layout.decode(raw), identity.tid, identity.id) {

@@ -1,0 +1,186 @@
+//! `stat`: count events.
+
+use std::io::Write;
+use std::time::Duration;
+
+use argh::{ArgsInfo, FromArgs};
+use counters::{Interval, Request, RequestList, Session, Settings, SortKey};
+use evspec::{Catalog, CpuSet};
+use printer::stat::Style;
+
+use crate::args::{Command, Line, command, values};
+use crate::exit::{Failure, Outcome, Result};
+use crate::flags::{Results, Targets};
+use crate::output::Access;
+use crate::signals::{Hangup, Signals};
+use crate::ui;
+
+pub const COMMAND: Command = command!(run(Args, Targets, Results; line));
+
+/// Count events.
+#[derive(FromArgs, ArgsInfo)]
+#[argh(
+    subcommand,
+    name = "stat",
+    example = "perfwhen stat -- make",
+    example = "perfwhen stat -e syscalls:sys_enter_futex --per-thread -p postgres --duration 5",
+    example = "perfwhen stat -a -e context-switches --per-core -I 1000"
+)]
+struct Args {
+    /// events to count (default: time, switches, faults, cycles, instructions, branches)
+    #[argh(option, short = 'e', arg_name = "EVENTS")]
+    event: Vec<String>,
+    /// events to count over the very same time
+    #[argh(option, arg_name = "EVENTS")]
+    group: Vec<String>,
+    /// count the events after this only on these CPUs
+    #[argh(option, arg_name = "LIST")]
+    #[allow(dead_code, reason = "read from the line, in order")]
+    cpu: Vec<String>,
+    /// count the tracepoint before this only where FILTER holds
+    #[argh(option, arg_name = "FILTER")]
+    #[allow(dead_code, reason = "read from the line, in order")]
+    tp_filter: Vec<String>,
+    /// define probes, as in 'p:NAME FUNCTION ARGUMENTS', for -e kprobes:NAME
+    #[argh(option, arg_name = "PROBES")]
+    kprobe: Vec<String>,
+    /// add cache events; give it up to three times for more
+    #[argh(switch, short = 'd')]
+    detailed: u8,
+    /// a row for each thread
+    #[argh(switch)]
+    per_thread: bool,
+    /// a row for each logical CPU
+    #[argh(switch, short = 'A')]
+    per_core: bool,
+    /// order each event's rows by count, count_per_thread, cpu, pid, tid, comm
+    #[argh(option, arg_name = "KEYS")]
+    sort: Vec<String>,
+    /// report the totals so far this often; a bare number is in milliseconds
+    #[argh(option, arg_name = "TIME", from_str_fn(values::milliseconds))]
+    interval: Option<Duration>,
+    /// with --interval, report each interval's own counts
+    #[argh(switch)]
+    interval_only_values: bool,
+    /// the same as --interval TIME --interval-only-values
+    #[argh(
+        option,
+        short = 'I',
+        arg_name = "TIME",
+        from_str_fn(values::milliseconds)
+    )]
+    interval_print: Option<Duration>,
+    /// run N times, and report the mean and its spread
+    #[argh(option, short = 'r', arg_name = "N", default = "1")]
+    repeat: u32,
+    /// write simpleperf's CSV
+    #[argh(switch)]
+    csv: bool,
+    /// write perf's CSV, with SEP between the fields
+    #[argh(option, short = 'x', arg_name = "SEP")]
+    field_separator: Option<String>,
+    /// only show how many hardware counters each CPU has
+    #[argh(switch)]
+    print_hw_counter: bool,
+}
+
+fn run(args: Args, targets: Targets, results: Results, line: &Line) -> Result<Outcome> {
+    let (style, settings) = (args.style(&results)?, args.settings(&targets)?);
+    let mut catalog = Catalog::new();
+    if args.print_hw_counter {
+        let cpus = counters::hardware_counters(&catalog, &targets.open()?.cpus).map_err(failure)?;
+        let mut output = results.replace(Access::Public)?;
+        printer::stat::hardware_counters(&mut output, &cpus, &style)?;
+        output.finish()?;
+        return Ok(Outcome::Done);
+    }
+    let requests = args.requests(&mut catalog, line).map_err(failure)?;
+    let target = targets.open()?;
+    let signals = Signals::install(Hangup::Stops)?;
+    let mut output = match settings.interval.is_some() {
+        true => results.create(Access::Public)?,
+        false => results.replace(Access::Public)?,
+    };
+    let mut session = Session::open(requests, target, settings).map_err(failure)?;
+    loop {
+        session.take_warnings().iter().for_each(ui::warn);
+        let Some(table) = session.next_table(Some(signals.stop())).map_err(failure)? else {
+            break;
+        };
+        printer::stat::write(&mut output, &table, &style, ui::is_verbose())?;
+        output.flush()?;
+    }
+    output.finish()?;
+    Ok(session
+        .workload_status()
+        .map_or(Outcome::Done, Outcome::Workload))
+}
+
+impl Args {
+    fn style(&self, results: &Results) -> Result<Style> {
+        match (results.json, self.csv, self.field_separator.as_deref()) {
+            (false, false, None) => Ok(Style::Text),
+            (true, false, None) => Ok(Style::Json),
+            (false, true, None) => Ok(Style::Csv),
+            (false, false, Some("")) => Err(Failure::usage("-x needs a separator, as in -x,")),
+            (false, false, Some(separator)) => Ok(Style::Separated(separator.replace(r"\t", "\t"))),
+            _ => Err(Failure::usage("choose one of --json, --csv and -x")),
+        }
+    }
+
+    fn settings(&self, targets: &Targets) -> Result<Settings> {
+        let interval = match (self.interval, self.interval_print) {
+            (Some(_), Some(_)) => return Err(Failure::usage("choose one of --interval and -I")),
+            (None, None) if self.interval_only_values => {
+                return Err(Failure::usage("--interval-only-values needs --interval"));
+            }
+            (cumulative, own) => cumulative.or(own).map(|length| Interval {
+                length,
+                is_cumulative: own.is_none() && !self.interval_only_values,
+            }),
+        };
+        let mut settings = Settings {
+            per_thread: self.per_thread,
+            per_cpu: self.per_core,
+            duration: targets.duration,
+            interval,
+            runs: self.repeat,
+            ..Settings::default()
+        };
+        if !self.sort.is_empty() {
+            settings.sort = SortKey::parse_list(&self.sort.join(",")).map_err(failure)?;
+        }
+        Ok(settings)
+    }
+
+    fn requests(
+        &self,
+        catalog: &mut Catalog,
+        line: &Line,
+    ) -> std::result::Result<Vec<Request>, counters::Error> {
+        let definitions = self.kprobe.iter().flat_map(|list| list.split(','));
+        let probes = definitions.map(|definition| catalog.add_probe(definition));
+        let probes: Vec<String> = probes.collect::<std::result::Result<_, _>>()?;
+        let mut list = RequestList::new(catalog);
+        for (flag, value) in line.in_order() {
+            match flag {
+                "--event" => list.add(value)?,
+                "--group" => list.add_group(value)?,
+                "--cpu" => list.bind(CpuSet::select(value)?),
+                "--tp-filter" => list.filter_last(value)?,
+                _ => {}
+            }
+        }
+        if self.event.is_empty() && self.group.is_empty() {
+            probes.iter().try_for_each(|name| list.add(name))?;
+        }
+        list.finish(self.detailed.into())
+    }
+}
+
+fn failure(error: counters::Error) -> Failure {
+    match error.is_usage() {
+        true => Failure::usage(error),
+        false => Failure::failed(error),
+    }
+}

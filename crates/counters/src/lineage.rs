@@ -1,0 +1,343 @@
+//! Gives the threads that start during a run their own counts.
+//!
+//! Reading an inherited counter gives the sum over a thread and all its descendants. The kernel
+//! tells a descendant's exact share only when it exits, in a READ record. To report before that,
+//! each thread also gets counters of its own as soon as we hear of it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use evspec::{CpuSet, Event, Thread, explain_ring};
+use perfring::{Attr, AttrFlags, Layout, Record, Ring, SampleType, Scope};
+use rustix::event::{Timespec, epoll};
+
+use crate::Tally;
+use crate::plan::{Bank, Plan, READ_FORMAT};
+use crate::tally::{Key, Tallies, add};
+
+/// What all rings together may take, unless one page each is more.
+const RINGS_BYTES: usize = 4 << 20;
+const MOST_PAGES: usize = 32;
+/// Half of the mappings that a process may have by default.
+pub(crate) const MOST_RINGS: usize = 32768;
+
+/// A thread that was there at the start, and the rings that tell of its descendants.
+pub(crate) struct Root {
+    /// Counts the thread and its descendants.
+    family: Bank,
+    /// Counts the thread alone.
+    own: Option<Bank>,
+    /// One for each counter of `family`. Threads exit on any CPU, and the kernel keeps their
+    /// writes apart only if they are for the same counter.
+    exits: Vec<Ring>,
+    /// Births and renamings, for each CPU.
+    news: Vec<(perfring::Event, Ring)>,
+    /// Being uninherited, it keeps the kernel from swapping our counters with a child's.
+    _anchor: perfring::Event,
+}
+
+impl Root {
+    /// `is_live` opens counters for the thread alone. `rings` is about how many all roots need.
+    pub fn open(
+        plan: &mut Plan,
+        thread: Thread,
+        online: &CpuSet,
+        is_live: bool,
+        rings: usize,
+    ) -> Result<Self, evspec::Error> {
+        let dummy = Event::dummy();
+        let on = |cpu| Scope::Thread {
+            tid: thread.tid,
+            cpu,
+        };
+        let mut silent = Attr::dummy();
+        silent.flags = AttrFlags::EXCLUDE_KERNEL;
+        let anchor = dummy.open(&silent, on(None), None)?;
+        let family = plan.open_on_thread(thread, AttrFlags::INHERIT | AttrFlags::INHERIT_STAT)?;
+        let share = RINGS_BYTES / perfring::page_size() / rings;
+        let pages = 1 << share.clamp(1, MOST_PAGES).ilog2();
+        let no_ring = |cause| explain_ring(pages, cause);
+
+        let exits = family
+            .0
+            .iter()
+            .map(|it| Ring::map(&it.descriptor, pages).map_err(no_ring));
+        let news = online.iter().map(|cpu| {
+            let event = dummy.open(&news_attr(is_live), on(Some(cpu)), None)?;
+            let ring = Ring::map(&event, pages).map_err(no_ring)?;
+            Ok((event, ring))
+        });
+        Ok(Self {
+            exits: exits.collect::<Result<_, evspec::Error>>()?,
+            news: news.collect::<Result<_, evspec::Error>>()?,
+            own: is_live
+                .then(|| plan.open_on_thread(thread, AttrFlags::empty()))
+                .transpose()?,
+            family,
+            _anchor: anchor,
+        })
+    }
+}
+
+fn news_attr(wakes_at_once: bool) -> Attr {
+    let mut attr = Attr::dummy();
+    attr.flags = AttrFlags::EXCLUDE_KERNEL | AttrFlags::INHERIT | AttrFlags::SAMPLE_ID_ALL;
+    attr.flags |= AttrFlags::TASK | AttrFlags::COMM | AttrFlags::WATERMARK;
+    attr.wakeup = wakes_at_once.into();
+    attr.sample_type = SampleType::TIME;
+    attr.set_clock(rustix::time::ClockId::Monotonic as i32);
+    attr
+}
+
+/// A READ record: one of the `parts` that make up an exited thread's counts.
+struct Exit {
+    thread: Thread,
+    part: (Key, Tally),
+    parts: usize,
+}
+
+enum News {
+    Born { parent: Thread },
+    Named(String),
+}
+
+/// A descendant whose exact counts are not all in yet.
+#[derive(Default)]
+struct Descendant {
+    own: Option<Bank>,
+    /// Its READ records so far.
+    parts: Vec<(Key, Tally)>,
+}
+
+pub(crate) struct Lineage {
+    roots: Vec<(Thread, Root)>,
+    living: BTreeMap<Thread, Descendant>,
+    /// The exact counts of those that have exited.
+    exited: Tallies,
+    pub names: HashMap<Thread, String>,
+    wakeups: OwnedFd,
+    is_live: bool,
+    is_counting: bool,
+    has_lost_records: bool,
+}
+
+impl Lineage {
+    pub fn new(roots: Vec<(Thread, Root)>, is_live: bool) -> io::Result<Self> {
+        let wakeups = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        for (_, root) in &roots {
+            let counters = root.family.0.iter().map(|counter| &counter.descriptor);
+            for event in counters.chain(root.news.iter().map(|(event, _)| event)) {
+                // Edge-triggered, since an event whose tasks have all exited stays ready.
+                let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
+                epoll::add(&wakeups, event, epoll::EventData::new_u64(0), flags)?;
+            }
+        }
+        let named = |&(thread, _): &(Thread, Root)| Some((thread, thread.comm()?));
+        Ok(Self {
+            names: roots.iter().filter_map(named).collect(),
+            roots,
+            living: BTreeMap::new(),
+            exited: Tallies::new(),
+            wakeups,
+            is_live,
+            is_counting: true,
+            has_lost_records: false,
+        })
+    }
+
+    /// Each family comes before its root's own counters.
+    pub fn banks(&self) -> impl DoubleEndedIterator<Item = &Bank> {
+        let roots = self
+            .roots
+            .iter()
+            .flat_map(|(_, root)| [&root.family].into_iter().chain(&root.own));
+        roots.chain(self.living.values().flat_map(|it| &it.own))
+    }
+
+    pub fn into_banks(self) -> Vec<Bank> {
+        self.roots
+            .into_iter()
+            .map(|(_, root)| root.family)
+            .collect()
+    }
+
+    /// Threads that start from now on get no counters.
+    pub fn stop(&mut self) {
+        self.is_counting = false;
+    }
+
+    /// Takes in what the rings hold.
+    pub fn listen(&mut self, plan: &mut Plan) -> io::Result<()> {
+        let mut space = [MaybeUninit::uninit(); 256];
+        while let Ok(([_, ..], _)) =
+            epoll::wait(&self.wakeups, &mut space, Some(&Timespec::default()))
+        {}
+        // Exits first, so that the birth of each is among the news that follow.
+        let exits = self.read_exits()?;
+        for (_, thread, news) in self.read_news()? {
+            let name = match news {
+                News::Born { parent } => {
+                    self.living.entry(thread).or_default();
+                    self.names.get(&parent).cloned()
+                }
+                News::Named(name) => Some(name),
+            };
+            self.names.extend(name.map(|name| (thread, name)));
+        }
+        for Exit {
+            thread,
+            part,
+            parts,
+        } in exits
+        {
+            let descendant = self.living.entry(thread).or_default();
+            descendant.parts.push(part);
+            if descendant.parts.len() == parts {
+                for (key, tally) in descendant.parts.drain(..) {
+                    add(&mut self.exited, key, tally);
+                }
+                self.living.remove(&thread);
+            }
+        }
+        if self.is_live && self.is_counting {
+            for (&thread, Descendant { own, .. }) in
+                self.living.iter_mut().filter(|(_, it)| it.own.is_none())
+            {
+                // If it has exited, or descriptors have run out, its READ records still come.
+                let bank = plan.open_on_thread(thread, AttrFlags::empty());
+                own.insert(bank.unwrap_or_default()).enable()?;
+            }
+        }
+        Ok(())
+    }
+
+    fn read_exits(&mut self) -> io::Result<Vec<Exit>> {
+        let layout = Layout::new(&Attr {
+            read_format: READ_FORMAT,
+            ..Attr::default()
+        });
+        let mut exits = Vec::new();
+        for (_, root) in &mut self.roots {
+            for (counter, ring) in root.family.0.iter().zip(&mut root.exits) {
+                self.has_lost_records |= ring.may_have_overflowed();
+                for raw in ring.batch().map_err(io::Error::other)?.records() {
+                    let Ok(Record::Read { pid, tid, counts }) = layout.decode(raw) else {
+                        continue;
+                    };
+                    let tally = Tally {
+                        raw: counts.iter().map(|count| count.value).sum(),
+                        enabled_ns: counts.enabled_ns().unwrap_or(0),
+                        running_ns: counts.running_ns().unwrap_or(0),
+                    };
+                    let (source, cpu, thread) = (counter.source, counter.cpu, Thread { pid, tid });
+                    let key = Key {
+                        source,
+                        thread: Some(thread),
+                        cpu,
+                    };
+                    exits.push(Exit {
+                        thread,
+                        part: (key, tally),
+                        parts: root.family.0.len(),
+                    });
+                }
+            }
+        }
+        Ok(exits)
+    }
+
+    /// In time order.
+    fn read_news(&mut self) -> io::Result<Vec<(Option<u64>, Thread, News)>> {
+        let layout = Layout::new(&news_attr(false));
+        let mut all = Vec::new();
+        for (_, ring) in self.roots.iter_mut().flat_map(|(_, root)| &mut root.news) {
+            self.has_lost_records |= ring.may_have_overflowed();
+            for raw in ring.batch().map_err(io::Error::other)?.records() {
+                let (pid, tid, news) = match layout.decode(raw) {
+                    Ok(Record::Fork(task)) => {
+                        let parent = Thread {
+                            pid: task.parent_pid,
+                            tid: task.parent_tid,
+                        };
+                        (task.pid, task.tid, News::Born { parent })
+                    }
+                    Ok(Record::Comm(comm)) => (
+                        comm.pid,
+                        comm.tid,
+                        News::Named(String::from_utf8_lossy(comm.name).into()),
+                    ),
+                    _ => continue,
+                };
+                all.push((layout.time_ns(raw), Thread { pid, tid }, news));
+            }
+        }
+        all.sort_by_key(|&(time_ns, ..)| time_ns);
+        Ok(all)
+    }
+
+    /// Each thread's counts so far. Once stopped, what belongs to no known thread is there too.
+    pub fn read(&mut self, plan: &mut Plan) -> io::Result<Tallies> {
+        self.listen(plan)?;
+        let mut readings = Tallies::new();
+        let roots = self
+            .roots
+            .iter_mut()
+            .map(|(thread, root)| (&*thread, &mut root.own));
+        let living = self
+            .living
+            .iter_mut()
+            .map(|(thread, it)| (thread, &mut it.own));
+        for (&thread, own) in roots.chain(living) {
+            own.iter_mut()
+                .try_for_each(|own| own.read(Some(thread), &mut readings))?;
+        }
+        let mut tallies = plan.settle(&self.exited);
+        for (key, tally) in plan.settle(&readings) {
+            add(&mut tallies, key, tally);
+        }
+        let is_all_told = self.living.is_empty() && !self.has_lost_records;
+        if self.is_counting || is_all_told && self.is_live {
+            return Ok(tallies);
+        }
+        let (mut whole, mut parts) = (Tallies::new(), Tallies::new());
+        for (_, root) in &mut self.roots {
+            root.family.read(None, &mut whole)?;
+        }
+        for (&key, &tally) in &tallies {
+            add(
+                &mut parts,
+                Key {
+                    thread: None,
+                    ..key
+                },
+                tally,
+            );
+        }
+        // Only a launched command, which is one thread, is left without counters of its own.
+        let thread = self
+            .roots
+            .first()
+            .map(|root| root.0)
+            .filter(|_| is_all_told);
+        for (key, tally) in plan.settle(&whole) {
+            let mut rest = tally.less(parts.get(&key).copied().unwrap_or_default());
+            if self.is_live && !tally.is_unscaled() {
+                // Counters that took turns on the PMU cannot be subtracted from each other.
+                (rest.raw, rest.running_ns) = (0, 0);
+            }
+            if thread.is_some() || rest.scaled() != Some(0) {
+                add(&mut tallies, Key { thread, ..key }, rest);
+            }
+        }
+        Ok(tallies)
+    }
+}
+
+/// Readable when [`Lineage::listen`] has work to do.
+impl AsFd for Lineage {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.wakeups.as_fd()
+    }
+}

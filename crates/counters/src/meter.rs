@@ -1,0 +1,193 @@
+//! All the open counters of one run.
+
+use std::collections::HashMap;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+
+use evspec::{CpuSet, Refusal, Subject, Target, Tasks, Thread};
+use perfring::AttrFlags;
+
+use crate::hotplug::Hotplug;
+use crate::lineage::{Lineage, MOST_RINGS, Root};
+use crate::plan::{Bank, Plan};
+use crate::tally::{Source, Tallies};
+use crate::{Error, Settings};
+
+#[derive(Default)]
+pub(crate) struct Meter {
+    /// Those of CPUs have no thread.
+    banks: Vec<(Option<Thread>, Bank)>,
+    names: HashMap<Thread, String>,
+    /// Takes the place of `banks` when later threads need rows of their own.
+    lineage: Option<Lineage>,
+    hotplug: Option<Hotplug>,
+    pub warnings: Vec<String>,
+}
+
+impl Meter {
+    pub fn open(plan: &mut Plan, target: &Target, settings: &Settings) -> Result<Self, Error> {
+        let mut meter = Self::default();
+        match &target.subject {
+            Subject::Tasks(tasks) => meter.attach(plan, tasks, target, settings)?,
+            Subject::System if settings.per_thread => {
+                meter.attach(plan, &Tasks::all()?, target, settings)?;
+            }
+            Subject::Cgroup(_) if settings.per_thread => {
+                return Err(Error::Settings(
+                    "--per-thread does not work with --cgroup; use -p".into(),
+                ));
+            }
+            _ => {
+                meter.hotplug = Hotplug::listen();
+                for scope in target.cpu_scopes() {
+                    meter.banks.push((None, plan.open_on_cpu(scope)?));
+                }
+            }
+        }
+        Ok(meter)
+    }
+
+    fn attach(
+        &mut self,
+        plan: &mut Plan,
+        tasks: &Tasks,
+        target: &Target,
+        settings: &Settings,
+    ) -> Result<(), Error> {
+        if settings.per_thread && target.inherit {
+            let Some(shortage) = self.follow(plan, tasks, target, settings)? else {
+                return Ok(());
+            };
+            let warning = "a thread that starts later counts as the thread that started it";
+            self.warnings.push(format!("{warning}: {shortage}"));
+        }
+        let mut flags = AttrFlags::empty();
+        flags.set(AttrFlags::INHERIT, target.inherit);
+        let attached = tasks.attach(target.inherit, |thread| plan.open_on_thread(thread, flags))?;
+        self.warnings.extend(attached.warning());
+        self.banks.extend(
+            attached
+                .threads
+                .into_iter()
+                .map(|(thread, bank)| (Some(thread), bank)),
+        );
+        if settings.per_thread {
+            self.refresh_names();
+        }
+        Ok(())
+    }
+
+    /// Attaches so that later threads get rows of their own, or says what there is too little of.
+    fn follow(
+        &mut self,
+        plan: &mut Plan,
+        tasks: &Tasks,
+        target: &Target,
+        settings: &Settings,
+    ) -> Result<Option<String>, Error> {
+        let ends_early = settings.interval.is_some() || settings.duration.is_some();
+        let is_live = ends_early || !target.starts_at_exec();
+        let (online, roots) = (CpuSet::online()?, tasks.threads().len().max(1));
+        let rings = roots * online.len() * (plan.events.len() + 1);
+        if rings > MOST_RINGS {
+            return Ok(Some(format!(
+                "telling them apart would take {rings} rings; use fewer events, or --no-inherit"
+            )));
+        }
+        let open = |thread| Root::open(plan, thread, &online, is_live, rings);
+        match tasks.attach(true, open) {
+            Ok(attached) => {
+                self.warnings.extend(attached.warning());
+                self.lineage = Some(Lineage::new(attached.threads, is_live)?);
+                Ok(None)
+            }
+            Err(error) if is_shortage(&error) => Ok(Some(error.to_string())),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub fn refresh_names(&mut self) {
+        let threads = self.banks.iter().filter_map(|&(thread, _)| thread);
+        self.names
+            .extend(threads.filter_map(|thread| Some((thread, thread.comm()?))));
+    }
+
+    pub fn names(&self) -> &HashMap<Thread, String> {
+        self.lineage.as_ref().map_or(&self.names, |it| &it.names)
+    }
+
+    fn all_banks(&self) -> impl DoubleEndedIterator<Item = &Bank> {
+        let own = self.banks.iter().map(|(_, bank)| bank);
+        own.chain(self.lineage.iter().flat_map(Lineage::banks))
+    }
+
+    pub fn start(&self) -> io::Result<()> {
+        self.all_banks().try_for_each(Bank::enable)
+    }
+
+    pub fn stop(&mut self) -> io::Result<()> {
+        self.lineage.iter_mut().for_each(Lineage::stop);
+        self.all_banks().rev().try_for_each(Bank::disable)
+    }
+
+    /// Readable when [`attend`](Self::attend) has work to do.
+    pub fn wakeup(&self) -> Option<BorrowedFd<'_>> {
+        let of_hotplug = self.hotplug.as_ref().map(AsFd::as_fd);
+        self.lineage.as_ref().map(AsFd::as_fd).or(of_hotplug)
+    }
+
+    /// Takes on the threads and the CPUs that have arrived.
+    pub fn attend(&mut self, plan: &mut Plan, target: &Target) -> Result<(), Error> {
+        self.lineage.iter_mut().try_for_each(|it| it.listen(plan))?;
+        let arrivals = self.hotplug.iter().flat_map(Hotplug::arrivals);
+        for cpu in arrivals.filter(|&cpu| !target.has_chosen_cpus || target.cpus.contains(cpu)) {
+            // A CPU that came just before its counters were opened must not count twice.
+            let is_there = |bank: &&Bank| bank.0.iter().any(|counter| counter.cpu == Some(cpu));
+            self.all_banks()
+                .filter(is_there)
+                .try_for_each(Bank::disable)?;
+            match target.scope_on(cpu).map(|scope| plan.open_on_cpu(scope)) {
+                Some(Ok(bank)) => {
+                    bank.enable()?;
+                    self.banks.push((None, bank));
+                }
+                Some(Err(error)) => self
+                    .warnings
+                    .push(format!("CPU {cpu} came online: {error}")),
+                None => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// The counts since the start, split as `settings` asks.
+    pub fn read(&mut self, plan: &mut Plan, settings: &Settings) -> io::Result<Tallies> {
+        if let Some(lineage) = &mut self.lineage {
+            return lineage.read(plan);
+        }
+        let mut readings = Tallies::new();
+        for (thread, bank) in &mut self.banks {
+            bank.read(thread.filter(|_| settings.per_thread), &mut readings)?;
+        }
+        Ok(plan.settle(&readings))
+    }
+
+    /// Closes everything, without waiting for the tracepoints.
+    pub fn close(self, plan: &Plan) {
+        let followed = self.lineage.map(Lineage::into_banks).unwrap_or_default();
+        let banks = self.banks.into_iter().map(|(_, bank)| bank).chain(followed);
+        // One descriptor of each tracepoint is enough: only the last is slow to close.
+        let mut last = HashMap::new();
+        for counter in banks.flat_map(|bank| bank.0) {
+            if matches!(counter.source, Source::Event(index) if plan.events[index].event.is_slow_to_close())
+            {
+                last.insert(counter.source, counter.descriptor);
+            }
+        }
+        evspec::close_in_background(last.into_values().collect());
+    }
+}
+
+fn is_shortage(error: &evspec::Error) -> bool {
+    matches!(error, evspec::Error::Ring { .. }) || error.refusal() == Some(Refusal::Descriptors)
+}

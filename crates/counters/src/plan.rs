@@ -1,0 +1,354 @@
+//! Which counters a thread or a CPU needs, and what became of each event when it was opened.
+
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
+
+use evspec::{CpuSet, Event, Kind, Refusal, Target, Thread};
+use perfring::{Attr, AttrFlags, ReadFormat, Scope};
+
+use crate::tally::{Key, Source, Tallies, add};
+use crate::{Absence, Error, Request, Tally};
+
+pub(crate) const READ_FORMAT: ReadFormat =
+    ReadFormat::TOTAL_TIME_ENABLED.union(ReadFormat::TOTAL_TIME_RUNNING);
+
+pub(crate) struct Planned {
+    pub event: Event,
+    pub group: usize,
+    /// Where it has opened; `None` is any CPU.
+    pub opened_on: BTreeSet<Option<u32>>,
+    refused_on: BTreeSet<Option<u32>>,
+    refusal: Option<evspec::Error>,
+}
+
+impl Planned {
+    /// Why it has no counter at all.
+    pub fn absence(&self) -> Option<Absence> {
+        let refusal = self.refusal.as_ref().and_then(evspec::Error::refusal);
+        self.opened_on.is_empty().then_some(match refusal {
+            Some(Refusal::Unsupported) => Absence::NotSupported,
+            _ => Absence::NotCounted,
+        })
+    }
+}
+
+struct PlannedGroup {
+    members: Vec<usize>,
+    /// The CPUs that it is bound to, if it is.
+    cpus: Option<CpuSet>,
+    /// Whether it competes for a PMU. The kernel's own counters never wait.
+    may_multiplex: bool,
+    is_named: bool,
+}
+
+pub(crate) struct Plan {
+    pub events: Vec<Planned>,
+    groups: Vec<PlannedGroup>,
+    /// The target's CPUs.
+    cpus: CpuSet,
+    has_chosen_cpus: bool,
+    per_cpu: bool,
+    excludes_kernel: bool,
+}
+
+pub(crate) struct Counter {
+    pub source: Source,
+    pub cpu: Option<u32>,
+    pub descriptor: perfring::Event,
+    is_leader: bool,
+}
+
+/// The counters of one thread, or of one CPU.
+///
+/// Those of presence come first. They start first and are read last, so they span the others.
+#[derive(Default)]
+pub(crate) struct Bank(pub Vec<Counter>);
+
+impl Plan {
+    pub fn new(requests: Vec<Request>, target: &Target, per_cpu: bool) -> Result<Self, Error> {
+        let mut plan = Self {
+            events: Vec::new(),
+            groups: Vec::new(),
+            cpus: target.cpus.clone(),
+            has_chosen_cpus: target.has_chosen_cpus,
+            per_cpu,
+            excludes_kernel: !evspec::may_count_kernel(),
+        };
+        for request in requests {
+            let is_chosen = |cpu| plan.cpus.contains(cpu);
+            if let Some(cpus) = request.cpus.as_ref().filter(|it| !it.iter().any(is_chosen)) {
+                let chosen = &plan.cpus;
+                return Err(Error::Settings(format!(
+                    "--cpu {cpus} lies outside -C {chosen}"
+                )));
+            }
+            let mut group = PlannedGroup {
+                members: Vec::new(),
+                cpus: request.cpus,
+                may_multiplex: false,
+                is_named: request.is_named,
+            };
+            for mut event in request.group.events {
+                let is_narrowed = !event.is_clock() && event.counts_without_kernel();
+                if plan.excludes_kernel && is_narrowed && !event.modifiers.chooses_privilege() {
+                    event.add_modifiers("u")?;
+                }
+                group.may_multiplex |= matches!(
+                    event.kind,
+                    Kind::Hardware | Kind::Cache | Kind::Raw | Kind::Pmu
+                );
+                group.members.push(plan.events.len());
+                plan.events.push(Planned {
+                    event,
+                    group: plan.groups.len(),
+                    opened_on: BTreeSet::new(),
+                    refused_on: BTreeSet::new(),
+                    refusal: None,
+                });
+            }
+            plan.groups.push(group);
+        }
+        Ok(plan)
+    }
+
+    /// Opens every group on a CPU, or on a cgroup's part of one.
+    pub fn open_on_cpu(&mut self, scope: Scope<'_>) -> Result<Bank, evspec::Error> {
+        let mut bank = Bank::default();
+        for group in 0..self.groups.len() {
+            let bound = self.groups[group].cpus.as_ref().zip(scope.cpu());
+            if bound.is_none_or(|(cpus, cpu)| cpus.contains(cpu)) {
+                self.open_group(group, scope, AttrFlags::empty(), &mut bank)?;
+            }
+        }
+        Ok(bank)
+    }
+
+    /// Opens every group on a thread. `flags` says how they are inherited.
+    pub fn open_on_thread(
+        &mut self,
+        thread: Thread,
+        flags: AttrFlags,
+    ) -> Result<Bank, evspec::Error> {
+        let on = |cpu| Scope::Thread {
+            tid: thread.tid,
+            cpu,
+        };
+        let mut counting = Bank::default();
+        for group in 0..self.groups.len() {
+            for cpu in self.places(group, flags) {
+                self.open_group(group, on(cpu), flags, &mut counting)?;
+            }
+        }
+        let multiplexed = counting.0.iter().filter(|it| self.may_multiplex(it.source));
+        let cpus: CpuSet = multiplexed.filter_map(|counter| counter.cpu).collect();
+        let mut bank = Bank::default();
+        for cpu in cpus.iter().map(Some) {
+            let attr = counting_attr(Attr::dummy(), flags | AttrFlags::EXCLUDE_KERNEL, true);
+            bank.0.push(Counter {
+                source: Source::Presence,
+                cpu,
+                descriptor: Event::dummy().open(&attr, on(cpu), None)?,
+                is_leader: true,
+            });
+        }
+        bank.0.append(&mut counting.0);
+        Ok(bank)
+    }
+
+    /// Where a thread needs `group`: on any CPU if that will do, since it takes fewer descriptors.
+    fn places(&self, group: usize, flags: AttrFlags) -> Vec<Option<u32>> {
+        let PlannedGroup { members, cpus, .. } = &self.groups[group];
+        let reaches_anywhere = |&member: &usize| self.events[member].event.cpus().is_none();
+        // An inherited counter can have a ring only if it is tied to a CPU.
+        let splits =
+            self.per_cpu || self.has_chosen_cpus || flags.contains(AttrFlags::INHERIT_STAT);
+        if !splits && cpus.is_none() && members.iter().all(reaches_anywhere) {
+            return vec![None];
+        }
+        let is_bound = |&cpu: &u32| cpus.as_ref().is_none_or(|cpus| cpus.contains(cpu));
+        self.cpus.iter().filter(is_bound).map(Some).collect()
+    }
+
+    /// A member that this machine lacks is left out, and the others still form a group.
+    fn open_group(
+        &mut self,
+        group: usize,
+        scope: Scope<'_>,
+        mut flags: AttrFlags,
+        bank: &mut Bank,
+    ) -> Result<(), evspec::Error> {
+        let (first, cpu) = (bank.0.len(), scope.cpu());
+        if self.excludes_kernel {
+            flags |= AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
+        }
+        for &index in &self.groups[group].members {
+            let planned = &mut self.events[index];
+            let Some(attr) = planned
+                .event
+                .attr(cpu)
+                .filter(|_| !planned.refused_on.contains(&cpu))
+            else {
+                continue;
+            };
+            let flags = match planned.event.modifiers.chooses_privilege() {
+                true => flags - AttrFlags::EXCLUDE_KERNEL - AttrFlags::EXCLUDE_HV,
+                false => flags,
+            };
+            let leader = bank.0.get_mut(first).map(|leader| &mut leader.descriptor);
+            let is_leader = leader.is_none();
+            match planned
+                .event
+                .open(&counting_attr(attr, flags, is_leader), scope, leader)
+            {
+                Ok(descriptor) => {
+                    planned.opened_on.insert(cpu);
+                    bank.0.push(Counter {
+                        source: Source::Event(index),
+                        cpu,
+                        descriptor,
+                        is_leader,
+                    });
+                }
+                Err(error)
+                    if matches!(
+                        error.refusal(),
+                        Some(Refusal::Unsupported | Refusal::NeedsKernel)
+                    ) =>
+                {
+                    planned.refused_on.insert(cpu);
+                    planned.refusal = Some(error);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+
+    /// Once all is open: what the user should know. It is an error if privilege leaves nothing.
+    pub fn review(&mut self) -> Result<Vec<String>, Error> {
+        let needs_kernel = |it: &Planned| {
+            it.refusal.as_ref().and_then(evspec::Error::refusal) == Some(Refusal::NeedsKernel)
+        };
+        if self.events.iter().all(needs_kernel)
+            && let Some(error) = self.events.first_mut().and_then(|it| it.refusal.take())
+        {
+            return Err(error.into());
+        }
+        let mut warnings = Vec::new();
+        for planned in &self.events {
+            let (name, is_named) = (&planned.event.name, self.groups[planned.group].is_named);
+            let lacking: CpuSet = planned.refused_on.iter().flatten().copied().collect();
+            warnings.extend(match (&planned.refusal, planned.opened_on.is_empty()) {
+                (Some(_), false) => Some(format!(
+                    "{name} is not counted on CPUs {lacking}, which lack it"
+                )),
+                (Some(error), true) if is_named => Some(error.to_string()),
+                (None, true) => Some(format!("{name} does not count on any of the chosen CPUs")),
+                _ if planned.event.is_clock() && planned.event.modifiers.chooses_privilege() => {
+                    Some(format!(
+                        "{name} counts both user and kernel time: clocks ignore :u and :k"
+                    ))
+                }
+                _ => None,
+            });
+        }
+        if self
+            .events
+            .iter()
+            .any(|it| needs_kernel(it) && !self.groups[it.group].is_named)
+        {
+            warnings.push("without privileges only user space is counted; `perfwhen doctor` says what to change".into());
+        }
+        Ok(warnings)
+    }
+
+    /// The CPUs that `planned` was bound to.
+    pub fn binding(&self, planned: &Planned) -> Option<&CpuSet> {
+        self.groups[planned.group].cpus.as_ref()
+    }
+
+    fn may_multiplex(&self, source: Source) -> bool {
+        matches!(source, Source::Event(index) if self.groups[self.events[index].group].may_multiplex)
+    }
+
+    /// Leaves in each enabled time only what is due to multiplexing, and sums over CPUs unless they
+    /// are to be shown.
+    ///
+    /// The kernel's figure includes the time that a task ran on other CPUs. Scaling by that would
+    /// give each CPU of a migrating task the task's whole count.
+    pub fn settle(&self, readings: &Tallies) -> Tallies {
+        let mut settled = Tallies::new();
+        for (&key, &(mut tally)) in readings {
+            let source = Source::Presence;
+            let presence = readings.get(&Key { source, ..key });
+            let elsewhere = presence.map_or(0, |it| it.enabled_ns.saturating_sub(it.running_ns));
+            tally.enabled_ns = match self.may_multiplex(key.source) {
+                true => tally
+                    .enabled_ns
+                    .saturating_sub(elsewhere)
+                    .max(tally.running_ns),
+                false => tally.running_ns,
+            };
+            let cpu = key.cpu.filter(|_| self.per_cpu);
+            if key.source != Source::Presence {
+                add(&mut settled, Key { cpu, ..key }, tally);
+            }
+        }
+        settled
+    }
+}
+
+fn counting_attr(mut attr: Attr, flags: AttrFlags, is_leader: bool) -> Attr {
+    attr.read_format = READ_FORMAT;
+    attr.flags |= flags;
+    if is_leader {
+        // Running targets get ENABLE_ON_EXEC too: without it, Arm leaves a disabled leader out when
+        // it checks that a group fits, and a group that is one too large would never run.
+        attr.flags |= AttrFlags::DISABLED | AttrFlags::ENABLE_ON_EXEC;
+    }
+    attr
+}
+
+impl Bank {
+    fn leaders(&self) -> impl DoubleEndedIterator<Item = &perfring::Event> {
+        let leaders = self.0.iter().filter(|counter| counter.is_leader);
+        leaders.map(|counter| &counter.descriptor)
+    }
+
+    pub fn enable(&self) -> io::Result<()> {
+        self.leaders().try_for_each(perfring::Event::enable)
+    }
+
+    pub fn disable(&self) -> io::Result<()> {
+        self.leaders().rev().try_for_each(perfring::Event::disable)
+    }
+
+    /// Adds the counts to `tallies`, as those of `thread`.
+    pub fn read(&mut self, thread: Option<Thread>, tallies: &mut Tallies) -> io::Result<()> {
+        for counter in self.0.iter_mut().rev() {
+            let tally = match counter.descriptor.read() {
+                Ok(reading) => Tally {
+                    raw: reading.counts[0].value,
+                    enabled_ns: reading.enabled_ns.unwrap_or(0),
+                    running_ns: reading.running_ns.unwrap_or(0),
+                },
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                    let message = "a pinned event (:D) found no room on the PMU; pin fewer";
+                    return Err(io::Error::other(message));
+                }
+                Err(error) => return Err(error),
+            };
+            let (source, cpu) = (counter.source, counter.cpu);
+            add(
+                tallies,
+                Key {
+                    source,
+                    thread,
+                    cpu,
+                },
+                tally,
+            );
+        }
+        Ok(())
+    }
+}

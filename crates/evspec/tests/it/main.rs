@@ -1,0 +1,23 @@
+//! The event grammar, sysfs PMUs and targets, through the public API.
+
+mod grammar;
+mod pmus;
+mod targets;
+
+use evspec::{Catalog, Event};
+
+#[track_caller]
+fn one(catalog: &Catalog, name: &str) -> Event {
+    let mut events = catalog
+        .events(&[name])
+        .unwrap_or_else(|error| panic!("{error}"));
+    assert_eq!(events.len(), 1, "{name}");
+    events.remove(0)
+}
+
+#[track_caller]
+fn assert_usage_error(catalog: &Catalog, list: &str, message: &str) {
+    let error = catalog.parse(list).expect_err(list);
+    assert!(error.is_usage(), "{list}: {error}");
+    assert!(error.to_string().contains(message), "{list}: {error}");
+}

@@ -1,0 +1,99 @@
+use std::process::Command;
+
+use evspec::{CpuSet, Error, Target, TargetSpec, Tasks};
+use rustix::event::{PollFd, PollFlags, poll};
+
+fn launch(words: &[&str]) -> Target {
+    let command = words.iter().map(Into::into).collect();
+    Target::open(&TargetSpec {
+        command,
+        ..TargetSpec::default()
+    })
+    .unwrap()
+}
+
+fn wait(target: &Target) {
+    while !target.has_exited() {
+        let exit = target.exit_descriptor().unwrap();
+        poll(&mut [PollFd::new(&exit, PollFlags::IN)], None).unwrap();
+    }
+}
+
+#[test]
+fn cpu_lists_are_merged_and_checked() {
+    assert_eq!(
+        CpuSet::parse("8, 0-2,1 - 3,8,\n").unwrap().to_string(),
+        "0-3,8"
+    );
+    for list in ["", "x", "3-1", "-1", "0-", "0-99999999", "1.5"] {
+        assert!(
+            matches!(CpuSet::select(list), Err(Error::CpuList(_))),
+            "{list}"
+        );
+    }
+    let error = CpuSet::select("0,9999").unwrap_err();
+    assert!(error.is_usage() && error.to_string().contains("CPU 9999 does not exist"));
+    let possible = CpuSet::possible().unwrap();
+    assert!(
+        CpuSet::online()
+            .unwrap()
+            .iter()
+            .all(|cpu| possible.contains(cpu))
+    );
+}
+
+#[test]
+fn a_command_runs_only_once_released() {
+    let folder = testkit::scratch();
+    let [dropped, released] = ["dropped", "released"].map(|name| folder.path().join(name));
+    drop(launch(&["touch", dropped.to_str().unwrap()]));
+    let mut target = launch(&["sh", "-c", "touch $0; exit 7", released.to_str().unwrap()]);
+    assert!(target.starts_at_exec() && !target.has_exited() && !released.exists());
+    target.release().unwrap();
+    wait(&target);
+    assert_eq!(target.finish().unwrap().code(), Some(7));
+    assert!(released.exists() && !dropped.exists());
+}
+
+#[test]
+fn a_command_that_cannot_run_says_why() {
+    for (program, cause) in [
+        ("no-such-program", "command not found"),
+        ("/", "Permission denied"),
+    ] {
+        let error = launch(&[program]).release().unwrap_err().to_string();
+        assert!(error.contains(program) && error.contains(cause), "{error}");
+    }
+}
+
+#[test]
+fn a_command_that_we_end_has_no_status() {
+    let mut target = launch(&["sleep", "100"]);
+    target.release().unwrap();
+    assert_eq!(target.finish(), None);
+    assert!(target.has_exited());
+}
+
+#[test]
+fn a_run_ends_with_its_last_task() {
+    testkit::require_perf!();
+    let [mut first, mut second] =
+        [(); 2].map(|()| Command::new("sleep").arg("100").spawn().unwrap());
+    let spec = TargetSpec {
+        pids: vec![format!("{0} {0}\n", first.id())],
+        tids: vec![format!("{},{}", second.id(), first.id())],
+        ..TargetSpec::default()
+    };
+    let target = Target::open(&spec).unwrap();
+    assert_eq!(target.tasks().unwrap().threads().len(), 2);
+    first.kill().unwrap();
+    first.wait().unwrap();
+    assert!(!target.has_exited());
+    second.kill().unwrap();
+    wait(&target);
+    second.wait().unwrap();
+
+    let error = Tasks::find(&spec.pids, &[]).unwrap_err();
+    assert!(matches!(error, Error::NoSuchProcess(_)) && !error.is_usage());
+    assert!(Tasks::find(&[], &["abc".into()]).unwrap_err().is_usage());
+}
