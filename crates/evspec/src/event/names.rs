@@ -137,6 +137,28 @@ impl Generic {
         Some(Self { kind, config })
     }
 
+    /// Its main spelling; none for a number that the kernel does not define.
+    pub fn name(self) -> Option<String> {
+        let row = |table: &[&'static [&'static str]], index: u64| {
+            table.get(usize::try_from(index).ok()?).copied()
+        };
+        match self.kind {
+            Kind::Hardware => Some(row(&HARDWARE, self.config)?[0].into()),
+            Kind::Software => Some(row(&SOFTWARE, self.config)?[0].into()),
+            Kind::Cache => {
+                let cache = row(&CACHES, self.config & 0xff)?[0];
+                let operation = row(&OPERATIONS, self.config >> 8 & 0xff)?;
+                match self.config >> 16 {
+                    0 => Some(format!("{cache}-{}", operation[0])),
+                    1 => Some(format!("{cache}-{}-misses", operation[1])),
+                    _ => None,
+                }
+            }
+            Kind::Raw => Some(format!("r{:x}", self.config)),
+            _ => None,
+        }
+    }
+
     /// One of ARMv8's common events, such as `raw-l1-dcache`.
     pub fn armv8(name: &str) -> Option<Self> {
         let name = normalize(name);
@@ -186,12 +208,12 @@ pub(super) fn raw(name: &str) -> Option<u64> {
 pub(super) fn all() -> Vec<Vec<String>> {
     let spelled = |row: &&[&str]| row.iter().map(|&name| name.to_owned()).collect();
     let mut all: Vec<Vec<String>> = HARDWARE.iter().map(spelled).collect();
-    for (cache, operation) in CACHES
-        .iter()
-        .flat_map(|it| OPERATIONS.map(|op| (it[0], op)))
-    {
-        all.push(vec![format!("{cache}-{}", operation[0])]);
-        all.push(vec![format!("{cache}-{}-misses", operation[1])]);
+    for level in 0..CACHES.len() as u64 {
+        for operation in 0..OPERATIONS.len() as u64 {
+            let configs = [0, 1].map(|result| level | operation << 8 | result << 16);
+            let kind = Kind::Cache;
+            all.extend(configs.map(|config| Vec::from_iter(Generic { kind, config }.name())));
+        }
     }
     if cfg!(target_arch = "aarch64") {
         for (_, hiperf, arm) in ARMV8 {

@@ -56,6 +56,8 @@ fn every_tools_spelling_selects_the_kernels_number() {
         for name in names.split(' ') {
             let attr = one(&without_pmus(), name).attr(None);
             assert_eq!(attr, Some(Attr::new(kind, config)), "{name}");
+            let generic = Generic::named(name).unwrap();
+            assert_eq!(Generic::named(&generic.name().unwrap()), Some(generic));
         }
     }
 }
