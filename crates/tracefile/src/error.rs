@@ -10,7 +10,7 @@ pub enum Error {
     #[error(transparent)]
     Io(#[from] io::Error),
     /// The file is of another kind.
-    #[error("not a recording: {0}")]
+    #[error("{0}")]
     NotRecording(String),
     /// The file's structure is broken.
     #[error("damaged at offset {offset} ({offset:#x}): {problem}")]

@@ -1,6 +1,6 @@
 //! An opened recording, before its format is chosen.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read, Seek};
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -15,9 +15,11 @@ pub enum Kind {
     PerfData,
     /// From trace-cmd.
     TraceDat,
+    /// Neither. The readers refuse it, and say what it looks like.
+    Other,
 }
 
-/// A file or pipe whose first bytes show that it is a recording.
+/// A file or pipe whose first bytes have shown its kind.
 #[derive(Debug)]
 pub struct Source {
     file: File,
@@ -44,7 +46,7 @@ impl Source {
         } else if start.starts_with(tracing::MAGIC) {
             Kind::TraceDat
         } else {
-            return Err(Error::NotRecording(describe(&start)));
+            Kind::Other
         };
         Ok(Self { file, start, kind })
     }
@@ -64,6 +66,25 @@ impl Source {
         }
         file.rewind()?;
         Ok(file)
+    }
+
+    /// All its bytes, for a reader of another kind.
+    pub fn into_reader(self) -> impl Read {
+        io::Cursor::new(self.start).chain(self.file)
+    }
+
+    /// The size and times of a regular file; `None` for a pipe.
+    pub fn metadata(&self) -> Option<Metadata> {
+        self.file.metadata().ok().filter(Metadata::is_file)
+    }
+
+    /// The error for a reader that cannot take this kind.
+    pub(crate) fn refusal(&self) -> Error {
+        Error::NotRecording(match self.kind {
+            Kind::PerfData => "it is a perf.data, and this needs a trace.dat".into(),
+            Kind::TraceDat => "it is a trace.dat, and this needs a perf.data".into(),
+            Kind::Other => describe(&self.start),
+        })
     }
 
     /// The file or pipe, after `start`.

@@ -56,9 +56,7 @@ impl Section {
 }
 
 pub(super) fn open(source: Source, header: &mut Header, notes: &mut Notes) -> Result<Stream> {
-    header.big_endian = is_big_endian(&source.start).ok_or_else(|| {
-        Error::NotRecording("this needs a perf.data, and it is a trace.dat".into())
-    })?;
+    header.big_endian = is_big_endian(&source.start).ok_or_else(|| source.refusal())?;
     let mut start = Cursor::new(&source.start, 0, header.big_endian);
     let (_magic, header_size) = (start.u64()?, start.u64()?);
     header.is_pipe = header_size == PIPE_HEADER_SIZE;

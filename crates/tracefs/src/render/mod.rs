@@ -90,6 +90,17 @@ impl Renderer {
         self.pieces.is_some()
     }
 
+    /// Whether rendering asks for the names of kernel functions, as `%ps` does.
+    pub fn names_functions(&self) -> bool {
+        self.pieces.iter().flatten().any(|piece| match piece {
+            Piece::Literal(_) => false,
+            Piece::Argument { directive, .. } => {
+                matches!(directive.conversion, Conversion::Symbol { .. })
+            }
+            Piece::Printk { .. } | Piece::Stack(_) => true,
+        })
+    }
+
     /// Appends `payload` as text. It holds the traced programs' bytes: escape it for display.
     pub fn render(&self, payload: &[u8], kernel: &mut dyn Kernel, out: &mut Vec<u8>) {
         let (start, abi) = (out.len(), self.abi);
