@@ -103,6 +103,13 @@ impl Assembler {
         ))
     }
 
+    /// Atomically adds `src` to the word at `base + offset`, and leaves the old value in `src`.
+    /// It needs Linux 5.12, or 5.18 on arm64.
+    pub fn fetch_add(&mut self, base: Register, offset: i16, src: Register) -> &mut Self {
+        let size = Size::U64;
+        self.push(Instruction::FetchAdd(Address { size, base, offset }, src))
+    }
+
     /// A new label, to [`bind`](Self::bind) before or after the jumps to it.
     pub fn label(&mut self) -> Label {
         self.labels.push(None);

@@ -120,6 +120,7 @@ pub(super) enum Instruction {
     LoadWide(Register, Wide),
     Load(Register, Address),
     Store(Address, Operand),
+    FetchAdd(Address, Register),
     Goto(Label),
     JumpIf(Register, Jump, Operand, Label),
     Call(Helper),
@@ -156,6 +157,8 @@ impl Instruction {
         const LDX: u8 = 0x61;
         const ST: u8 = 0x62;
         const STX: u8 = 0x63;
+        const STX_ATOMIC: u8 = 0xc3;
+        const FETCH_ADD: i32 = 0x01;
         const JMP: u8 = 0x05;
         const ALU64: u8 = 0x07;
         const FROM_REGISTER: u8 = 0x08;
@@ -197,6 +200,13 @@ impl Instruction {
             Self::Store(at, Operand::Immediate(value)) => {
                 word(ST | at.size as u8, at.base, 0, at.offset, value)
             }
+            Self::FetchAdd(at, src) => word(
+                STX_ATOMIC | at.size as u8,
+                at.base,
+                src as u8,
+                at.offset,
+                FETCH_ADD,
+            ),
             Self::Goto(_) => word(JMP, Register::R0, 0, distance, 0),
             Self::Call(helper) => word(CALL, Register::R0, 0, 0, helper as i32),
             Self::Exit => word(EXIT, Register::R0, 0, 0, 0),
@@ -219,6 +229,7 @@ impl fmt::Display for Instruction {
             }
             Self::Load(dst, address) => write!(f, "{dst} = {address}"),
             Self::Store(address, operand) => write!(f, "{address} = {operand}"),
+            Self::FetchAdd(address, src) => write!(f, "{src} = atomic_fetch_add({address}, {src})"),
             Self::Goto(_) => f.write_str("goto"),
             Self::JumpIf(dst, test, operand, _) => {
                 write!(f, "if {dst} {} {operand} goto", test.symbol())

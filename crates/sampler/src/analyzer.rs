@@ -1,0 +1,42 @@
+//! What decides whether a tick is a hit.
+
+use condexpr::{Condition, DivideByZero};
+
+use crate::{Context, Tick};
+
+/// Decides which ticks are hits. Conditions and closures over a [`Tick`] are analyzers.
+pub trait Analyzer {
+    /// Whether `tick` is true. Ticks arrive in time order, from all CPUs or threads.
+    fn holds(&mut self, tick: &Tick) -> Result<bool, DivideByZero>;
+
+    /// Whether [`holds`](Self::holds) reads this part of the context. The interval, the counts and
+    /// the ids of the CPU and the task are there in any case; the rest is measured on demand.
+    fn uses(&self, _context: Context) -> bool {
+        false
+    }
+
+    /// A condition that means the same, which lets the kernel do the judging.
+    fn condition(&self) -> Option<&Condition> {
+        None
+    }
+}
+
+impl Analyzer for Condition {
+    fn holds(&mut self, tick: &Tick) -> Result<bool, DivideByZero> {
+        self.eval(tick.slots()).map(|value| value != 0)
+    }
+
+    fn uses(&self, context: Context) -> bool {
+        Condition::uses(self, context.slot())
+    }
+
+    fn condition(&self) -> Option<&Condition> {
+        Some(self)
+    }
+}
+
+impl<F: FnMut(&Tick) -> bool> Analyzer for F {
+    fn holds(&mut self, tick: &Tick) -> Result<bool, DivideByZero> {
+        Ok(self(tick))
+    }
+}

@@ -1,0 +1,83 @@
+//! Where a run's results go.
+
+use std::{fmt, io};
+
+use perfring::{Record, Sample};
+
+use crate::{Streak, Tick};
+
+/// Receives a run's results in time order. A closure over a tick and its sample is a sink.
+pub trait Sink {
+    /// A hit or, under [`Config::every_tick`](crate::Config::every_tick), any tick. The sample
+    /// holds its address and whatever [`Config::sample`](crate::Config::sample) asked for.
+    fn tick(&mut self, tick: &Tick, sample: &Sample<'_>) -> io::Result<()>;
+
+    /// The end of a streak, at least one of whose hits was delivered.
+    fn streak_end(&mut self, _streak: Streak) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// A record that [`Config::side_band`](crate::Config::side_band) asked for, or word that some
+    /// of those were lost.
+    fn side_band(&mut self, _record: &Record<'_>, _time_ns: u64) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Something that the user should know.
+    fn notice(&mut self, _notice: Notice) {}
+
+    /// The name of the tick's thread, as [`condexpr::text_slots`] gives it. User space asks for it when the
+    /// analyzer uses `comm`. A sink that follows the side band knows it better than `/proc` does.
+    fn comm(&mut self, tick: &Tick) -> [i64; 2] {
+        let (pid, tid) = (tick.pid(), tick.tid());
+        let name = evspec::Thread { pid, tid }.comm().unwrap_or_default();
+        condexpr::text_slots(name.as_bytes())
+    }
+}
+
+impl<F: FnMut(&Tick, &Sample<'_>)> Sink for F {
+    fn tick(&mut self, tick: &Tick, sample: &Sample<'_>) -> io::Result<()> {
+        self(tick, sample);
+        Ok(())
+    }
+}
+
+/// Something that changes what a run's results mean. It displays as one line.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Notice {
+    /// The kernel cannot do the judging, for this reason.
+    JudgingInUserSpace(String),
+    /// Without privileges, ticks and events inside the kernel are hidden.
+    KernelHidden,
+    /// So many threads started during the attach that these may be missed.
+    UncertainThreads(usize),
+    /// A new thread cannot be watched, for this reason. Only the first is reported.
+    ThreadMissed(String),
+    /// A watched CPU went offline.
+    CpuOffline(u32),
+    /// A CPU came online and is being watched, after this long a gap.
+    #[allow(missing_docs)]
+    CpuOnline { cpu: u32, gap_ns: u64 },
+    /// A CPU came online and cannot be watched, for this reason.
+    #[allow(missing_docs)]
+    CpuMissed { cpu: u32, reason: String },
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::JudgingInUserSpace(reason) => write!(f, "judging in user space: {reason}"),
+            Self::KernelHidden => f.write_str(
+                "without privileges only user space is seen; an interval with hidden ticks is judged by its mean per period",
+            ),
+            Self::UncertainThreads(count) => write!(f, "{count} threads started while attaching, and may be missed"),
+            Self::ThreadMissed(reason) => write!(f, "a new thread is not watched: {reason}"),
+            Self::CpuOffline(cpu) => write!(f, "CPU {cpu} went offline"),
+            Self::CpuOnline { cpu, gap_ns } => {
+                write!(f, "CPU {cpu} is online and watched, after a gap of {:.3} s", *gap_ns as f64 / 1e9)
+            }
+            Self::CpuMissed { cpu, reason } => write!(f, "CPU {cpu} is online but not watched: {reason}"),
+        }
+    }
+}

@@ -1,0 +1,348 @@
+//! The timer groups: one on each CPU, or one on each CPU for each target thread.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+
+use evspec::{Kind, Refusal, Subject, Target, Thread};
+use perfring::{Attr, AttrFlags, Event, ReadFormat, SampleType, Scope};
+
+use crate::rings::{Rings, Stream, open_own, stamped, with_sample};
+use crate::{Config, Error};
+
+/// Whose time the timers measure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reach {
+    Cpus,
+    Cgroup,
+    Tasks,
+}
+
+impl Reach {
+    pub fn of(target: &Target) -> Self {
+        match target.subject {
+            Subject::System => Self::Cpus,
+            Subject::Cgroup(_) => Self::Cgroup,
+            Subject::Tasks(_) => Self::Tasks,
+        }
+    }
+}
+
+/// A timer and the events that are counted beside it.
+#[derive(Debug)]
+pub(crate) struct Group {
+    pub cpu: u32,
+    pub leader: Event,
+    pub members: Vec<Event>,
+}
+
+/// What the kernel has counted for the timers of one CPU.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Totals {
+    /// The CPU time of the target, unless that is whole CPUs.
+    pub cpu_time_ns: u64,
+    /// Unlike a ring's own reports, this includes what was lost after its last record.
+    pub lost: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Timers {
+    reach: Reach,
+    events: Vec<evspec::Event>,
+    pub leader: Attr,
+    pub side_band: Attr,
+    pub kernel_hidden: bool,
+    /// Whether new threads need timers of their own, since this kernel cannot pass them on.
+    pub attaches_at_fork: bool,
+    /// By CPU or by thread.
+    groups: BTreeMap<u32, Vec<Group>>,
+    /// With their CPUs. They are clocks, so that they also tell a task target's whole CPU time.
+    side_bands: Vec<(u32, Event)>,
+    /// The totals of groups that have been closed, by CPU.
+    closed: BTreeMap<u32, Totals>,
+}
+
+impl Timers {
+    /// `is_read_by_program` says that a BPF program reads the groups, and no tick makes a sample.
+    pub fn new(config: &Config, target: &Target, is_read_by_program: bool) -> Self {
+        let reach = Reach::of(target);
+        let kernel_hidden = reach == Reach::Tasks && !evspec::may_count_kernel();
+        let events = config.schema.events().to_vec();
+        let mut leader = Attr::cpu_clock(config.period_ns);
+        leader.flags = AttrFlags::DISABLED;
+        // Multiplexing would cut every interval. A pinned group is on the PMU always, or never.
+        let needs_pmu = |event: &evspec::Event| {
+            !matches!(event.kind, Kind::Software | Kind::Tracepoint | Kind::Probe)
+        };
+        leader
+            .flags
+            .set(AttrFlags::PINNED, events.iter().any(needs_pmu));
+        // The kernel walks a leader's stack before it runs the program, so that one asks for none.
+        if !is_read_by_program {
+            leader.sample_type = SampleType::READ;
+            leader.read_format = ReadFormat::GROUP | ReadFormat::ID;
+            leader = stamped(with_sample(leader, &config.sample), kernel_hidden);
+        }
+
+        let mut side_band = if reach == Reach::Tasks {
+            Attr::cpu_clock(0)
+        } else {
+            Attr::dummy()
+        };
+        side_band.flags = config.side_band.flags;
+        side_band = stamped(side_band, kernel_hidden);
+        if reach == Reach::Tasks {
+            side_band.flags |= AttrFlags::TASK;
+            for attr in [&mut leader, &mut side_band] {
+                attr.flags.set(AttrFlags::INHERIT, target.inherit);
+                if target.starts_at_exec() {
+                    attr.flags |= AttrFlags::DISABLED | AttrFlags::ENABLE_ON_EXEC;
+                }
+            }
+        }
+
+        let scope = target.cpu_scopes().next().unwrap_or(Scope::THIS_THREAD);
+        let knows = |attr: Attr| {
+            let bare = Attr {
+                sample_type: SampleType::TID | attr.sample_type & SampleType::READ,
+                ..attr
+            };
+            Event::open(&bare, scope, None)
+                .err()
+                .is_none_or(|error| error.kind() != ErrorKind::InvalidInput)
+        };
+        // Linux 6.12 lets an inherited event read its group, and 6.0 counts an event's losses.
+        let attaches_at_fork = leader.flags.contains(AttrFlags::INHERIT) && !knows(leader);
+        if attaches_at_fork {
+            leader.flags -= AttrFlags::INHERIT;
+        }
+        let counting_losses = Attr {
+            read_format: leader.read_format | ReadFormat::LOST,
+            ..leader
+        };
+        if !is_read_by_program && knows(counting_losses) {
+            leader = counting_losses;
+        }
+        let (groups, side_bands, closed) = Default::default();
+        Self {
+            reach,
+            events,
+            leader,
+            side_band,
+            kernel_hidden,
+            attaches_at_fork,
+            groups,
+            side_bands,
+            closed,
+        }
+    }
+
+    /// Opens the members enabled: one that is enabled later through its group may never count.
+    fn open_group(&self, leader: &Attr, scope: Scope<'_>, rings: &Rings) -> Result<Group, Error> {
+        let cpu = scope.cpu().expect("every timer has a CPU");
+        let mut group = Group {
+            cpu,
+            leader: open_own("the timer", leader, scope)?,
+            members: Vec::new(),
+        };
+        if leader.sample_type.contains(SampleType::READ) {
+            rings.connect(&group.leader, cpu, Stream::Ticks)?;
+        }
+        let shared = AttrFlags::INHERIT
+            | AttrFlags::USE_CLOCKID
+            | AttrFlags::EXCLUDE_KERNEL
+            | AttrFlags::EXCLUDE_HV;
+        for event in &self.events {
+            let not_here = || Error::NotOnCpu {
+                event: event.name.clone(),
+                cpu,
+            };
+            let mut attr = event.attr(Some(cpu)).ok_or_else(not_here)?;
+            attr.flags |= leader.flags & shared;
+            attr.clockid = leader.clockid;
+            let member = event.open(&attr, scope, Some(&mut group.leader))?;
+            group.members.push(member);
+        }
+        Ok(group)
+    }
+
+    fn open_side_band(&self, scope: Scope<'_>, rings: &Rings) -> Result<(u32, Event), Error> {
+        let cpu = scope.cpu().expect("every ring has a CPU");
+        let event = open_own("the event that follows processes", &self.side_band, scope)?;
+        rings.connect(&event, cpu, Stream::SideBand)?;
+        Ok((cpu, event))
+    }
+
+    /// Opens the stopped timer of one CPU, in place of any that it had.
+    pub fn open_cpu(
+        &mut self,
+        cpu: u32,
+        target: &Target,
+        rings: &Rings,
+    ) -> Result<&mut Group, Error> {
+        let scope = match &target.subject {
+            Subject::Cgroup(cgroup) => cgroup.scope(cpu),
+            _ => Scope::Cpu(cpu),
+        };
+        let group = self.open_group(&self.leader, scope, rings)?;
+        self.close(cpu);
+        // A process keeps its mappings when it joins a cgroup, so all of them are followed.
+        let side_band = self.open_side_band(Scope::Cpu(cpu), rings)?;
+        self.side_bands.retain(|(on, _)| *on != cpu);
+        self.side_bands.push(side_band);
+        Ok(&mut self.groups.entry(cpu).or_insert(vec![group])[0])
+    }
+
+    /// Opens stopped timers on every target thread. Returns how many threads may have been missed.
+    pub fn open_tasks(&mut self, target: &Target, rings: &Rings) -> Result<usize, Error> {
+        let tasks = target.tasks().expect("the target is tasks");
+        // `attach` understands only evspec's errors, so another kind waits here.
+        let mut failure = None;
+        let attached = tasks.attach(target.inherit, |Thread { tid, .. }| {
+            let opened = target.cpus.iter().map(|cpu| {
+                let scope = Scope::Thread {
+                    tid,
+                    cpu: Some(cpu),
+                };
+                Ok((
+                    self.open_side_band(scope, rings)?,
+                    self.open_group(&self.leader, scope, rings)?,
+                ))
+            });
+            opened
+                .collect::<Result<(Vec<_>, Vec<_>), Error>>()
+                .map_err(|error| match error {
+                    Error::Event(error) => error,
+                    other => {
+                        failure = Some(other);
+                        evspec::Error::TargetGone
+                    }
+                })
+        });
+        let attached = attached.map_err(|error| failure.unwrap_or(error.into()))?;
+        for (thread, (side_bands, groups)) in attached.threads {
+            self.side_bands.extend(side_bands);
+            self.groups.insert(thread.tid, groups);
+        }
+        Ok(attached.uncertain)
+    }
+
+    /// Starts timers on a thread that has none. One that has already gone is no error.
+    pub fn attach(&mut self, tid: u32, target: &Target, rings: &Rings) -> Result<(), Error> {
+        if self.groups.contains_key(&tid) {
+            return Ok(());
+        }
+        let leader = Attr {
+            flags: self.leader.flags - AttrFlags::ENABLE_ON_EXEC,
+            ..self.leader
+        };
+        let open = |cpu| {
+            self.open_group(
+                &leader,
+                Scope::Thread {
+                    tid,
+                    cpu: Some(cpu),
+                },
+                rings,
+            )
+        };
+        match target.cpus.iter().map(open).collect::<Result<Vec<_>, _>>() {
+            Ok(groups) => self
+                .groups
+                .entry(tid)
+                .or_insert(groups)
+                .iter_mut()
+                .try_for_each(Group::start),
+            Err(Error::Event(error)) if error.refusal() == Some(Refusal::TaskGone) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Closes the timers of a CPU or thread, keeping their totals.
+    pub fn close(&mut self, lane: u32) {
+        for mut group in self.groups.remove(&lane).unwrap_or_default() {
+            group.add_totals(self.reach, &mut self.closed);
+        }
+    }
+
+    /// The CPUs or threads that have timers of their own.
+    pub fn lanes(&self) -> impl Iterator<Item = u32> {
+        self.groups.keys().copied()
+    }
+
+    pub fn start(&mut self) -> Result<(), Error> {
+        if self.leader.flags.contains(AttrFlags::ENABLE_ON_EXEC) {
+            return Ok(());
+        }
+        self.groups
+            .values_mut()
+            .flatten()
+            .try_for_each(Group::start)
+    }
+
+    pub fn stop(&self) {
+        let leaders = self.groups.values().flatten().map(|group| &group.leader);
+        // One that cannot be stopped has stopped by itself.
+        leaders
+            .chain(self.side_bands.iter().map(|(_, event)| event))
+            .for_each(|event| drop(event.disable()));
+    }
+
+    pub fn totals(&mut self) -> BTreeMap<u32, Totals> {
+        let mut totals = self.closed.clone();
+        if self.reach == Reach::Cgroup || self.leader.read_format.contains(ReadFormat::LOST) {
+            for group in self.groups.values_mut().flatten() {
+                group.add_totals(self.reach, &mut totals);
+            }
+        }
+        for (cpu, clock) in self
+            .side_bands
+            .iter_mut()
+            .filter(|_| self.reach == Reach::Tasks)
+        {
+            totals.entry(*cpu).or_default().cpu_time_ns += first_count(clock).value;
+        }
+        totals
+    }
+}
+
+impl Drop for Timers {
+    /// Does not wait for the tracepoints to close.
+    fn drop(&mut self) {
+        let groups = std::mem::take(&mut self.groups).into_values().flatten();
+        let members = groups.flat_map(|group| group.members.into_iter().zip(&self.events));
+        let slow = members.filter(|(_, event)| event.is_slow_to_close());
+        evspec::close_in_background(slow.map(|(member, _)| member).collect());
+    }
+}
+
+impl Group {
+    pub fn start(&mut self) -> Result<(), Error> {
+        self.leader
+            .enable()
+            .map_err(Error::during("start the timer"))?;
+        match self.leader.read() {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Err(Error::PmuBusy(self.cpu)),
+            _ => Ok(()),
+        }
+    }
+
+    fn add_totals(&mut self, reach: Reach, totals: &mut BTreeMap<u32, Totals>) {
+        let (clock, totals) = (
+            first_count(&mut self.leader),
+            totals.entry(self.cpu).or_default(),
+        );
+        totals.lost += clock.lost.unwrap_or(0);
+        if reach == Reach::Cgroup {
+            totals.cpu_time_ns += clock.value;
+        }
+    }
+}
+
+/// Zero for a group that has lost the PMU.
+fn first_count(event: &mut Event) -> perfring::Count {
+    event
+        .read()
+        .ok()
+        .and_then(|reading| reading.counts.first().copied())
+        .unwrap_or_default()
+}

@@ -1,0 +1,199 @@
+//! Turns the timer's group reads into intervals, and drops those that cannot be trusted.
+
+use perfring::{CpuMode, Sample, Throttle};
+use rustc_hash::FxHashMap;
+
+use crate::config::{GAP_SHIFT, GAP_SLACK_NS};
+use crate::tick::word;
+use crate::timers::Reach;
+use crate::{Config, Context, Tick};
+
+/// The last read of one CPU's or one thread's timer.
+#[derive(Debug, Default)]
+struct Baseline {
+    /// The timer that gave it. A thread has one for each CPU. `None` until its first tick.
+    stream_id: Option<u64>,
+    time_ns: u64,
+    /// The clock, and then each event.
+    totals: Vec<u64>,
+    /// How many losses there had been by then.
+    losses: u64,
+    /// Whether time has been dropped since the last interval that was judged.
+    afresh: bool,
+    throttled: bool,
+}
+
+#[derive(Debug, Default)]
+struct Cpu {
+    /// The number of the latest loss on this CPU's ring.
+    last_loss: u64,
+    lost: u64,
+    throttled_ns: u64,
+}
+
+#[derive(Debug)]
+pub(crate) struct Deltas {
+    reach: Reach,
+    period_ns: u64,
+    pause_ns: u64,
+    /// Whether ticks that land in the kernel never arrive.
+    kernel_hidden: bool,
+    baselines: FxHashMap<u32, Baseline>,
+    cpus: FxHashMap<u32, Cpu>,
+    /// The CPU and the start of each timer's throttling, by its stream id.
+    throttled: FxHashMap<u64, (u32, u64)>,
+    losses: u64,
+}
+
+impl Deltas {
+    pub fn new(config: &Config, reach: Reach, kernel_hidden: bool) -> Self {
+        let (baselines, cpus, throttled) = Default::default();
+        let (period_ns, pause_ns) = (config.period_ns, config.pause_ns());
+        Self {
+            reach,
+            period_ns,
+            pause_ns,
+            kernel_hidden,
+            baselines,
+            cpus,
+            throttled,
+            losses: 0,
+        }
+    }
+
+    /// Notes that the timer of a CPU or thread starts from zero.
+    pub fn start(&mut self, lane: u32) {
+        let baseline = Baseline {
+            losses: self.losses,
+            afresh: true,
+            ..Baseline::default()
+        };
+        self.baselines.insert(lane, baseline);
+    }
+
+    pub fn forget(&mut self, lane: u32) {
+        self.baselines.remove(&lane);
+    }
+
+    pub fn lose(&mut self, cpu: u32, count: u64) {
+        self.losses += 1;
+        let state = self.cpus.entry(cpu).or_default();
+        (state.last_loss, state.lost) = (self.losses, state.lost + count);
+        // The end of a throttle may be among what was lost.
+        self.throttled
+            .retain(|_, (throttled_cpu, _)| *throttled_cpu != cpu);
+    }
+
+    pub fn throttle(&mut self, cpu: u32, throttle: Throttle) {
+        self.throttled
+            .insert(throttle.stream_id, (cpu, throttle.time_ns));
+    }
+
+    /// The events may have counted while the clock stood still, so the next interval is void.
+    pub fn unthrottle(&mut self, cpu: u32, tid: u32, throttle: Throttle) {
+        if let Some((_, since_ns)) = self.throttled.remove(&throttle.stream_id) {
+            self.cpus.entry(cpu).or_default().throttled_ns +=
+                throttle.time_ns.saturating_sub(since_ns);
+        }
+        let lane = if self.reach == Reach::Tasks { tid } else { cpu };
+        self.baselines
+            .entry(lane)
+            .and_modify(|baseline| baseline.throttled = true);
+    }
+
+    /// The records that one CPU's ring has reported as lost.
+    pub fn lost(&self, cpu: u32) -> u64 {
+        self.cpus.get(&cpu).map_or(0, |state| state.lost)
+    }
+
+    pub fn throttled_ns(&self, cpu: u32, now_ns: u64) -> u64 {
+        let open = self
+            .throttled
+            .values()
+            .filter(|(on, _)| *on == cpu && self.reach == Reach::Cpus);
+        let open_ns: u64 = open
+            .map(|(_, since_ns)| now_ns.saturating_sub(*since_ns))
+            .sum();
+        open_ns + self.cpus.get(&cpu).map_or(0, |state| state.throttled_ns)
+    }
+
+    /// Fills in `tick` from a timer's sample. Returns false if the sample is only a new baseline.
+    pub fn measure(&mut self, cpu: u32, sample: &Sample<'_>, tick: &mut Tick) -> bool {
+        let (pid, tid) = (task_id(sample.pid()), task_id(sample.tid()));
+        let now_ns = sample.time_ns().unwrap_or(0);
+        let lane = if self.reach == Reach::Tasks { tid } else { cpu };
+        let unknown = || Baseline {
+            throttled: true,
+            ..Baseline::default()
+        };
+        let baseline = self.baselines.entry(lane).or_insert_with(unknown);
+
+        let events = tick.counts().len();
+        baseline.totals.resize(1 + events, 0);
+        let mut deltas = sample.counts().iter().zip(&mut baseline.totals);
+        let mut next_delta = || {
+            let (count, total) = deltas.next()?;
+            count
+                .value
+                .checked_sub(std::mem::replace(total, count.value))
+        };
+        let clock_ns = next_delta();
+        let mut is_whole = clock_ns.is_some();
+        for count in tick.counts_mut() {
+            let delta = next_delta();
+            is_whole &= delta.is_some();
+            *count = delta.unwrap_or(0) as i64;
+        }
+        let clock_ns = clock_ns.unwrap_or(0);
+
+        let previous_stream = std::mem::replace(&mut baseline.stream_id, sample.stream_id());
+        let wall_ns = now_ns.saturating_sub(std::mem::replace(&mut baseline.time_ns, now_ns));
+        let last_loss = self.cpus.get(&cpu).map_or(0, |state| state.last_loss);
+        let follows_loss = std::mem::replace(&mut baseline.losses, self.losses) < last_loss;
+        let was_stopped = std::mem::take(&mut baseline.throttled)
+            || self.reach == Reach::Cpus
+                && previous_stream.is_some()
+                && wall_ns > clock_ns + (clock_ns >> GAP_SHIFT) + GAP_SLACK_NS as u64;
+        // On another CPU a thread has another timer, whose interval began at its last visit.
+        let has_moved = previous_stream.is_some_and(|stream| Some(stream) != sample.stream_id());
+        let has_paused = self.reach != Reach::Cpus && wall_ns > self.pause_ns;
+        baseline.afresh |= follows_loss || was_stopped || has_paused;
+        if follows_loss || was_stopped || has_moved || !is_whole {
+            return false;
+        }
+
+        let rounded_periods = (clock_ns + self.period_ns / 2) / self.period_ns;
+        let periods = if self.kernel_hidden {
+            rounded_periods.max(1)
+        } else {
+            1
+        };
+        for count in tick.counts_mut() {
+            *count = (*count as u64).div_ceil(periods) as i64;
+        }
+        tick.words[word::AFRESH] = std::mem::take(&mut baseline.afresh).into();
+        tick.words[word::TIME] = now_ns as i64;
+        tick.words[word::INTERVAL] = clock_ns as i64;
+        tick.words[word::PERIODS] = periods as i64;
+        tick.set(Context::Period, clock_ns.div_ceil(periods) as i64);
+        tick.set(Context::Cpu, cpu.into());
+        tick.set(Context::Pid, pid.into());
+        tick.set(Context::Tid, tid.into());
+        tick.set(Context::Idle, (sample.tid() == Some(0)).into());
+        let mode = sample.cpu_mode();
+        tick.set(Context::InKernel, (mode != CpuMode::User).into());
+        tick.set(
+            Context::InGuest,
+            matches!(mode, CpuMode::GuestKernel | CpuMode::GuestUser).into(),
+        );
+        true
+    }
+}
+
+/// The kernel gives -1 for a task whose id is already gone.
+fn task_id(id: Option<u32>) -> u32 {
+    id.filter(|id| *id != u32::MAX).unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests;

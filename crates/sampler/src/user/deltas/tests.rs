@@ -1,0 +1,104 @@
+use perfring::{Attr, Layout, RawRecord, ReadFormat, SampleFields, SampleId, SampleType};
+
+use super::*;
+use crate::Schema;
+
+const MS: u64 = 1_000_000;
+const THREAD: u32 = 77;
+
+/// Deltas at a period of 10 ms, for CPU 0 or for one thread.
+fn deltas(reach: Reach, kernel_hidden: bool) -> Deltas {
+    let config = Config::new(Schema::new(Vec::new()).unwrap(), 10 * MS);
+    let mut deltas = Deltas::new(&config, reach, kernel_hidden);
+    deltas.start(if reach == Reach::Tasks { THREAD } else { 0 });
+    deltas
+}
+
+/// Feeds in one read, and returns the interval in ms, its periods and its count, if it is judged.
+fn read(
+    deltas: &mut Deltas,
+    cpu: u32,
+    wall_ms: u64,
+    clock_ms: u64,
+    total: u64,
+) -> Option<(u64, u64, i64)> {
+    let layout = Layout::new(&Attr {
+        sample_type: SampleType::TID | SampleType::TIME | SampleType::STREAM_ID | SampleType::READ,
+        read_format: ReadFormat::GROUP,
+        ..Attr::default()
+    });
+    let (time_ns, stream_id) = (Some((1000 + wall_ms) * MS), Some(cpu.into()));
+    let id = SampleId {
+        tid: Some(THREAD),
+        time_ns,
+        stream_id,
+        ..SampleId::default()
+    };
+    let fields = SampleFields {
+        id,
+        counts: &[2, clock_ms * MS, total],
+        ..SampleFields::default()
+    };
+    let (mut bytes, mut tick) = (Vec::new(), Tick::new(1));
+    layout.encode_sample(&fields, &mut bytes).unwrap();
+    let sample = layout.sample(RawRecord::first(&bytes).unwrap()).unwrap();
+    let is_judged = deltas.measure(cpu, &sample, &mut tick);
+    is_judged.then(|| (tick.interval_ns() / MS, tick.periods(), tick.counts()[0]))
+}
+
+#[test]
+fn a_late_tick_is_one_long_period() {
+    let deltas = &mut deltas(Reach::Cpus, false);
+    assert_eq!(read(deltas, 0, 10, 10, 4), Some((10, 1, 4)));
+    assert_eq!(read(deltas, 0, 65, 65, 9), Some((55, 1, 5)));
+}
+
+#[test]
+fn lost_records_start_a_new_baseline() {
+    let deltas = &mut deltas(Reach::Cpus, false);
+    read(deltas, 0, 10, 10, 4);
+    deltas.lose(0, 90);
+    assert_eq!(read(deltas, 0, 920, 920, 400), None);
+    assert_eq!(read(deltas, 0, 930, 930, 403), Some((10, 1, 3)));
+    assert_eq!(deltas.lost(0), 90);
+}
+
+#[test]
+fn throttled_time_is_unobserved_however_short() {
+    let deltas = &mut deltas(Reach::Cpus, false);
+    let at = |time_ns| Throttle {
+        time_ns,
+        id: 0,
+        stream_id: 0,
+    };
+    deltas.throttle(0, at(10 * MS));
+    assert!(read(deltas, 0, 10, 10, 4).is_some());
+    deltas.unthrottle(0, 0, at(10 * MS + 500));
+    assert_eq!(read(deltas, 0, 20, 20, 50), None);
+    assert_eq!(deltas.throttled_ns(0, 99 * MS), 500);
+}
+
+#[test]
+fn an_interval_in_which_the_clock_stopped_is_not_judged() {
+    let deltas = &mut deltas(Reach::Cpus, false);
+    read(deltas, 0, 10, 10, 4);
+    assert_eq!(read(deltas, 0, 30, 20, 8), None);
+}
+
+#[test]
+fn hidden_ticks_give_the_mean_rounded_up() {
+    let deltas = &mut deltas(Reach::Tasks, true);
+    assert_eq!(read(deltas, 0, 41, 41, 1), Some((41, 4, 1)));
+    assert_eq!(read(deltas, 0, 80, 80, 82), Some((39, 4, 21)));
+    assert_eq!(read(deltas, 0, 110, 110, 82), Some((30, 3, 0)));
+}
+
+#[test]
+fn a_thread_that_returns_to_a_cpu_is_not_judged_by_its_last_visit() {
+    let deltas = &mut deltas(Reach::Tasks, false);
+    assert!(read(deltas, 0, 10, 10, 0).is_some());
+    assert_eq!(read(deltas, 1, 25, 10, 0), None);
+    assert_eq!(read(deltas, 1, 35, 20, 0), Some((10, 1, 0)));
+    assert_eq!(read(deltas, 0, 45, 20, 5000), None);
+    assert_eq!(read(deltas, 0, 55, 30, 5001), Some((10, 1, 1)));
+}

@@ -1,0 +1,204 @@
+//! Turns ticks into hits and streaks.
+
+use rustc_hash::FxHashMap;
+
+use crate::tick::word;
+use crate::{Analyzer, Rule, Streak, Tally, Tick, Verdict};
+
+#[derive(Debug, Default)]
+struct Lane {
+    streak: Streak,
+    true_ticks: u64,
+    was_delivered: bool,
+}
+
+#[derive(Debug, Default)]
+struct Cpu {
+    tally: Tally,
+    /// The time from which the next hit may be delivered.
+    allowed_from_ns: u64,
+}
+
+/// Applies an analyzer and a [`Rule`] to ticks in time order, live or replayed, as the kernel does.
+#[derive(Debug)]
+pub struct Judge<A> {
+    analyzer: A,
+    rule: Rule,
+    per_thread: bool,
+    /// Only the lanes whose last tick was true.
+    lanes: FxHashMap<u32, Lane>,
+    cpus: FxHashMap<u32, Cpu>,
+    ticks: u64,
+    hits: u64,
+}
+
+impl<A: Analyzer> Judge<A> {
+    /// `per_thread` says that streaks belong to threads, as with a task target, and not to CPUs.
+    pub fn new(analyzer: A, rule: Rule, per_thread: bool) -> Self {
+        let (lanes, cpus) = Default::default();
+        Self {
+            analyzer,
+            rule,
+            per_thread,
+            lanes,
+            cpus,
+            ticks: 0,
+            hits: 0,
+        }
+    }
+
+    /// Gives `tick` its verdict. Returns the streak that ended before it, if one did.
+    pub fn judge(&mut self, tick: &mut Tick) -> Option<Streak> {
+        let outcome = self.analyzer.holds(tick);
+        let key = tick.streak(self.per_thread).lane;
+        let goes_on = outcome == Ok(true) && tick.words[word::AFRESH] == 0;
+        let ended = if goes_on { None } else { self.end(key) };
+
+        let cpu = self.cpus.entry(tick.cpu()).or_default();
+        let verdict = match outcome {
+            Err(_) => Verdict::Error,
+            Ok(false) => Verdict::Miss,
+            Ok(true) => self
+                .lanes
+                .entry(key)
+                .or_default()
+                .extend(key, tick, self.rule, cpu),
+        };
+        tick.words[word::VERDICT] = verdict as i64;
+
+        let hits = u64::from(matches!(verdict, Verdict::Hit | Verdict::Capped));
+        (self.ticks, self.hits) = (self.ticks + 1, self.hits + hits);
+        let tally = &mut cpu.tally;
+        tally.ticks += 1;
+        tally.hits += hits;
+        tally.capped += u64::from(verdict == Verdict::Capped);
+        tally.errors += u64::from(verdict == Verdict::Error);
+        tally.skipped += u64::from(tick.periods().saturating_sub(1) as u32);
+        tally.observed_ns = tally.observed_ns.saturating_add(tick.interval_ns());
+        ended
+    }
+
+    /// Ends the streak of a CPU or thread. Returns it if any of its hits was delivered.
+    pub fn end(&mut self, lane: u32) -> Option<Streak> {
+        let lane = self.lanes.remove(&lane)?;
+        lane.was_delivered.then_some(lane.streak)
+    }
+
+    /// Ends every streak, and returns those with delivered hits, oldest first.
+    pub fn end_all(&mut self) -> Vec<Streak> {
+        let delivered = self.lanes.drain().filter(|(_, lane)| lane.was_delivered);
+        let mut streaks: Vec<_> = delivered.map(|(_, lane)| lane.streak).collect();
+        streaks.sort_by_key(|streak| streak.end_ns);
+        streaks
+    }
+
+    /// Whether either limit has been reached.
+    pub fn has_reached(&self, max_ticks: Option<u64>, max_hits: Option<u64>) -> bool {
+        max_ticks.is_some_and(|max| self.ticks >= max)
+            || max_hits.is_some_and(|max| self.hits >= max)
+    }
+
+    /// What has been judged on one CPU.
+    pub fn tally(&self, cpu: u32) -> Tally {
+        self.cpus.get(&cpu).map(|cpu| cpu.tally).unwrap_or_default()
+    }
+}
+
+impl Lane {
+    /// Adds a true tick.
+    fn extend(&mut self, lane: u32, tick: &mut Tick, rule: Rule, cpu: &mut Cpu) -> Verdict {
+        let now_ns = tick.time_ns();
+        if self.true_ticks == 0 {
+            let start_ns = now_ns.saturating_sub(tick.interval_ns());
+            self.streak = Streak {
+                lane,
+                start_ns,
+                ..Streak::default()
+            };
+        }
+        self.true_ticks += 1;
+        if self.true_ticks < rule.ticks_in_a_row.into() {
+            return Verdict::Miss;
+        }
+        self.streak.hits += 1;
+        self.streak.end_ns = now_ns;
+        tick.words[word::STREAK_START] = self.streak.start_ns as i64;
+        tick.words[word::STREAK_HITS] = self.streak.hits as i64;
+        if let Some(cost_ns) = rule.hit_cost_ns() {
+            if cpu.allowed_from_ns > now_ns {
+                return Verdict::Capped;
+            }
+            let saved_from_ns = now_ns.saturating_sub(Rule::BURST_NS);
+            cpu.allowed_from_ns = cpu
+                .allowed_from_ns
+                .max(saved_from_ns)
+                .saturating_add(cost_ns);
+        }
+        self.was_delivered = true;
+        Verdict::Hit
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Context;
+
+    const MS: u64 = 1_000_000;
+
+    /// Judges one tick a millisecond: `1` is true, `0` false, `g` true after a gap, `e` an error.
+    fn run(rule: Rule, pattern: &str) -> (String, Vec<Streak>, Tally) {
+        let variables = Context::variables(["x"]).unwrap();
+        let condition = condexpr::Condition::parse("2 / x == 2", &variables).unwrap();
+        let mut judge = Judge::new(condition, rule, false);
+        let (mut verdicts, mut streaks) = (String::new(), Vec::new());
+        for (index, letter) in pattern.chars().enumerate() {
+            let mut tick = Tick::new(1);
+            tick.words[word::TIME] = ((1001 + index as u64) * MS) as i64;
+            (tick.words[word::INTERVAL], tick.words[word::PERIODS]) = (MS as i64, 1);
+            tick.words[word::AFRESH] = (letter == 'g').into();
+            tick.counts_mut()[0] = match letter {
+                'e' => 0,
+                '0' => 2,
+                _ => 1,
+            };
+            streaks.extend(judge.judge(&mut tick));
+            verdicts.push(['.', 'H', 'c', 'e'][tick.verdict() as usize]);
+        }
+        streaks.extend(judge.end_all());
+        (verdicts, streaks, judge.tally(0))
+    }
+
+    #[test]
+    fn a_hit_needs_its_ticks_in_a_row_and_a_gap_or_error_starts_the_count_again() {
+        let rule = Rule {
+            ticks_in_a_row: 3,
+            max_rate: None,
+        };
+        let (verdicts, streaks, tally) = run(rule, "1101111g11e111");
+        assert_eq!(verdicts, ".....HH..He..H");
+        let spans = streaks
+            .iter()
+            .map(|it| (it.start_ns / MS, it.end_ns / MS, it.hits));
+        assert_eq!(
+            spans.collect::<Vec<_>>(),
+            [(1003, 1007, 2), (1007, 1010, 1), (1011, 1014, 1)]
+        );
+        assert_eq!((tally.ticks, tally.hits, tally.errors), (14, 4, 1));
+    }
+
+    #[test]
+    fn hits_beyond_the_rate_are_counted_but_not_delivered() {
+        let rule = Rule {
+            ticks_in_a_row: 1,
+            max_rate: Some(100),
+        };
+        let (verdicts, streaks, tally) = run(rule, &"1".repeat(2000));
+        // Two seconds' worth, and the tenth of a second that was saved up.
+        assert_eq!(verdicts.matches('H').count(), 210);
+        assert_eq!(
+            (tally.hits, tally.capped, streaks[0].hits),
+            (2000, 1790, 2000)
+        );
+    }
+}
