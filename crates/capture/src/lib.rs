@@ -1,6 +1,7 @@
 //! Drives a live capture or a recording into time-ordered, resolved samples.
 #![forbid(unsafe_code)]
 
+pub mod profile;
 mod resolver;
 
 pub use resolver::{CallGraph, CallGraphError, Resolver, Unwinding};
