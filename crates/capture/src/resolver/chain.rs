@@ -5,13 +5,18 @@
 //! middle: a signal interrupted the next frame. One at the end: the stack is truncated.
 
 use ksym::{Address, Registers, Stack, StackBuilder};
-use perfring::{AttrFlags, CpuMode, Sample, SampleType, context};
+use perfring::{AttrFlags, CpuMode, Sample, SampleType, Words, context};
 
 use super::{Resolver, task_of};
 
 impl Resolver {
     /// Fills `stack` from a sample's call chain, its copy of the user stack, or else its `ip` alone.
     pub fn stack(&mut self, sample: &Sample<'_>, stack: &mut Stack) {
+        self.stack_with_chain(sample, sample.callchain(), stack);
+    }
+
+    /// As [`stack`](Self::stack), for a recorder that stores call chains apart from their samples.
+    pub fn stack_with_chain(&mut self, sample: &Sample<'_>, chain: Words<'_>, stack: &mut Stack) {
         let (attr, mode) = (sample.layout().attr(), sample.cpu_mode());
         let max_stack = if attr.sample_max_stack > 0 {
             attr.sample_max_stack.into()
@@ -32,7 +37,7 @@ impl Resolver {
         let prefers_copy = arch.is_some() && copy.is_some_and(|(_, bytes)| !bytes.is_empty());
 
         let mut builder = self.builder(sample, stack);
-        let walk = walk(&mut builder, sample, !prefers_copy);
+        let walk = walk(&mut builder, chain, mode, !prefers_copy);
         if !walk.was_unwound && (walk.frames == max_stack || builder.has_strayed()) {
             builder.mark_truncated();
         }
@@ -103,9 +108,14 @@ struct Walk {
 }
 
 #[inline]
-fn walk(builder: &mut StackBuilder<'_>, sample: &Sample<'_>, with_user: bool) -> Walk {
-    let (mut walk, mut mode, mut previous) = (Walk::default(), sample.cpu_mode(), u64::MAX);
-    for word in sample.callchain().iter() {
+fn walk(
+    builder: &mut StackBuilder<'_>,
+    chain: Words<'_>,
+    mut mode: CpuMode,
+    with_user: bool,
+) -> Walk {
+    let (mut walk, mut previous) = (Walk::default(), u64::MAX);
+    for word in chain.iter() {
         let after_marker = previous >= context::FIRST_MARKER;
         match word {
             context::KERNEL => mode = CpuMode::Kernel,
