@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 pub mod profile;
+pub mod recording;
 mod resolver;
 
 pub use resolver::{CallGraph, CallGraphError, Resolver, Unwinding};

@@ -2,8 +2,10 @@
 #![forbid(unsafe_code)]
 
 pub mod doctor;
+pub mod info;
 pub mod list;
 pub mod report;
+pub mod script;
 pub mod stack;
 pub mod stat;
 pub mod text;

@@ -2,8 +2,10 @@
 
 mod completions;
 mod doctor;
+mod info;
 mod list;
 mod man;
+mod script;
 mod stat;
 
 use crate::args::Command;
@@ -15,7 +17,8 @@ pub const ALL: &[Command] = &[
     // Counting and recording.
     stat::COMMAND,
     // Reading recordings.
-
+    script::COMMAND,
+    info::COMMAND,
     // This machine, and perfwhen itself.
     list::COMMAND,
     doctor::COMMAND,

@@ -1,6 +1,9 @@
 //! Which samples of a recording are used.
 
 use argh::{ArgsInfo, FromArgs};
+use capture::recording::Filter;
+
+use crate::exit::{Failure, Result};
 
 /// Filters on a recording's samples. Each takes a list with commas, and may be repeated.
 #[derive(FromArgs, ArgsInfo, Debug)]
@@ -23,4 +26,11 @@ pub struct Filters {
     /// only this span, in seconds as the recording's timestamps give them; either end may be empty
     #[argh(option, arg_name = "START,END")]
     pub time: Option<String>,
+}
+
+impl Filters {
+    pub fn parse(&self) -> Result<Filter> {
+        let (pids, tids, span) = (&self.pids, &self.tids, self.time.as_deref());
+        Filter::parse(&self.event, &self.cpus, pids, tids, &self.comm, span).map_err(Failure::usage)
+    }
 }

@@ -39,3 +39,13 @@ pub struct Symbols {
     #[argh(option, arg_name = "FILE", from_str_fn(values::path))]
     pub kallsyms: Option<PathBuf>,
 }
+
+impl Symbols {
+    pub fn options(self) -> ksym::Options {
+        ksym::Options {
+            symfs: self.symfs,
+            kallsyms: self.kallsyms,
+            ..ksym::Options::default()
+        }
+    }
+}
