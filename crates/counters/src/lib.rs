@@ -23,6 +23,7 @@ mod derive;
 mod hotplug;
 mod lineage;
 mod meter;
+mod nursery;
 mod plan;
 mod request;
 mod session;
@@ -48,6 +49,9 @@ pub enum Error {
     /// The settings contradict each other, or the target.
     #[error("{0}")]
     Settings(String),
+    /// For lack of privilege, none of the events can count.
+    #[error("{0}")]
+    NothingToCount(String),
     /// An open counter, or the wait for one, failed.
     #[error("cannot use the counters: {0}")]
     Io(#[from] std::io::Error),
@@ -59,7 +63,7 @@ impl Error {
         match self {
             Self::Spec(error) => error.is_usage(),
             Self::Settings(_) => true,
-            Self::Io(_) => false,
+            Self::NothingToCount(_) | Self::Io(_) => false,
         }
     }
 }

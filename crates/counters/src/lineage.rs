@@ -2,14 +2,17 @@
 //!
 //! Reading an inherited counter gives the sum over a thread and all its descendants. The kernel
 //! tells a descendant's exact share only when it exits, in a READ record. To report before that,
-//! each thread also gets counters of its own as soon as we hear of it.
+//! each thread also gets counters of its own as soon as we hear of it. They miss its first moments,
+//! which stay unassigned on kernels that write no READ records.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
+use std::time::Duration;
 
-use evspec::{CpuSet, Event, Thread, explain_ring};
+use evspec::{CpuSet, Event, Tasks, Thread, explain_ring};
 use perfring::{Attr, AttrFlags, Layout, Record, Ring, SampleType, Scope};
 use rustix::event::{Timespec, epoll};
 
@@ -22,6 +25,53 @@ const RINGS_BYTES: usize = 4 << 20;
 const MOST_PAGES: usize = 32;
 /// Half of the mappings that a process may have by default.
 pub(crate) const MOST_RINGS: usize = 32768;
+
+/// How the threads of one run are followed.
+pub(crate) struct Method {
+    /// Whether the kernel writes READ records.
+    pub has_exit_counts: bool,
+    /// About how many rings it takes.
+    pub rings: usize,
+    /// Whether threads get counters of their own.
+    is_live: bool,
+    online: CpuSet,
+}
+
+impl Method {
+    /// `reports_early` says whether counts are wanted before all threads have exited.
+    pub fn new(plan: &Plan, tasks: &Tasks, reports_early: bool) -> Result<Self, evspec::Error> {
+        let online = CpuSet::online()?;
+        let has_exit_counts = online.iter().next().and_then(writes_exit_counts) == Some(true);
+        let per_cpu = 1 + if has_exit_counts {
+            plan.events.len()
+        } else {
+            0
+        };
+        Ok(Self {
+            has_exit_counts,
+            rings: tasks.threads().len().max(1) * online.len() * per_cpu,
+            is_live: reports_early || !has_exit_counts,
+            online,
+        })
+    }
+}
+
+/// Lets a thread of ours exit, and sees whether its READ record comes.
+fn writes_exit_counts(cpu: u32) -> Option<bool> {
+    let mut attr = Attr::dummy();
+    attr.flags = AttrFlags::EXCLUDE_KERNEL | AttrFlags::INHERIT | AttrFlags::INHERIT_STAT;
+    let cpu = Some(cpu);
+    let event = perfring::Event::open(&attr, Scope::Thread { tid: 0, cpu }, None).ok()?;
+    let ring = Ring::map(&event, 1).ok()?;
+    let own_folder = || std::fs::read_link("/proc/thread-self");
+    let thread = std::thread::Builder::new().spawn(own_folder).ok()?;
+    let folder = Path::new("/proc").join(thread.join().ok()?.ok()?);
+    // `join` returns before the kernel has finished with the thread.
+    for _ in (0..1000).take_while(|_| ring.is_empty() && folder.exists()) {
+        std::thread::sleep(Duration::from_micros(100));
+    }
+    Some(!ring.is_empty())
+}
 
 /// A thread that was there at the start, and the rings that tell of its descendants.
 pub(crate) struct Root {
@@ -39,14 +89,13 @@ pub(crate) struct Root {
 }
 
 impl Root {
-    /// `is_live` opens counters for the thread alone. `rings` is about how many all roots need.
-    pub fn open(
-        plan: &mut Plan,
-        thread: Thread,
-        online: &CpuSet,
-        is_live: bool,
-        rings: usize,
-    ) -> Result<Self, evspec::Error> {
+    pub fn open(plan: &mut Plan, thread: Thread, method: &Method) -> Result<Self, evspec::Error> {
+        let Method {
+            is_live,
+            has_exit_counts,
+            rings,
+            ref online,
+        } = *method;
         let dummy = Event::dummy();
         let on = |cpu| Scope::Thread {
             tid: thread.tid,
@@ -55,7 +104,9 @@ impl Root {
         let mut silent = Attr::dummy();
         silent.flags = AttrFlags::EXCLUDE_KERNEL;
         let anchor = dummy.open(&silent, on(None), None)?;
-        let family = plan.open_on_thread(thread, AttrFlags::INHERIT | AttrFlags::INHERIT_STAT)?;
+        let mut flags = AttrFlags::INHERIT;
+        flags.set(AttrFlags::INHERIT_STAT, has_exit_counts);
+        let family = plan.open_on_thread(thread, flags)?;
         let share = RINGS_BYTES / perfring::page_size() / rings;
         let pages = 1 << share.clamp(1, MOST_PAGES).ilog2();
         let no_ring = |cause| explain_ring(pages, cause);
@@ -63,6 +114,7 @@ impl Root {
         let exits = family
             .0
             .iter()
+            .filter(|_| has_exit_counts)
             .map(|it| Ring::map(&it.descriptor, pages).map_err(no_ring));
         let news = online.iter().map(|cpu| {
             let event = dummy.open(&news_attr(is_live), on(Some(cpu)), None)?;
@@ -101,6 +153,7 @@ struct Exit {
 enum News {
     Born { parent: Thread },
     Named(String),
+    Exited,
 }
 
 /// A descendant whose exact counts are not all in yet.
@@ -119,15 +172,18 @@ pub(crate) struct Lineage {
     pub names: HashMap<Thread, String>,
     wakeups: OwnedFd,
     is_live: bool,
+    has_exit_counts: bool,
     is_counting: bool,
-    has_lost_records: bool,
+    /// Whether some counts may belong to no thread that we know of.
+    has_gaps: bool,
 }
 
 impl Lineage {
-    pub fn new(roots: Vec<(Thread, Root)>, is_live: bool) -> io::Result<Self> {
+    pub fn new(roots: Vec<(Thread, Root)>, method: &Method) -> io::Result<Self> {
         let wakeups = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         for (_, root) in &roots {
-            let counters = root.family.0.iter().map(|counter| &counter.descriptor);
+            let counters = root.family.0.iter().take(root.exits.len());
+            let counters = counters.map(|counter| &counter.descriptor);
             for event in counters.chain(root.news.iter().map(|(event, _)| event)) {
                 // Edge-triggered, since an event whose tasks have all exited stays ready.
                 let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
@@ -141,9 +197,10 @@ impl Lineage {
             living: BTreeMap::new(),
             exited: Tallies::new(),
             wakeups,
-            is_live,
+            is_live: method.is_live,
+            has_exit_counts: method.has_exit_counts,
             is_counting: true,
-            has_lost_records: false,
+            has_gaps: false,
         })
     }
 
@@ -180,9 +237,17 @@ impl Lineage {
             let name = match news {
                 News::Born { parent } => {
                     self.living.entry(thread).or_default();
+                    self.has_gaps |= !self.has_exit_counts;
                     self.names.get(&parent).cloned()
                 }
                 News::Named(name) => Some(name),
+                News::Exited if self.has_exit_counts => None,
+                News::Exited => {
+                    let own = self.living.remove(&thread).and_then(|it| it.own);
+                    own.map(|mut own| own.read(Some(thread), &mut self.exited))
+                        .transpose()?;
+                    None
+                }
             };
             self.names.extend(name.map(|name| (thread, name)));
         }
@@ -221,7 +286,7 @@ impl Lineage {
         let mut exits = Vec::new();
         for (_, root) in &mut self.roots {
             for (counter, ring) in root.family.0.iter().zip(&mut root.exits) {
-                self.has_lost_records |= ring.may_have_overflowed();
+                self.has_gaps |= ring.may_have_overflowed();
                 for raw in ring.batch().map_err(io::Error::other)?.records() {
                     let Ok(Record::Read { pid, tid, counts }) = layout.decode(raw) else {
                         continue;
@@ -253,7 +318,7 @@ impl Lineage {
         let layout = Layout::new(&news_attr(false));
         let mut all = Vec::new();
         for (_, ring) in self.roots.iter_mut().flat_map(|(_, root)| &mut root.news) {
-            self.has_lost_records |= ring.may_have_overflowed();
+            self.has_gaps |= ring.may_have_overflowed();
             for raw in ring.batch().map_err(io::Error::other)?.records() {
                 let (pid, tid, news) = match layout.decode(raw) {
                     Ok(Record::Fork(task)) => {
@@ -263,6 +328,7 @@ impl Lineage {
                         };
                         (task.pid, task.tid, News::Born { parent })
                     }
+                    Ok(Record::Exit(task)) => (task.pid, task.tid, News::Exited),
                     Ok(Record::Comm(comm)) => (
                         comm.pid,
                         comm.tid,
@@ -297,7 +363,7 @@ impl Lineage {
         for (key, tally) in plan.settle(&readings) {
             add(&mut tallies, key, tally);
         }
-        let is_all_told = self.living.is_empty() && !self.has_lost_records;
+        let is_all_told = self.living.is_empty() && !self.has_gaps;
         if self.is_counting || is_all_told && self.is_live {
             return Ok(tallies);
         }

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use evspec::{CpuSet, Refusal, Subject, Target, Tasks, Thread};
+use evspec::{Refusal, Subject, Target, Tasks, Thread};
 use perfring::AttrFlags;
 
 use crate::hotplug::Hotplug;
-use crate::lineage::{Lineage, MOST_RINGS, Root};
+use crate::lineage::{Lineage, MOST_RINGS, Method, Root};
+use crate::nursery::Nursery;
 use crate::plan::{Bank, Plan};
 use crate::tally::{Source, Tallies};
 use crate::{Error, Settings};
@@ -20,6 +21,8 @@ pub(crate) struct Meter {
     names: HashMap<Thread, String>,
     /// Takes the place of `banks` when later threads need rows of their own.
     lineage: Option<Lineage>,
+    /// Holds the later threads of a launched command, where `lineage` could not be exact.
+    nursery: Option<Nursery>,
     hotplug: Option<Hotplug>,
     pub warnings: Vec<String>,
 }
@@ -54,16 +57,22 @@ impl Meter {
         target: &Target,
         settings: &Settings,
     ) -> Result<(), Error> {
-        if settings.per_thread && target.inherit {
-            let Some(shortage) = self.follow(plan, tasks, target, settings)? else {
+        let mut inherit = target.inherit;
+        if settings.per_thread && inherit {
+            let ends_early = settings.interval.is_some() || settings.duration.is_some();
+            let method = Method::new(plan, tasks, ends_early || !target.starts_at_exec())?;
+            let workload = target.workload().filter(|_| target.starts_at_exec());
+            self.nursery = workload
+                .filter(|_| !method.has_exit_counts)
+                .and_then(|it| Nursery::open(plan, it));
+            inherit = self.nursery.is_none();
+            if inherit && self.follow(plan, tasks, &method)? {
                 return Ok(());
-            };
-            let warning = "a thread that starts later counts as the thread that started it";
-            self.warnings.push(format!("{warning}: {shortage}"));
+            }
         }
         let mut flags = AttrFlags::empty();
-        flags.set(AttrFlags::INHERIT, target.inherit);
-        let attached = tasks.attach(target.inherit, |thread| plan.open_on_thread(thread, flags))?;
+        flags.set(AttrFlags::INHERIT, inherit);
+        let attached = tasks.attach(inherit, |thread| plan.open_on_thread(thread, flags))?;
         self.warnings.extend(attached.warning());
         self.banks.extend(
             attached
@@ -77,33 +86,25 @@ impl Meter {
         Ok(())
     }
 
-    /// Attaches so that later threads get rows of their own, or says what there is too little of.
-    fn follow(
-        &mut self,
-        plan: &mut Plan,
-        tasks: &Tasks,
-        target: &Target,
-        settings: &Settings,
-    ) -> Result<Option<String>, Error> {
-        let ends_early = settings.interval.is_some() || settings.duration.is_some();
-        let is_live = ends_early || !target.starts_at_exec();
-        let (online, roots) = (CpuSet::online()?, tasks.threads().len().max(1));
-        let rings = roots * online.len() * (plan.events.len() + 1);
-        if rings > MOST_RINGS {
-            return Ok(Some(format!(
-                "telling them apart would take {rings} rings; use fewer events, or --no-inherit"
-            )));
-        }
-        let open = |thread| Root::open(plan, thread, &online, is_live, rings);
-        match tasks.attach(true, open) {
-            Ok(attached) => {
-                self.warnings.extend(attached.warning());
-                self.lineage = Some(Lineage::new(attached.threads, is_live)?);
-                Ok(None)
-            }
-            Err(error) if is_shortage(&error) => Ok(Some(error.to_string())),
-            Err(error) => Err(error.into()),
-        }
+    /// Attaches so that later threads get rows of their own, unless something is in short supply.
+    fn follow(&mut self, plan: &mut Plan, tasks: &Tasks, method: &Method) -> Result<bool, Error> {
+        let shortage = match method.rings {
+            rings @ MOST_RINGS.. => format!("it would take {rings} rings to tell them apart"),
+            _ => match tasks.attach(true, |thread| Root::open(plan, thread, method)) {
+                Ok(attached) => {
+                    self.warnings.extend(attached.warning());
+                    self.lineage = Some(Lineage::new(attached.threads, method)?);
+                    return Ok(true);
+                }
+                Err(error) if is_shortage(&error) => error.to_string(),
+                Err(error) => return Err(error.into()),
+            },
+        };
+        self.warnings.push(format!(
+            "a thread that starts later counts as the thread that started it \
+             (--no-inherit leaves it out): {shortage}"
+        ));
+        Ok(false)
     }
 
     pub fn refresh_names(&mut self) {
@@ -127,6 +128,7 @@ impl Meter {
 
     pub fn stop(&mut self) -> io::Result<()> {
         self.lineage.iter_mut().for_each(Lineage::stop);
+        self.nursery.iter().try_for_each(Nursery::stop)?;
         self.all_banks().rev().try_for_each(Bank::disable)
     }
 
@@ -161,11 +163,12 @@ impl Meter {
     }
 
     /// The counts since the start, split as `settings` asks.
-    pub fn read(&mut self, plan: &mut Plan, settings: &Settings) -> io::Result<Tallies> {
+    pub fn read(&mut self, plan: &mut Plan, settings: &Settings) -> Result<Tallies, Error> {
         if let Some(lineage) = &mut self.lineage {
-            return lineage.read(plan);
+            return Ok(lineage.read(plan)?);
         }
-        let mut readings = Tallies::new();
+        let later = self.nursery.as_ref().map(|it| it.read(&mut self.names));
+        let mut readings = later.transpose()?.unwrap_or_default();
         for (thread, bank) in &mut self.banks {
             bank.read(thread.filter(|_| settings.per_thread), &mut readings)?;
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
+use std::sync::Arc;
 
 use evspec::{CpuSet, Event, Kind, Refusal, Target, Thread};
 use perfring::{Attr, AttrFlags, ReadFormat, Scope};
@@ -12,19 +13,20 @@ use crate::{Absence, Error, Request, Tally};
 pub(crate) const READ_FORMAT: ReadFormat =
     ReadFormat::TOTAL_TIME_ENABLED.union(ReadFormat::TOTAL_TIME_RUNNING);
 
+#[derive(Clone)]
 pub(crate) struct Planned {
     pub event: Event,
     pub group: usize,
     /// Where it has opened; `None` is any CPU.
     pub opened_on: BTreeSet<Option<u32>>,
     refused_on: BTreeSet<Option<u32>>,
-    refusal: Option<evspec::Error>,
+    refusal: Option<Arc<evspec::Error>>,
 }
 
 impl Planned {
     /// Why it has no counter at all.
     pub fn absence(&self) -> Option<Absence> {
-        let refusal = self.refusal.as_ref().and_then(evspec::Error::refusal);
+        let refusal = self.refusal.as_ref().and_then(|it| it.refusal());
         self.opened_on.is_empty().then_some(match refusal {
             Some(Refusal::Unsupported) => Absence::NotSupported,
             _ => Absence::NotCounted,
@@ -32,6 +34,7 @@ impl Planned {
     }
 }
 
+#[derive(Clone)]
 struct PlannedGroup {
     members: Vec<usize>,
     /// The CPUs that it is bound to, if it is.
@@ -41,6 +44,7 @@ struct PlannedGroup {
     is_named: bool,
 }
 
+#[derive(Clone)]
 pub(crate) struct Plan {
     pub events: Vec<Planned>,
     groups: Vec<PlannedGroup>,
@@ -216,7 +220,7 @@ impl Plan {
                     ) =>
                 {
                     planned.refused_on.insert(cpu);
-                    planned.refusal = Some(error);
+                    planned.refusal = Some(error.into());
                 }
                 Err(error) => return Err(error),
             }
@@ -225,14 +229,14 @@ impl Plan {
     }
 
     /// Once all is open: what the user should know. It is an error if privilege leaves nothing.
-    pub fn review(&mut self) -> Result<Vec<String>, Error> {
+    pub fn review(&self) -> Result<Vec<String>, Error> {
         let needs_kernel = |it: &Planned| {
-            it.refusal.as_ref().and_then(evspec::Error::refusal) == Some(Refusal::NeedsKernel)
+            it.refusal.as_ref().and_then(|it| it.refusal()) == Some(Refusal::NeedsKernel)
         };
         if self.events.iter().all(needs_kernel)
-            && let Some(error) = self.events.first_mut().and_then(|it| it.refusal.take())
+            && let Some(error) = self.events.first().and_then(|it| it.refusal.as_ref())
         {
-            return Err(error.into());
+            return Err(Error::NothingToCount(error.to_string()));
         }
         let mut warnings = Vec::new();
         for planned in &self.events {

@@ -88,9 +88,6 @@ impl Session {
             runs[0] = runs[0].since(&self.reported);
             self.reported.advance(&runs[0]);
         }
-        if self.settings.per_thread {
-            self.meter.refresh_names();
-        }
         let tabulator = Tabulator {
             plan: &self.plan,
             settings: &self.settings,
@@ -118,6 +115,11 @@ impl Session {
         let elapsed = started.elapsed();
         if wake != Wake::Interval {
             self.meter.stop()?;
+        }
+        if self.settings.per_thread {
+            self.meter.refresh_names();
+        }
+        if wake != Wake::Interval {
             // Before the reading, since threads report their own counts when they exit.
             let status = self.target.finish();
             self.status = self.status.filter(|first| !first.success()).or(status);

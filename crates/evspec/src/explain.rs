@@ -46,6 +46,14 @@ pub fn explain_open(event: &str, attr: &Attr, scope: Scope<'_>, cause: io::Error
         libc::ENODEV if scope.cpu().is_some_and(is_offline) => {
             (Other, "the CPU went offline".into())
         }
+        libc::ENOENT if lacks_controller(scope) => (
+            Other,
+            format!(
+                "the cgroup has no perf_event controller; it gets one when its hierarchy first \
+                 enables any: echo +pids >{}/cgroup.subtree_control",
+                crate::Cgroup::hierarchy().unwrap_or_default().display()
+            ),
+        ),
         libc::EBUSY => (Other, "another program has exclusive use of the PMU".into()),
         libc::ENOSPC if attr.kind == Attr::BREAKPOINT => {
             (Other, "all breakpoint registers are in use".into())
@@ -177,6 +185,11 @@ fn descriptors() -> String {
         "too many open files: each event takes a descriptor for each CPU or thread, and the limit \
          is {limit}; raise it (ulimit -n), or choose fewer events, CPUs or threads"
     )
+}
+
+fn lacks_controller(scope: Scope<'_>) -> bool {
+    matches!(scope, Scope::Cgroup { .. })
+        && perfring::Event::open(&Attr::dummy(), scope, None).is_err()
 }
 
 fn exceeds_sample_rate(attr: &Attr) -> bool {

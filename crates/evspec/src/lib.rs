@@ -27,4 +27,6 @@ pub use doctor::{Check, diagnose};
 pub use error::{Error, Refusal};
 pub use event::{Catalog, Event, Generic, Group, Kind, Listed, Modifiers, Rate, Selection};
 pub use explain::{explain_open, explain_ring, may_count_kernel};
-pub use target::{Attached, Cgroup, Subject, Target, TargetSpec, Tasks, Thread, Workload};
+pub use target::{
+    Attached, Cgroup, Milestone, Subject, Target, TargetSpec, Tasks, Thread, Workload,
+};

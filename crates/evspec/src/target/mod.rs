@@ -4,6 +4,7 @@ mod attach;
 mod cgroup;
 mod exits;
 mod tasks;
+mod tracer;
 mod witness;
 mod workload;
 
@@ -20,6 +21,7 @@ pub use cgroup::Cgroup;
 use exits::Exits;
 pub(crate) use tasks::status;
 pub use tasks::{Tasks, Thread};
+pub use tracer::Milestone;
 pub use workload::Workload;
 
 use crate::{CpuSet, Error};

@@ -24,7 +24,7 @@ impl Thread {
         Some(String::from_utf8_lossy(comm.strip_suffix(b"\n")?).into_owned())
     }
 
-    fn find(tid: u32) -> Option<Self> {
+    pub(super) fn find(tid: u32) -> Option<Self> {
         let pid = status(tid, "Tgid:")?.parse().ok()?;
         Some(Self { pid, tid })
     }

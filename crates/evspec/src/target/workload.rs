@@ -14,6 +14,7 @@ use rustix::io::retry_on_intr;
 use rustix::net::{SendFlags, send};
 use rustix::process::{self, Pid, PidfdFlags, Rlimit, Signal, WaitOptions};
 
+use super::{Milestone, Thread, tracer};
 use crate::{Error, fork};
 
 /// How long a command gets to end by itself, and then again after SIGTERM.
@@ -57,6 +58,18 @@ impl Workload {
     /// The process's id.
     pub fn pid(&self) -> u32 {
         self.pid.as_raw_pid().unsigned_abs()
+    }
+
+    /// Calls `callback`, on another thread, as each thread or process under the command starts and
+    /// exits. Call it before the release.
+    ///
+    /// It uses ptrace, so the command cannot be debugged meanwhile, nor gain privileges by setuid
+    /// unless we are root.
+    pub fn trace(
+        &self,
+        callback: impl FnMut(Thread, Milestone) + Send + 'static,
+    ) -> io::Result<()> {
+        tracer::trace(self.pid(), callback)
     }
 
     /// Lets the command execute, and returns once it has.
