@@ -4,19 +4,8 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use crate::names::stable_name;
 use crate::{Event, Frame, Kind, Profile, Unit, Weight};
-
-/// What compilers append to the copies that they make of a function.
-const CLONE_SUFFIXES: [&str; 8] = [
-    " [clone .",
-    ".llvm.",
-    ".isra.",
-    ".constprop.",
-    ".part.",
-    ".lto_priv.",
-    ".__uniq.",
-    ".cold",
-];
 
 /// Two profiles measure different things.
 #[derive(Debug, thiserror::Error)]
@@ -39,8 +28,14 @@ impl Profile {
                 vec![(new.0, old.0)]
             }
             _ => {
-                let partner =
-                    |event: &Event| theirs.iter().find(|old| old.1 == event).map(|old| old.0);
+                let partner = |event: &Event| {
+                    let alike = || theirs.iter().find(|old| essence(old.1) == essence(event));
+                    theirs
+                        .iter()
+                        .find(|old| old.1 == event)
+                        .or_else(alike)
+                        .map(|old| old.0)
+                };
                 ours.iter()
                     .filter_map(|&(id, event)| Some((id, partner(event)?)))
                     .collect()
@@ -48,12 +43,16 @@ impl Profile {
         };
         if pairs.is_empty() {
             let names = |profile: &Self| {
-                profile
+                let names: Vec<&str> = profile
                     .events()
                     .iter()
                     .map(|(_, event)| &*event.name)
-                    .collect::<Vec<_>>()
-                    .join(", ")
+                    .collect();
+                if names.is_empty() {
+                    "no samples".into()
+                } else {
+                    names.join(", ")
+                }
             };
             return Err(NoCommonEvent {
                 base: names(base),
@@ -126,21 +125,11 @@ fn across_builds(
     }
 }
 
-/// `symbol` without the hashes and numbers that change from build to build.
-fn stable_name(symbol: &str) -> &str {
-    let is_suffix = |&(at, suffix): &(usize, &str)| {
-        !symbol[at + suffix.len()..].starts_with(char::is_alphabetic) || suffix.starts_with(' ')
+/// What is measured, without the modifiers for precision and host that perf adds by itself.
+fn essence(event: &Event) -> (&str, Unit) {
+    let name = match event.name.rsplit_once(':') {
+        Some((name, modifiers)) if modifiers.chars().all(|letter| "pPH".contains(letter)) => name,
+        _ => &event.name,
     };
-    let suffixes = CLONE_SUFFIXES
-        .iter()
-        .filter_map(|suffix| symbol.match_indices(suffix).find(is_suffix));
-    let name = &symbol[..suffixes.map(|(at, _)| at).min().unwrap_or(symbol.len())];
-    match name.rsplit_once("::h") {
-        Some((path, hash))
-            if hash.len() == 16 && hash.bytes().all(|byte| byte.is_ascii_hexdigit()) =>
-        {
-            path
-        }
-        _ => name,
-    }
+    (name, event.unit)
 }

@@ -19,6 +19,9 @@ pub enum Error {
     /// Reading failed.
     #[error(transparent)]
     Io(#[from] io::Error),
+    /// It is binary data.
+    #[error("it is not text")]
+    NotText,
     /// A line is not a stack and a weight.
     #[error("line {line} {fault}")]
     Line {
@@ -84,14 +87,17 @@ fn field(name: &str) -> String {
 }
 
 /// Reads folded stacks. Blank lines and `# comments` are skipped, and a name's `_[k]` or `_[i]`
-/// marks a kernel or an inlined frame.
-pub fn read(mut input: impl BufRead) -> Result<Profile, Error> {
+/// marks a kernel or an inlined frame. The text names no task, so all stacks get one on `host`.
+pub fn read(mut input: impl BufRead, host: &str) -> Result<Profile, Error> {
     let mut profile = Profile::default();
     let event = profile.intern_event(Event {
         name: "stacks".into(),
         unit: Unit::Unstated,
     });
-    let task = profile.intern_task(&Task::default());
+    let task = profile.intern_task(&Task {
+        host: host.into(),
+        ..Task::default()
+    });
     let mut frames = FxHashMap::<Box<str>, u32>::default();
     // The last line's frames. Sorted lines mostly begin alike, which saves look-ups.
     let (mut last_text, mut last_nodes) = (String::new(), Vec::new());
@@ -108,7 +114,7 @@ pub fn read(mut input: impl BufRead) -> Result<Profile, Error> {
             _ if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") => {
                 return Err(fault("is UTF-16; save the file as UTF-8"));
             }
-            _ if bytes.contains(&0) => return Err(fault("is not text")),
+            _ if bytes.contains(&0) => return Err(Error::NotText),
             length if length > MAX_LINE_BYTES => return Err(fault("is longer than 64 MiB")),
             _ => {}
         }

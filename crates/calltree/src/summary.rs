@@ -89,7 +89,7 @@ impl Summary<'_> {
         line
     }
 
-    /// A line for each way in which the profile falls short; none if it does not.
+    /// A line for each way in which the profile falls short, lost records apart.
     pub fn doubts(&self) -> Vec<String> {
         let share = |part: Weight| {
             let new = format!("{:.2}%", part.percent(self.whole));
@@ -99,9 +99,6 @@ impl Summary<'_> {
             }
         };
         let mut doubts = self.profile.warnings.clone();
-        if self.profile.lost > 0 {
-            doubts.push(format!("{} lost", counted(self.profile.lost, "records")));
-        }
         if let Some((module, reason)) = self.worst_module {
             let module = if module.is_empty() {
                 String::new()
@@ -119,9 +116,12 @@ impl Summary<'_> {
         doubts
     }
 
-    /// The doubts, or a line that says that there are none.
+    /// What was lost and the doubts, or a line that says that there are none.
     pub fn notes(&self) -> Vec<String> {
-        let doubts = self.doubts();
+        let mut doubts = self.doubts();
+        if self.profile.lost > 0 {
+            doubts.insert(0, format!("{} lost", counted(self.profile.lost, "records")));
+        }
         match self.event.unit {
             _ if !doubts.is_empty() => doubts,
             Unit::Unstated => {

@@ -79,7 +79,7 @@ impl Source {
     }
 
     /// The error for a reader that cannot take this kind.
-    pub(crate) fn refusal(&self) -> Error {
+    pub fn refusal(&self) -> Error {
         Error::NotRecording(match self.kind {
             Kind::PerfData => "it is a perf.data, and this needs a trace.dat".into(),
             Kind::TraceDat => "it is a trace.dat, and this needs a perf.data".into(),

@@ -13,7 +13,10 @@ const ALIASES: &[(&str, &str)] = &[
     ("--comms", "--comm"),
     ("--cpu", "--cpus"),
     ("--events", "--event"),
+    ("--off-cpu", "--offcpu"),
+    ("--percent-limit", "--threshold"),
     ("--pid", "--pids"),
+    ("--symbols", "--symbol"),
     ("--tid", "--tids"),
 ];
 

@@ -1,7 +1,6 @@
 //! Groups of flags that several commands share. A command lists its groups in `command!`.
 
 mod filters;
-#[allow(dead_code)]
 mod format;
 mod stacks;
 mod targets;

@@ -13,7 +13,7 @@ fn untidy_text_gives_the_same_as_clean_text() {
         "# by hand\nmain;g\t1\nmain;f(int, char)   3.0 \n\u{feff}main;g 3\n",
     ] {
         assert_eq!(
-            folded_text(&folded::read(text.as_bytes()).unwrap()),
+            folded_text(&folded::read(text.as_bytes(), "").unwrap()),
             clean,
             "{text:?}"
         );
@@ -22,7 +22,7 @@ fn untidy_text_gives_the_same_as_clean_text() {
 
 #[test]
 fn annotations_mark_kernel_and_inlined_frames() {
-    let profile = folded::read(&b"main;a_[i];read_[k];caf\xe9 1"[..]).unwrap();
+    let profile = folded::read(&b"main;a_[i];read_[k];caf\xe9 1"[..], "").unwrap();
     let frames: Vec<_> = profile
         .frames()
         .map(|frame| (frame.name(), frame.kind, frame.inline))
@@ -50,7 +50,7 @@ fn a_bad_line_is_named_with_its_cause() {
         (b"\xff\xfea\0 \x001\0", "UTF-16"),
         (b"\x7fELF\0", "is not text"),
     ] {
-        let error = folded::read(text).unwrap_err().to_string();
+        let error = folded::read(text, "").unwrap_err().to_string();
         assert!(error.contains(message), "{error}");
     }
 }

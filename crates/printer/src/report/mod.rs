@@ -74,6 +74,8 @@ pub struct Settings {
     pub json: bool,
     /// A table's columns. By default, comm, module and symbol; in a comparison, the symbol alone.
     pub keys: Vec<Key>,
+    /// Whether a table is in order of total weight, not of self.
+    pub by_total: bool,
     /// The least percentage that a table or a tree shows. By default 0 and 0.5.
     pub threshold: Option<f64>,
     /// Whether a tree leads from the innermost functions to their callers.
@@ -89,6 +91,7 @@ pub fn write(profile: &Profile, settings: &Settings, mut out: impl Write) -> io:
         (Format::Svg, Some(first)) => svg::write(profile, first.0, out),
         (Format::Svg, None) => svg::write_empty(profile, out),
         (Format::Folded, Some(first)) => folded::write(profile, first.0, out),
+        (Format::Table | Format::Tree, None) if !settings.json => writeln!(out, "# no samples"),
         (Format::Folded | Format::Table | Format::Tree, _) => {
             for (index, &(event, _)) in events.iter().enumerate() {
                 let listing = Listing {

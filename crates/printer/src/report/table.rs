@@ -1,5 +1,6 @@
 //! A table of self and total weights, as aligned text or as JSON lines.
 
+use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use calltree::Unit;
@@ -30,7 +31,10 @@ pub(super) fn write(listing: &Listing<'_>, out: &mut impl Write) -> io::Result<(
         [] => &[Key::Comm, Key::Module, Key::Symbol][..],
         keys => keys,
     };
-    let rows = Table::new(profile, *event, keys, settings.threshold.unwrap_or(0.0)).rows;
+    let mut rows = Table::new(profile, *event, keys, settings.threshold.unwrap_or(0.0)).rows;
+    if settings.by_total {
+        rows.sort_by_key(|row| Reverse(row.total.value));
+    }
     if settings.json {
         return rows
             .iter()

@@ -1,0 +1,313 @@
+//! `report`: the stacks of recordings, added up.
+
+use std::io::BufReader;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use argh::{ArgsInfo, FromArgs};
+use calltree::table::Key;
+use calltree::{Profile, folded};
+use capture::profile::{self, Builder};
+use capture::recording::{Filter, Item};
+use printer::report::{Format, Settings};
+use tracefile::{Kind, Source};
+
+use crate::args::{Command, command, nearest, values};
+use crate::exit::{Failure, Outcome, Result};
+use crate::flags::{Document, Filters, Formats, Inputs, Results, Symbols};
+use crate::{recording, ui};
+
+pub const COMMAND: Command = command!(run(Args, Formats, Inputs, Filters, Symbols, Results));
+
+/// Add up the stacks of recordings, as a table, a tree, a flame graph or for pprof.
+///
+/// Repeat -i to merge recordings. Folded text is read too.
+#[derive(FromArgs, ArgsInfo)]
+#[argh(
+    subcommand,
+    name = "report",
+    example = "perfwhen report -o flame.html",
+    example = "perfwhen report --callers --symbol malloc",
+    example = "perfwhen report --diff before.data -i after.data"
+)]
+struct Args {
+    /// a table's columns: comm, pid, tid, cpu, host, module, symbol, line (default: comm,module,symbol)
+    #[argh(option, short = 's', arg_name = "KEYS", from_str_fn(keys))]
+    sort: Vec<Vec<Key>>,
+    /// order a table by total, not by self
+    #[argh(switch)]
+    children: bool,
+    /// show a tree of what each function calls
+    #[argh(switch)]
+    callees: bool,
+    /// show a tree of what calls each function
+    #[argh(switch)]
+    callers: bool,
+    /// hide what has less than this share in total (default: 0 in a table, 0.5 in a tree)
+    #[argh(option, arg_name = "PERCENT", from_str_fn(percent))]
+    threshold: Option<f64>,
+    /// only stacks that pass through these functions; * matches anything
+    #[argh(option, short = 'S', arg_name = "NAMES")]
+    symbol: Vec<String>,
+    /// show only where threads waited off the CPU, and for how long
+    #[argh(switch)]
+    offcpu: bool,
+    /// show how shares have changed since this recording
+    #[argh(option, arg_name = "FILE", from_str_fn(values::path))]
+    diff: Vec<PathBuf>,
+    /// count an inlined call as the function that it is in
+    #[argh(switch)]
+    no_inline: bool,
+    /// a flame graph's heading (default: the files' names)
+    #[argh(option, arg_name = "TEXT")]
+    title: Option<String>,
+    /// as in perf, and the default
+    #[argh(switch, long = "stdio", hidden_help)]
+    _stdio: bool,
+    /// as in perf, and the default
+    #[argh(switch, long = "no-children", hidden_help)]
+    _no_children: bool,
+    /// as in perf, and the default
+    #[argh(switch, short = 'n', long = "show-nr-samples", hidden_help)]
+    _show_nr_samples: bool,
+}
+
+fn run(
+    args: Args,
+    formats: Formats,
+    inputs: Inputs,
+    filters: Filters,
+    symbols: Symbols,
+    results: Results,
+) -> Result<Outcome> {
+    let settings = args.settings(&formats, &results)?;
+    let reader = Reader {
+        options: ksym::Options {
+            lines: !args.no_inline || settings.keys.contains(&Key::Line),
+            ..symbols.options()
+        },
+        settings: profile::Settings {
+            filter: filters.parse()?,
+            off_cpu: args.offcpu,
+            no_inline: args.no_inline,
+        },
+    };
+    let (paths, bases) = (
+        inputs.all(),
+        args.diff.iter().map(PathBuf::as_path).collect::<Vec<_>>(),
+    );
+    refuse_overwriting(&results, &[&paths[..], &bases].concat())?;
+    let document = Document::open(&results, settings)?;
+
+    let mut profile = reader.merge(&paths)?;
+    if !bases.is_empty() {
+        profile = profile.compare(&reader.merge(&bases)?)?;
+    }
+    if profile.is_empty() && reader.settings.filter != Filter::default() {
+        ui::warn(format_args!(
+            "no samples in {} match the filters",
+            profile.title
+        ));
+    } else if profile.is_empty() {
+        ui::warn(format_args!("there are no samples in {}", profile.title));
+    } else if !args.symbol.is_empty() {
+        args.focus(&mut profile);
+    }
+    if let Some(title) = args.title {
+        profile.title = title;
+    }
+    document.write(&profile)?;
+    Ok(Outcome::Done)
+}
+
+impl Args {
+    fn settings(&self, formats: &Formats, results: &Results) -> Result<Settings> {
+        let is_tree = self.callers || self.callees;
+        let extension = results.output.as_deref().and_then(Path::extension);
+        let settings = formats.settings(results)?.unwrap_or(Settings {
+            format: if is_tree { Format::Tree } else { Format::Table },
+            json: results.json || extension.is_some_and(|it| it == "json" || it == "jsonl"),
+            ..Settings::default()
+        });
+        let (format, keys) = (settings.format, self.sort.concat());
+        let conflicts = [
+            (
+                self.callers && self.callees,
+                "give --callers or --callees, not both",
+            ),
+            (
+                is_tree && format != Format::Tree,
+                "--callers and --callees go with --format tree",
+            ),
+            (
+                (self.children || !keys.is_empty()) && format != Format::Table,
+                "--sort and --children go with --format table",
+            ),
+            (
+                self.threshold.is_some() && !format.is_listing(),
+                "--threshold goes with the formats table and tree",
+            ),
+            (
+                !self.diff.is_empty() && format == Format::Pprof,
+                "pprof compares by itself: write both files, and give it -diff_base",
+            ),
+        ];
+        if let Some((_, message)) = conflicts.into_iter().find(|conflict| conflict.0) {
+            return Err(Failure::usage(message));
+        }
+        Ok(Settings {
+            keys,
+            by_total: self.children,
+            threshold: self.threshold,
+            callers: self.callers,
+            ..settings
+        })
+    }
+
+    /// Applies `--symbol`. A tree of callers then starts at those functions.
+    fn focus(&self, profile: &mut Profile) {
+        let names = calltree::Names::parse(&self.symbol);
+        if self.callers {
+            profile.cut_stacks_at(|frame| names.matches(frame));
+        } else {
+            profile.retain_stacks(|frame| names.matches(frame));
+        }
+        if profile.is_empty() {
+            let known = profile
+                .frames()
+                .filter_map(|frame| frame.symbol.as_deref().ok());
+            let hint = nearest(&self.symbol[0], known)
+                .map_or(String::new(), |name| format!("; did you mean `{name}`?"));
+            ui::warn(format_args!(
+                "no samples match --symbol {}{hint}",
+                self.symbol.join(",")
+            ));
+        }
+    }
+}
+
+struct Reader {
+    options: ksym::Options,
+    settings: profile::Settings,
+}
+
+impl Reader {
+    fn merge(&self, paths: &[&Path]) -> Result<Profile> {
+        let mut merged = Profile::default();
+        for path in paths {
+            let source = recording::source(path)?;
+            merged.merge(match source.kind() {
+                Kind::Other => self.folded(path, source)?,
+                _ => self.recording(path, source)?,
+            });
+        }
+        merged.title = match paths {
+            [first, _, _, _, ..] => format!("{} and {} more", file_name(first), paths.len() - 1),
+            _ => paths
+                .iter()
+                .map(|path| file_name(path))
+                .collect::<Vec<_>>()
+                .join(", "),
+        };
+        Ok(merged)
+    }
+
+    fn recording(&self, path: &Path, source: Source) -> Result<Profile> {
+        let size = source.metadata().map(|file| file.len());
+        let mut recording = recording::open(path, source, self.options.clone(), Filter::default())?;
+        let builder = Builder::new(&mut recording, &file_name(path), &self.settings);
+        let mut builder = builder
+            .map_err(|error| Failure::usage(format_args!("{}: {error}", file_name(path))))?;
+        let progress = if size.is_some() {
+            ui::Progress::bar
+        } else {
+            ui::Progress::status
+        }("reading");
+        let summary = recording::read(path, &mut recording, |item, resolver| {
+            match (item, size) {
+                (Item::Progress { bytes_read }, Some(size)) => progress.advance(bytes_read, size),
+                (Item::Progress { bytes_read }, None) => {
+                    progress.say(format_args!("{} MB", bytes_read >> 20))
+                }
+                _ => builder.add(&item, resolver),
+            }
+            Ok(())
+        })?;
+        let profile = builder.finish(recording.resolver(), &summary);
+        recording::warn_about_names(recording.resolver());
+        // Freeing the symbols of a large program takes longer than writing the report.
+        std::thread::spawn(move || drop(recording));
+        Ok(profile)
+    }
+
+    fn folded(&self, path: &Path, source: Source) -> Result<Profile> {
+        let refusal = source.refusal();
+        let text = BufReader::with_capacity(1 << 16, source.into_reader());
+        let profile = folded::read(text, &file_name(path)).map_err(|error| match error {
+            folded::Error::NotText => recording::unreadable(path, refusal),
+            folded::Error::Line { .. } => recording::unreadable(
+                path,
+                format_args!("it is no recording, and as folded stacks, {error}"),
+            ),
+            folded::Error::Io(error) => recording::unreadable(path, error),
+        })?;
+        if self.settings.filter != Filter::default() || self.settings.off_cpu {
+            let name = file_name(path);
+            return Err(Failure::usage(format_args!(
+                "{name} is folded text, which only --symbol can filter"
+            )));
+        }
+        Ok(profile)
+    }
+}
+
+fn file_name(path: &Path) -> String {
+    match path.file_name() {
+        Some(name) if name == "-" => "standard input".into(),
+        name => name.unwrap_or_default().to_string_lossy().into(),
+    }
+}
+
+fn refuse_overwriting(results: &Results, inputs: &[&Path]) -> Result<()> {
+    let identity = |path: &Path| {
+        path.metadata()
+            .ok()
+            .filter(|file| file.is_file())
+            .map(|file| (file.dev(), file.ino()))
+    };
+    match results.output.as_deref().and_then(identity) {
+        Some(output) if inputs.iter().any(|input| identity(input) == Some(output)) => {
+            Err(Failure::usage("-o names a file that is being read"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn keys(list: &str) -> std::result::Result<Vec<Key>, String> {
+    let key = |name: &str| match name.to_lowercase().as_str() {
+        "dso" => Ok(Key::Module),
+        "sym" | "function" => Ok(Key::Symbol),
+        "srcline" => Ok(Key::Line),
+        name => Key::ALL
+            .into_iter()
+            .find(|key| key.as_str() == name)
+            .ok_or_else(|| {
+                let names = Key::ALL.map(Key::as_str);
+                match nearest(name, names) {
+                    Some(nearest) => format!("unknown key `{name}`; did you mean `{nearest}`?"),
+                    None => format!("unknown key `{name}`; the keys are {}", names.join(", ")),
+                }
+            }),
+    };
+    list.split([',', ' '])
+        .filter(|name| !name.is_empty())
+        .map(key)
+        .collect()
+}
+
+fn percent(text: &str) -> std::result::Result<f64, String> {
+    let value = text.trim().trim_end_matches('%').trim_end().parse().ok();
+    value
+        .filter(|value| (0.0..=100.0).contains(value))
+        .ok_or_else(|| "write a percentage from 0 to 100, such as 0.5".into())
+}
