@@ -170,7 +170,22 @@ impl Filter {
             && self.admits_cpu(sample.data.cpu())
             && self.admits_task(sample.data.pid(), sample.data.tid())
             && (self.comms.is_empty()
-                || self.admits_comm(sample.comm(resolver).map(|comm| &**comm)))
+                || self.admits_name_of(
+                    sample.data.pid().zip(sample.data.tid()),
+                    sample.time_ns,
+                    resolver,
+                ))
+    }
+
+    /// Takes no sample, so that the caller's can stay in registers.
+    fn admits_name_of(
+        &self,
+        task: Option<(u32, u32)>,
+        time_ns: u64,
+        resolver: &mut Resolver,
+    ) -> bool {
+        let comm = task.and_then(|(pid, tid)| resolver.thread_name(pid, tid, time_ns));
+        self.admits_comm(comm.map(|comm| &**comm))
     }
 }
 

@@ -1,5 +1,6 @@
 //! A perf.data as time-ordered samples, with a resolver that knows the processes at each one's time.
 
+mod delivery;
 mod filter;
 mod info;
 mod kernel_names;
@@ -8,15 +9,14 @@ mod symbols;
 use evspec::Generic;
 use ksym::{Arch, Options};
 use perfring::{Attr, Layout, ReadFormat, Record, SampleId, SampleType, kind};
-use rustc_hash::FxHashMap;
 use tracefile::perf::{Batch, Ending, Entry, Header, Reader};
 use tracefile::{Error, Source};
 use tracefs::Format;
 
+use self::delivery::{Delivery, Sink};
 pub use self::filter::{Filter, FilterError};
 pub use self::info::Info;
 pub use self::kernel_names::KernelNames;
-use self::symbols::Importer;
 use crate::Resolver;
 
 /// One of a recording's events.
@@ -56,6 +56,7 @@ pub struct Sample<'a> {
 
 impl Sample<'_> {
     /// The task's name at the time.
+    #[inline]
     pub fn comm<'r>(&self, resolver: &'r mut Resolver) -> Option<&'r std::sync::Arc<str>> {
         resolver.thread_name(self.data.pid()?, self.data.tid()?, self.time_ns)
     }
@@ -100,22 +101,7 @@ pub struct Recording {
     reader: Reader,
     events: Vec<Event>,
     layouts: Vec<Layout>,
-    /// By event, whether the filter wants its samples.
-    is_wanted: Vec<bool>,
-    event_of_id: FxHashMap<u64, usize>,
-    importer: Importer,
-    state: State,
-}
-
-/// What changes with each record.
-struct State {
-    resolver: Resolver,
-    filter: Filter,
-    summary: Summary,
-    sample_records: u64,
-    lost_samples: u64,
-    /// The last value of each counter that samples read, by id and, if inherited, by thread.
-    counters: FxHashMap<(u64, u32), u64>,
+    state: Delivery,
 }
 
 impl Recording {
@@ -131,17 +117,7 @@ impl Recording {
             reader,
             events: Vec::new(),
             layouts: Vec::new(),
-            is_wanted: Vec::new(),
-            event_of_id: FxHashMap::default(),
-            importer: Importer::default(),
-            state: State {
-                resolver,
-                filter: Filter::default(),
-                summary: Summary::default(),
-                sample_records: 0,
-                lost_samples: 0,
-                counters: FxHashMap::default(),
-            },
+            state: Delivery::new(resolver),
         };
         recording.follow_header();
         Ok(recording)
@@ -170,14 +146,14 @@ impl Recording {
         let recorded = self.events.iter().map(|event| event.attr.sample_type);
         filter.check_fields(recorded.collect())?;
         let wants = |event: &Event| filter.admits_event(&event.name);
-        self.is_wanted = self.events.iter().map(wants).collect();
+        self.state.is_wanted = self.events.iter().map(wants).collect();
         self.state.filter = filter;
         Ok(())
     }
 
     /// Also leaves out the samples of the event at `index`.
     pub fn skip_event(&mut self, index: usize) {
-        self.is_wanted[index] = false;
+        self.state.is_wanted[index] = false;
     }
 
     /// Reads the recording to its end, and gives `sink` its samples and other records in time order.
@@ -186,7 +162,7 @@ impl Recording {
         mut sink: impl FnMut(Item<'_>, &mut Resolver) -> Result<(), E>,
     ) -> Result<Summary, E> {
         for (index, event) in self.events.iter().enumerate() {
-            if !self.is_wanted[index] && !event.attr.sample_type.contains(SampleType::READ) {
+            if !self.state.is_wanted[index] && !event.attr.sample_type.contains(SampleType::READ) {
                 self.reader.skip_samples_of(index);
             }
         }
@@ -200,85 +176,37 @@ impl Recording {
     fn hand_out<E: From<Error>>(
         &mut self,
         batch: &Batch,
-        sink: &mut impl FnMut(Item<'_>, &mut Resolver) -> Result<(), E>,
+        sink: &mut impl Sink<E>,
     ) -> Result<(), E> {
-        let (header, state) = (self.reader.header(), &mut self.state);
-        let (mut last, mut restored) = (None, symbols::Restored::default());
+        let (header, events, state) = (self.reader.header(), &self.events, &mut self.state);
+        let has_stack_table = !header.stack_table.is_empty();
         for entry in batch.entries() {
-            let (event_index, time_ns, layout) =
-                (entry.event, entry.time_ns, &self.layouts[entry.event]);
-            let damaged = |error| Error::damaged(entry.offset(), error);
-            last = Some(entry);
+            let (event_index, time_ns) = (entry.event, entry.time_ns);
+            let (event, layout) = (&events[event_index], &self.layouts[event_index]);
             if entry.record.kind() != kind::SAMPLE {
-                let (record, id) = (
-                    layout.decode(entry.record).map_err(damaged)?,
-                    layout.sample_id(entry.record),
-                );
-                self.importer
-                    .observe(&record, header, state.resolver.symbolizer());
-                state.observe(&record, time_ns);
-                sink(
-                    Item::Record {
+                state.deliver_record(&entry, layout, header, sink)?;
+            } else if has_stack_table || event.attr.sample_type.contains(SampleType::READ) {
+                state.deliver_unusual(&entry, layout, header, events, sink)?;
+            } else {
+                let data = layout
+                    .sample(entry.record)
+                    .map_err(|it| Error::damaged(entry.offset(), it))?;
+                let (period, payload) = (data.period().unwrap_or(1), data.raw());
+                state.sample_records += 1;
+                state.deliver(
+                    Sample {
                         event_index,
+                        event,
                         time_ns,
-                        id,
-                        record,
+                        period,
+                        payload,
+                        data,
                     },
-                    &mut state.resolver,
+                    sink,
                 )?;
-                continue;
-            }
-            let mut data = layout.sample(entry.record).map_err(damaged)?;
-            if !header.stack_table.is_empty() && data.callchain().is_empty() {
-                data = restored
-                    .sample(data, &header.stack_table)
-                    .map_err(damaged)?;
-            }
-            state.sample_records += 1;
-            let (event, period, payload) = (
-                &self.events[event_index],
-                data.period().unwrap_or(1),
-                data.raw(),
-            );
-            let sample = Sample {
-                event_index,
-                event,
-                time_ns,
-                period,
-                payload,
-                data,
-            };
-            if !event.attr.sample_type.contains(SampleType::READ) {
-                state.deliver(sample, &self.is_wanted, sink)?;
-                continue;
-            }
-            for (position, count) in data.counts().iter().enumerate() {
-                // Without ids, a group's members can only be the events after its leader.
-                let by_position = Some(event_index + position).filter(|it| *it < self.events.len());
-                let member = count
-                    .id
-                    .map_or(by_position, |id| self.event_of_id.get(&id).copied());
-                let Some(member) = member else { continue };
-                let period =
-                    state.advance_counter(count.id.unwrap_or(member as u64), count.value, &sample);
-                let payload = if member == event_index { payload } else { &[] };
-                let (event_index, event) = (member, &self.events[member]);
-                if period > 0 {
-                    state.deliver(
-                        Sample {
-                            event_index,
-                            event,
-                            period,
-                            payload,
-                            ..sample
-                        },
-                        &self.is_wanted,
-                        sink,
-                    )?;
-                }
             }
         }
-        match last.as_ref().map(Entry::offset) {
+        match batch.entries().next_back().as_ref().map(Entry::offset) {
             Some(bytes_read) => sink(Item::Progress { bytes_read }, &mut state.resolver),
             None => Ok(()),
         }
@@ -293,15 +221,16 @@ impl Recording {
                 "" => name_of(&recorded.attr, format.as_ref()),
                 name => name.into(),
             };
-            self.event_of_id
+            state
+                .event_of_id
                 .extend(recorded.ids.iter().map(|&id| (id, index)));
             self.layouts.push(Layout::new(&recorded.attr));
-            self.is_wanted.push(state.filter.admits_event(&name));
+            state.is_wanted.push(state.filter.admits_event(&name));
             state.summary.samples.push(0);
             let attr = recorded.attr;
             self.events.push(Event { name, attr, format });
         }
-        if let Err(problem) = self.importer.follow(header, state.resolver.symbolizer()) {
+        if let Err(problem) = state.importer.follow(header, state.resolver.symbolizer()) {
             state.summary.symbols_problem = Some(problem);
         }
     }
@@ -319,48 +248,6 @@ impl Recording {
             ending: self.reader.ending(),
             ..summary
         }
-    }
-}
-
-impl State {
-    fn observe(&mut self, record: &Record<'_>, time_ns: u64) {
-        match *record {
-            Record::Lost { count, .. } => {
-                self.summary.lost = self.summary.lost.saturating_add(count)
-            }
-            Record::LostSamples(count) => {
-                self.lost_samples = self.lost_samples.saturating_add(count)
-            }
-            Record::Throttle(_) => self.summary.throttles += 1,
-            _ => self.resolver.observe(record, time_ns),
-        }
-    }
-
-    /// How far a counter has come since the sample before.
-    fn advance_counter(&mut self, id: u64, value: u64, sample: &Sample<'_>) -> u64 {
-        let is_inherited = sample
-            .event
-            .attr
-            .flags
-            .contains(perfring::AttrFlags::INHERIT);
-        let thread = sample.data.tid().filter(|_| is_inherited).unwrap_or(0);
-        let before = self.counters.insert((id, thread), value).unwrap_or(0);
-        // A value only falls when a new thread has taken over the number.
-        value.checked_sub(before).unwrap_or(value)
-    }
-
-    #[inline(always)]
-    fn deliver<E>(
-        &mut self,
-        sample: Sample<'_>,
-        is_wanted: &[bool],
-        sink: &mut impl FnMut(Item<'_>, &mut Resolver) -> Result<(), E>,
-    ) -> Result<(), E> {
-        if !is_wanted[sample.event_index] || !self.filter.admits(&sample, &mut self.resolver) {
-            return Ok(());
-        }
-        self.summary.samples[sample.event_index] += 1;
-        sink(Item::Sample(sample), &mut self.resolver)
     }
 }
 

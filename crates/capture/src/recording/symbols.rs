@@ -5,7 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use ksym::{BuildId, Symbolizer};
-use perfring::{Layout, RawRecord, Record, RecordError, Sample, SampleType};
+use perfring::{Layout, Mmap, RawRecord, RecordError, Sample, SampleType};
 use rustc_hash::FxHashMap;
 use tracefile::perf::{Blob, Header, ModuleSymbols, Placement, StackTable};
 
@@ -16,8 +16,8 @@ pub(super) struct Importer {
     blobs: usize,
     has_tables: bool,
     has_kallsyms: bool,
-    /// By path, the positions of the tables that only a mapping can place.
-    unplaced: FxHashMap<Vec<u8>, usize>,
+    /// By path, the positions of the tables that only a mapping can place, and whether one has.
+    unplaced: FxHashMap<Vec<u8>, (usize, bool)>,
 }
 
 impl Importer {
@@ -52,7 +52,7 @@ impl Importer {
                     symbolizer.import_symbols(path(&table.path), offset, address, symbols(table));
                 }
                 Placement::Memory | Placement::MappingStart(_) => {
-                    self.unplaced.insert(table.path.clone(), index);
+                    self.unplaced.insert(table.path.clone(), (index, false));
                 }
             }
         }
@@ -61,16 +61,19 @@ impl Importer {
         }
     }
 
-    pub fn observe(&mut self, record: &Record<'_>, header: &Header, symbolizer: &mut Symbolizer) {
-        if let Record::Mmap(map) = record
-            && map.executable
-            && let Some(index) = self.unplaced.remove(map.path)
-        {
-            let table = &header.symbols[index];
-            let address = match table.placement {
-                Placement::MappingStart(address) => address,
-                _ => map.start,
-            };
+    /// Imports the table for `map`'s file, if it waits for a mapping.
+    pub fn place(&mut self, map: &Mmap<'_>, header: &Header, symbolizer: &mut Symbolizer) {
+        let Some((index, is_placed)) = self.unplaced.get_mut(map.path).filter(|_| map.executable)
+        else {
+            return;
+        };
+        let table = &header.symbols[*index];
+        let address = match table.placement {
+            Placement::MappingStart(address) => address,
+            _ => map.start,
+        };
+        // Old simpleperf calls every mapping executable. Code is the first, or lies at its own address.
+        if !std::mem::replace(is_placed, true) || map.file_offset == address {
             symbolizer.import_symbols(path(map.path), map.file_offset, address, symbols(table));
         }
     }
@@ -97,7 +100,6 @@ pub(super) struct Restored {
 }
 
 impl Restored {
-    #[cold]
     pub fn sample<'a>(
         &'a mut self,
         sample: Sample<'a>,

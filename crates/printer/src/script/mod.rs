@@ -151,7 +151,10 @@ impl<W: Write> Printer<W> {
                 comm.as_str()
             }),
             period: Some(sample.period),
-            address: data.addr(),
+            // perf asks for the address along with DWARF stacks, of events that have none.
+            address: data
+                .addr()
+                .filter(|&it| it != 0 || !recorded.contains(SampleType::STACK_USER)),
             payload: sample.payload,
             stack: has_stack.then_some(&stack),
             has_callers,

@@ -13,6 +13,9 @@ const STACK_TABLE: u32 = 197;
 const KERNEL: u32 = 0;
 const KERNEL_MODULE: u32 = 1;
 
+/// How far a symbol without a size is taken to reach.
+const GUESSED_SIZE: u32 = 4096;
+
 /// A node packs an address, its caller's node number, and whether the address is the kernel's.
 const ADDRESS_BITS: u32 = 40;
 const NODE_NUMBER_BITS: u32 = 23;
@@ -69,13 +72,14 @@ pub(super) fn read_feature(
 fn read_file(cursor: &mut Cursor<'_>) -> Result<ModuleSymbols> {
     let (path, kind) = (cursor.sized32()?.c_bytes().into(), cursor.u32()?);
     let (address, offset, _build_id) = (cursor.u64()?, cursor.u64()?, cursor.sized32()?);
-    let symbols = cursor.list(|cursor| {
+    let mut symbols = cursor.list(|cursor| {
         Ok(Symbol {
             address: cursor.u64()?,
             size: cursor.u32()?,
             name: cursor.sized32()?.c_bytes().into(),
         })
     })?;
+    guess_sizes(&mut symbols, kind == KERNEL);
     let placement = match kind {
         KERNEL => Placement::Kernel,
         KERNEL_MODULE => Placement::MappingStart(0),
@@ -86,4 +90,19 @@ fn read_file(cursor: &mut Cursor<'_>) -> Result<ModuleSymbols> {
         placement,
         symbols,
     })
+}
+
+/// The table lacks the symbols that no sample hit, so the next one may be far away. In the kernel
+/// every sampled address had a symbol; elsewhere, one without a size must not take in the gap.
+fn guess_sizes(symbols: &mut [Symbol], is_kernel: bool) {
+    symbols.sort_by_key(|symbol| symbol.address);
+    let mut next = None;
+    for symbol in symbols.iter_mut().rev() {
+        let gap = next
+            .replace(symbol.address)
+            .map(|next| next - symbol.address);
+        if symbol.size == 0 && gap.is_none_or(|gap| !is_kernel && gap > GUESSED_SIZE.into()) {
+            symbol.size = GUESSED_SIZE;
+        }
+    }
 }

@@ -43,6 +43,7 @@ pub struct Entry<'a> {
 
 impl Entry<'_> {
     /// Where the record lies in the file, for error messages.
+    #[inline]
     pub fn offset(&self) -> u64 {
         match self.chunk.was_compressed {
             true => self.chunk.offset,
@@ -62,7 +63,7 @@ pub struct Batch {
 impl Batch {
     /// The records, oldest first. Those with equal times keep the order of the file.
     #[inline]
-    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+    pub fn entries(&self) -> impl DoubleEndedIterator<Item = Entry<'_>> {
         self.keys.iter().filter_map(|key| {
             let chunk = self.chunks[usize::from(key.slot)].as_deref()?;
             Some(Entry {

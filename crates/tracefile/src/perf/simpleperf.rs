@@ -95,7 +95,8 @@ fn read_file(mut cursor: Cursor<'_>) -> Result<File> {
 fn place(file: File) -> Option<ModuleSymbols> {
     let address = file.lowest_address;
     let known = |offset: Option<Offset>| offset.map(|it| it.bytes).filter(|it| *it != u64::MAX);
-    let is_generated = memchr::memmem::find(&file.path, b"_jit_").is_some();
+    let is_in_path = |word: &&str| memchr::memmem::find(&file.path, word.as_bytes()).is_some();
+    let is_generated = ["_jit_", "TemporaryFile-"].iter().any(is_in_path);
     let placement = match (file.kind, known(file.in_file), known(file.in_module)) {
         (KERNEL, ..) | (KERNEL_MODULE, _, None) => Placement::Kernel,
         (KERNEL_MODULE, _, Some(offset)) => Placement::MappingStart(address.wrapping_sub(offset)),
@@ -103,8 +104,9 @@ fn place(file: File) -> Option<ModuleSymbols> {
         (ELF_FILE, ..) if is_generated => Placement::Memory,
         (ELF_FILE, Some(offset), _) => Placement::File { address, offset },
         (ELF_FILE, None, _) => Placement::MappingStart(address),
+        // A caller is looked up one byte back, but an interpreted one stands at its own bytecode.
         (DEX_FILE, ..) => Placement::File {
-            address: 0,
+            address: 1,
             offset: 0,
         },
         _ => return None,
