@@ -6,6 +6,7 @@ mod commands;
 mod exit;
 mod flags;
 mod output;
+mod recorder;
 mod recording;
 mod signals;
 mod ui;

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 pub mod profile;
+pub mod record;
 pub mod recording;
 mod resolver;
 

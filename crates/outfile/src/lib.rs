@@ -100,6 +100,11 @@ impl Pending {
         })
     }
 
+    /// Whether the file is a device or a FIFO, which cannot be relied on to seek.
+    pub fn is_stream(&self) -> bool {
+        self.temporary.is_none()
+    }
+
     /// Replaces the older file. The new one may still be written to afterwards.
     pub fn commit(mut self) -> io::Result<()> {
         if let Some(temporary) = &self.temporary {

@@ -4,6 +4,7 @@
 pub mod doctor;
 pub mod info;
 pub mod list;
+pub mod record;
 pub mod report;
 pub mod script;
 pub mod stack;

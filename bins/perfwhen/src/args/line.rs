@@ -231,7 +231,14 @@ impl<'a> Reader<'a> {
                 .split(|&byte| byte == b',')
                 .next()
                 .unwrap_or_default();
-            choices.any(|choice| choice.as_bytes().eq_ignore_ascii_case(head))
+            let is_number = !head.is_empty() && head.iter().all(u8::is_ascii_digit);
+            choices.any(|choice| {
+                if choice == "N" {
+                    is_number
+                } else {
+                    choice.as_bytes().eq_ignore_ascii_case(head)
+                }
+            })
         };
         Some(self.words.next_if(is_choice).cloned().unwrap_or_default())
     }

@@ -5,7 +5,8 @@
 //! words as perf would, and hands each struct its own flags in their plain spelling.
 //!
 //! Three conventions extend argh's attributes:
-//! - `arg_name = "[a|b]"` makes the value optional; without one, the field is parsed from `""`.
+//! - `arg_name = "[a|b]"`, or `"[N]"` for a number, makes the value optional. Without one, the
+//!   field is parsed from `""`.
 //! - `arg_name = "FILE"`, `"DIR"` or `"PATH"` lets any bytes through to [`values::path`].
 //! - A `greedy` positional takes the words of the workload.
 

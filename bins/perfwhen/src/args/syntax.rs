@@ -8,16 +8,26 @@ use crate::flags::Verbosity;
 /// Other tools' long names for our flags. A command's own flag of that name comes first.
 const ALIASES: &[(&str, &str)] = &[
     ("--all-cpus", "--all"),
-    ("--branch-any", "--branches"),
     ("--cgroups", "--cgroup"),
     ("--comms", "--comm"),
+    ("--compress", "--compression-level"),
     ("--cpu", "--cpus"),
+    ("--data-limit", "--max-size"),
+    ("--disable-unwind", "--keep-stacks"),
     ("--events", "--event"),
     ("--off-cpu", "--offcpu"),
     ("--percent-limit", "--threshold"),
     ("--pid", "--pids"),
     ("--symbols", "--symbol"),
+    ("--exclude-hiperf", "--exclude-self"),
+    ("--exclude-perf", "--exclude-self"),
+    ("--no-unwind", "--keep-stacks"),
+    ("--off-cpu", "--offcpu"),
+    ("--period", "--count"),
+    ("--pid", "--pids"),
+    ("--size-limit", "--max-size"),
     ("--tid", "--tids"),
+    ("--trace-offcpu", "--offcpu"),
 ];
 
 static HELP: FlagInfo = switch('h', "--help", "print this help");

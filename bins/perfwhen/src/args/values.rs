@@ -105,6 +105,28 @@ pub fn pages(text: &str) -> Parsed<usize> {
     }
 }
 
+/// A positive whole number, in which `k`, `M` and `G` are powers of 1000.
+pub fn count(text: &str) -> Parsed<u64> {
+    let plain = text.trim().replace('_', "");
+    let units = [
+        (&['k', 'K'][..], 1_000),
+        (&['M'], 1_000_000),
+        (&['G'], 1_000_000_000),
+    ];
+    let scaled = units
+        .into_iter()
+        .find_map(|(unit, scale)| Some((plain.strip_suffix(unit)?, scale)));
+    let (digits, scale) = scaled.unwrap_or((&plain, 1));
+    let count = digits
+        .trim()
+        .parse()
+        .ok()
+        .and_then(|number: i64| number.checked_mul(scale));
+    Ok(count
+        .filter(|count| *count > 0)
+        .ok_or("expected a positive whole number such as 999 or 10k")? as u64)
+}
+
 /// The optional value of a flag such as `--x[=0|1]`.
 pub fn toggle(text: &str) -> Parsed<bool> {
     match text.trim() {

@@ -5,6 +5,7 @@ mod doctor;
 mod info;
 mod list;
 mod man;
+mod record;
 mod report;
 mod script;
 mod stat;
@@ -17,6 +18,7 @@ pub const ALL: &[Command] = &[
 
     // Counting and recording.
     stat::COMMAND,
+    record::COMMAND,
     // Reading recordings.
     report::COMMAND,
     script::COMMAND,

@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 
 use argh::{ArgsInfo, FromArgs};
+use capture::CallGraph;
 
 use crate::args::values;
+use crate::exit::{Failure, Result};
 
 /// Which stacks a live capture takes.
 #[derive(FromArgs, ArgsInfo, Debug)]
@@ -27,6 +29,24 @@ pub struct Stacks {
     /// leave kernel frames out of stacks
     #[argh(switch)]
     pub no_kernel_callchain: bool,
+}
+
+impl Stacks {
+    /// `implied` is what another flag asks for, unless these say otherwise.
+    pub fn call_graph(&self, implied: Option<CallGraph>) -> Result<CallGraph> {
+        let is_wanted = self.stacks || self.user_callchain || self.kernel_callchain;
+        let method = match self.call_graph.as_deref() {
+            Some("") => CallGraph::FRAME_POINTER,
+            Some(method) => method.parse().map_err(Failure::usage)?,
+            None if is_wanted => CallGraph::FRAME_POINTER,
+            None => implied.unwrap_or_default(),
+        };
+        Ok(CallGraph {
+            user: !self.no_user_callchain,
+            kernel: !self.no_kernel_callchain,
+            ..method
+        })
+    }
 }
 
 /// Where names come from, for another machine's addresses.

@@ -1,0 +1,311 @@
+//! `record`: samples into a perf.data.
+
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use argh::{ArgsInfo, FromArgs};
+use capture::CallGraph;
+use capture::record::{
+    Clock, Control, Delay, Destination, Ending, Recorder, Scheduler, Settings, branch_filter,
+};
+use evspec::{Catalog, Rate};
+use tracefile::perf::Compression;
+
+use crate::args::{Command, command, values};
+use crate::exit::{Failure, Outcome, Result};
+use crate::flags::{DEFAULT_RECORDING, Rings, Stacks, Symbols, Targets, spec_failure};
+use crate::output::{self, Access, Output};
+use crate::recorder::{self, Terminal};
+use crate::signals::{Hangup, Signals};
+use crate::ui;
+
+pub const COMMAND: Command = command!(run(Args, Targets, Stacks, Rings, Symbols, PerfSwitches));
+
+/// Record samples into a perf.data that keeps its names on any machine.
+#[derive(FromArgs, ArgsInfo)]
+#[argh(
+    subcommand,
+    name = "record",
+    example = "perfwhen record -g -- ./program",
+    example = "perfwhen record --call-graph dwarf --offcpu -p 1234 --duration 10",
+    example = "perfwhen record --sched --irq --duration 2",
+    note = "PERFWHEN_FREQ or PERFWHEN_PERIOD sets the default rate, and PERFWHEN_PRECISE_IP (0 to 3, or max) the \
+            default precision of hardware events."
+)]
+struct Args {
+    /// events to sample (default: cycles, or cpu-clock where there is no PMU)
+    #[argh(option, short = 'e', arg_name = "EVENTS")]
+    event: Vec<String>,
+    /// define a probe with arguments, as in 'p:name function $arg1', for use in -e
+    #[argh(option, arg_name = "DEFINITION")]
+    kprobe: Vec<String>,
+    /// samples a second, or max (default: 4000, and every hit of a tracepoint)
+    #[argh(option, short = 'F', arg_name = "HZ", from_str_fn(frequency))]
+    freq: Option<Rate>,
+    /// take a sample every N events instead
+    #[argh(option, short = 'c', arg_name = "N", from_str_fn(period))]
+    count: Option<Rate>,
+    /// write to FILE, or - for standard output (default: perf.data)
+    #[argh(option, short = 'o', arg_name = "FILE", from_str_fn(values::path))]
+    output: Option<PathBuf>,
+    /// print the summary as JSON on standard output
+    #[argh(switch)]
+    json: bool,
+    /// add where and for how long threads were off the CPU; implies -g
+    #[argh(switch)]
+    offcpu: bool,
+    /// record switches, wake-ups, births and deaths on whole CPUs, for a timeline
+    #[argh(switch)]
+    sched: bool,
+    /// like --sched, with interrupts and softirqs
+    #[argh(switch)]
+    irq: bool,
+    /// add the target's context-switch records
+    #[argh(switch)]
+    switch_events: bool,
+    /// add each sample's data address
+    #[argh(switch, short = 'd')]
+    data: bool,
+    /// add the last taken branches to samples of hardware events
+    #[argh(switch, short = 'b')]
+    branch_any: bool,
+    /// like -b, for some branches: any, any_call, any_ret, ind_call, cond, u, k and others
+    #[argh(option, short = 'j', arg_name = "LIST")]
+    branch_filter: Vec<String>,
+    /// with --call-graph dwarf, store the stack copies and unwind them when reading
+    #[argh(switch)]
+    keep_stacks: bool,
+    /// leave out perfwhen's own samples
+    #[argh(switch)]
+    exclude_self: bool,
+    /// monotonic (the default), monotonic_raw, boottime, realtime or tai
+    #[argh(option, short = 'k', arg_name = "CLOCK")]
+    clockid: Option<Clock>,
+    /// start sampling after this time, where a bare number is in milliseconds; -1 starts paused
+    #[argh(option, short = 'D', arg_name = "TIME", from_str_fn(delay))]
+    delay: Option<Delay>,
+    /// take enable, disable, stop and ping from fifo:PATH[,ACK] or fd:N[,ACK]
+    #[argh(option, arg_name = "CHANNEL")]
+    control: Option<String>,
+    /// stop when the recording reaches this size, such as 100M
+    #[argh(option, arg_name = "SIZE", from_str_fn(values::size))]
+    max_size: Option<u64>,
+    /// compress with zstd, at a level from 1 (the default) to 22
+    #[argh(option, short = 'z', arg_name = "[N]", from_str_fn(compression))]
+    compression_level: Option<Compression>,
+}
+
+/// perf's switches for what always holds here.
+#[derive(FromArgs, ArgsInfo)]
+#[allow(dead_code, reason = "they are accepted, and change nothing")]
+struct PerfSwitches {
+    /// no pass over the file collects build ids
+    #[argh(switch, short = 'B', hidden_help)]
+    no_buildid: bool,
+    /// no binary is copied
+    #[argh(switch, short = 'N', hidden_help)]
+    no_buildid_cache: bool,
+    /// no thread follows BPF programs
+    #[argh(switch, hidden_help)]
+    no_bpf_event: bool,
+    /// tracepoints have their payloads
+    #[argh(switch, short = 'R', hidden_help)]
+    raw_samples: bool,
+    /// samples have their time
+    #[argh(switch, short = 'T', hidden_help)]
+    timestamp: bool,
+    /// samples have their CPU
+    #[argh(switch, hidden_help)]
+    sample_cpu: bool,
+}
+
+fn run(
+    args: Args,
+    targets: Targets,
+    stacks: Stacks,
+    rings: Rings,
+    symbols: Symbols,
+    _: PerfSwitches,
+) -> Result<Outcome> {
+    let catalog = &mut Catalog::new();
+    let settings = Settings {
+        duration: targets.duration,
+        ring_pages: rings.mmap_pages,
+        symbols: symbols.options(),
+        ..args.settings(catalog, &stacks)?
+    };
+    let path = args.output.as_deref().unwrap_or(DEFAULT_RECORDING.as_ref());
+    let mut stream = output::is_standard(path)
+        .then(|| claim_standard_output(&args))
+        .transpose()?;
+    let destination = stream.as_mut().map_or(Destination::Path(path), |stream| {
+        Destination::Stream(stream)
+    });
+
+    let mut target = targets.open()?;
+    let signals = Signals::install(Hangup::Stops)?;
+    let recorder = Recorder::open(settings, catalog, &mut target).map_err(recorder::failure)?;
+    let summary = recorder.run(destination, Some(signals.stop()), &mut Terminal::new())?;
+    let status = target.finish();
+
+    recorder::warn_about(&summary);
+    if args.json {
+        let mut output = Output::create(None, Access::Public)?;
+        printer::record::json(&mut output, path, &summary)?;
+        output.flush()?;
+    } else {
+        ui::note(printer::record::sentence(path, &summary));
+    }
+    match summary.ending {
+        Ending::DiskFull => Err(Failure::failed(
+            "recording stopped early, before it filled the disk; the file is whole",
+        )),
+        _ => Ok(status.map_or(Outcome::Done, Outcome::Workload)),
+    }
+}
+
+/// Takes standard output for the recording. What the workload prints goes to standard error.
+fn claim_standard_output(args: &Args) -> Result<Output> {
+    if io::stdout().is_terminal() {
+        return Err(Failure::usage(
+            "a recording is binary: redirect standard output, or name a file with -o",
+        ));
+    } else if args.json {
+        return Err(Failure::usage("--json and -o - both need standard output"));
+    }
+    let stream = Output::create(None, Access::Private)?;
+    rustix::stdio::dup2_stdout(io::stderr())?;
+    Ok(stream)
+}
+
+impl Args {
+    fn settings(&self, catalog: &mut Catalog, stacks: &Stacks) -> Result<Settings> {
+        for definition in &self.kprobe {
+            catalog.add_probe(definition).map_err(spec_failure)?;
+        }
+        let mut events = Vec::new();
+        for list in &self.event {
+            events.extend(catalog.parse(list).map_err(spec_failure)?);
+        }
+        let call_graph = stacks.call_graph(self.offcpu.then_some(CallGraph::FRAME_POINTER))?;
+        if self.keep_stacks && call_graph.stack_bytes() == 0 {
+            return Err(Failure::usage("--keep-stacks needs --call-graph dwarf"));
+        } else if self.delay == Some(Delay::UntilResumed) && self.control.is_none() {
+            return Err(Failure::usage(
+                "--delay -1 starts paused, and needs --control to resume",
+            ));
+        }
+        let branches = self
+            .branch_filter
+            .iter()
+            .map(String::as_str)
+            .chain(self.branch_any.then_some("any"));
+        let branches = Some(branches.collect::<Vec<_>>().join(",")).filter(|list| !list.is_empty());
+        let default_rates = (
+            variable("PERFWHEN_FREQ", frequency)?,
+            variable("PERFWHEN_PERIOD", period)?,
+        );
+        let rate = one_of((self.freq, self.count), "-F and -c")?;
+        Ok(Settings {
+            events,
+            rate,
+            default_rate: rate.map_or_else(
+                || one_of(default_rates, "PERFWHEN_FREQ and PERFWHEN_PERIOD"),
+                |_| Ok(None),
+            )?,
+            precision: variable("PERFWHEN_PRECISE_IP", |text| Ok(text.parse()?))?,
+            call_graph,
+            keep_stacks: self.keep_stacks,
+            branches: branches
+                .as_deref()
+                .map(branch_filter)
+                .transpose()
+                .map_err(Failure::usage)?
+                .unwrap_or_default(),
+            data_addresses: self.data,
+            clock: self.clockid.unwrap_or_default(),
+            off_cpu: self.offcpu,
+            scheduler: match (self.sched, self.irq) {
+                (_, true) => Scheduler::TasksAndInterrupts,
+                (true, false) => Scheduler::Tasks,
+                (false, false) => Scheduler::Off,
+            },
+            switch_records: self.switch_events,
+            exclude_self: self.exclude_self,
+            delay: self.delay.unwrap_or_default(),
+            max_size: self.max_size.filter(|size| *size > 0),
+            compression: self.compression_level.unwrap_or_default(),
+            control: self.control.as_deref().map(control).transpose()?,
+            ..Settings::default()
+        })
+    }
+}
+
+type Parsed<T> = std::result::Result<T, String>;
+
+fn one_of(rates: (Option<Rate>, Option<Rate>), names: &str) -> Result<Option<Rate>> {
+    match rates {
+        (Some(_), Some(_)) => Err(Failure::usage(format!(
+            "{names} both set the rate; give one"
+        ))),
+        (frequency, period) => Ok(frequency.or(period)),
+    }
+}
+
+/// An environment variable's value. An empty one counts as unset.
+fn variable<T>(name: &str, parse: fn(&str) -> Parsed<T>) -> Result<Option<T>> {
+    let text = std::env::var_os(name).unwrap_or_default();
+    let text = text.to_string_lossy();
+    let value = (!text.trim().is_empty()).then(|| parse(&text)).transpose();
+    value.map_err(|reason| Failure::usage(format!("{name} '{text}': {reason}")))
+}
+
+fn frequency(text: &str) -> Parsed<Rate> {
+    match text.trim().to_ascii_lowercase().trim_end_matches("hz") {
+        "max" => Ok(Rate::Frequency(u64::MAX)),
+        number => values::count(number).map(Rate::Frequency),
+    }
+}
+
+fn period(text: &str) -> Parsed<Rate> {
+    values::count(text).map(Rate::Period)
+}
+
+fn delay(text: &str) -> Parsed<Delay> {
+    if text.trim() == "-1" {
+        return Ok(Delay::UntilResumed);
+    }
+    Ok(match values::milliseconds(text)? {
+        Duration::ZERO => Delay::None,
+        time => Delay::For(time),
+    })
+}
+
+fn compression(text: &str) -> Parsed<Compression> {
+    match text.parse() {
+        Ok(0) => Ok(Compression::None),
+        Ok(level @ 1..=22) => Ok(Compression::Zstd(level)),
+        _ if text.is_empty() => Ok(Compression::Zstd(1)),
+        _ => Err("expected a level from 1 to 22".into()),
+    }
+}
+
+fn control(channel: &str) -> Result<Control> {
+    let (folder, names) = match channel.split_once(':') {
+        Some(("fifo", names)) => ("", names),
+        Some(("fd", numbers)) => ("/proc/self/fd", numbers),
+        _ => {
+            return Err(Failure::usage(format!(
+                "--control '{channel}': expected fifo:PATH[,ACK] or fd:N[,ACK]"
+            )));
+        }
+    };
+    let mut paths = names
+        .splitn(2, ',')
+        .map(|name| Path::new(folder).join(name));
+    Ok(Control::fifos(
+        &paths.next().unwrap_or_default(),
+        paths.next().as_deref(),
+    )?)
+}

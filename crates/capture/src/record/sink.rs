@@ -1,0 +1,219 @@
+//! Turns records in time order into a perf.data that carries the names that its samples need.
+
+use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
+
+use ksym::{Address, Stack, Task};
+use perfring::{Attr, AttrFlags, Layout, RawRecord, Sample, SampleType, kind};
+use rustc_hash::FxHashSet;
+use tracefile::perf::{Blob, BuildId, Header, Losses, Writer};
+use tracefs::{Abi, Renderer};
+
+use super::Error;
+use crate::Resolver;
+
+/// Writes a recording that keeps its names without the binaries, also if it is never finished.
+pub struct Sink<W: Write> {
+    writer: Writer<W>,
+    resolver: Resolver,
+    /// Of the records that come in.
+    layouts: Vec<Layout>,
+    /// By event, for the tracepoints whose payloads point at kernel functions.
+    renderers: Vec<Option<Renderer>>,
+    keep_stacks: bool,
+    stack: Stack,
+    chain: Vec<u64>,
+    scratch: Vec<u8>,
+    build_ids: FxHashSet<ksym::BuildId>,
+    losses: Option<Losses>,
+    samples: u64,
+}
+
+impl<W: Write> Sink<W> {
+    /// `header` has the attrs of the records as they come in. Unless `keep_stacks` is set, their
+    /// stack copies become call chains. `start` is [`Writer::file`] or [`Writer::pipe`], and
+    /// `resolver` is a live one that has not exported anything yet.
+    pub fn new(
+        mut header: Header,
+        resolver: Resolver,
+        keep_stacks: bool,
+        start: impl FnOnce(&Header) -> io::Result<Writer<W>>,
+    ) -> Result<Self, Error> {
+        let layouts = header
+            .events
+            .iter()
+            .map(|event| Layout::new(&event.attr))
+            .collect();
+        let renderer = |event| {
+            Some(Renderer::new(header.format(event)?, Abi::NATIVE))
+                .filter(Renderer::names_functions)
+        };
+        let renderers = header.events.iter().map(renderer).collect();
+        for event in header
+            .events
+            .iter_mut()
+            .filter(|event| !keep_stacks && has_copy(&event.attr))
+        {
+            let attr = &mut event.attr;
+            attr.sample_type -= SampleType::REGS_USER | SampleType::STACK_USER;
+            attr.flags -= AttrFlags::EXCLUDE_CALLCHAIN_USER;
+            (attr.sample_regs_user, attr.sample_stack_user) = (0, 0);
+        }
+        Ok(Self {
+            writer: start(&header)?,
+            resolver,
+            layouts,
+            renderers,
+            keep_stacks,
+            stack: Stack::default(),
+            chain: Vec::new(),
+            scratch: Vec::new(),
+            build_ids: FxHashSet::default(),
+            losses: None,
+            samples: 0,
+        })
+    }
+
+    /// Adds the next record, which is of the header's event number `event`.
+    #[inline]
+    pub fn write(
+        &mut self,
+        event: usize,
+        time_ns: u64,
+        record: RawRecord<'_>,
+    ) -> Result<(), Error> {
+        let layout = &self.layouts[event];
+        if record.kind() != kind::SAMPLE {
+            self.resolver.observe(&layout.decode(record)?, time_ns);
+        } else if layout
+            .attr()
+            .sample_type
+            .intersects(SampleType::IP | SampleType::CALLCHAIN)
+        {
+            let sample = layout.sample(record)?;
+            if let Some(renderer) = &self.renderers[event] {
+                let mut functions = Functions {
+                    resolver: &mut self.resolver,
+                    stack: &mut self.stack,
+                    time_ns,
+                };
+                self.scratch.clear();
+                renderer.render(sample.raw(), &mut functions, &mut self.scratch);
+            }
+            name(&mut self.resolver, &sample, &mut self.stack);
+            if has_copy(layout.attr()) && !self.keep_stacks {
+                Resolver::call_chain(&sample, &self.stack, &mut self.chain);
+                self.scratch.clear();
+                sample.encode_unwound(&self.chain, &mut self.scratch)?;
+                self.samples += 1;
+                return Ok(self.writer.write_records(&self.scratch)?);
+            }
+        }
+        self.write_named(record)
+    }
+
+    /// Adds a record as it is: one whose addresses [`call_chain`](Self::call_chain) has seen.
+    #[inline]
+    pub(super) fn write_named(&mut self, record: RawRecord<'_>) -> Result<(), Error> {
+        self.samples += u64::from(record.kind() == kind::SAMPLE);
+        Ok(self.writer.write_records(record.bytes())?)
+    }
+
+    /// Fills `chain` with the stack of a sample that is not stored itself, and embeds its names.
+    pub(super) fn call_chain(&mut self, sample: &Sample<'_>, chain: &mut Vec<u64>) {
+        name(&mut self.resolver, sample, &mut self.stack);
+        if has_copy(sample.layout().attr()) {
+            Resolver::call_chain(sample, &self.stack, chain);
+        } else {
+            chain.clear();
+            chain.extend(sample.callchain().iter());
+        }
+    }
+
+    /// Adds a build id that no stack would bring in, such as the kernel's.
+    pub fn add_build_id(&mut self, build_id: BuildId) -> Result<(), Error> {
+        self.build_ids.extend(ksym::BuildId::new(&build_id.id));
+        Ok(self.writer.write_build_ids(&[build_id])?)
+    }
+
+    /// Writes out all so far, with its names and the total of `losses`.
+    pub fn checkpoint(&mut self, losses: Losses) -> Result<(), Error> {
+        let symbolizer = self.resolver.symbolizer();
+        let mut has_new_names = false;
+        while let Some(names) = symbolizer.take_exported() {
+            self.writer.write_blob(Blob::SYMBOLS, 1, &names)?;
+            has_new_names = true;
+        }
+        if has_new_names {
+            let new = symbolizer
+                .build_ids()
+                .filter(|(_, id)| self.build_ids.insert(*id));
+            let new = new.map(|(path, id)| {
+                let path = path.as_os_str().as_bytes();
+                BuildId {
+                    path: path.into(),
+                    id: id.bytes().into(),
+                    is_kernel: false,
+                }
+            });
+            self.writer.write_build_ids(&new.collect::<Vec<_>>())?;
+        }
+        if self.losses.replace(losses) != Some(losses) {
+            self.writer.write_losses(&losses)?;
+        }
+        self.writer.finish_round()?;
+        Ok(self.writer.flush()?)
+    }
+
+    /// Completes the recording, and returns its size.
+    pub fn finish(mut self, losses: Losses) -> Result<u64, Error> {
+        self.checkpoint(losses)?;
+        Ok(self.writer.finish()?.1)
+    }
+
+    /// For its warnings, and to tell it of lost side-band records.
+    pub fn resolver(&mut self) -> &mut Resolver {
+        &mut self.resolver
+    }
+
+    /// How many samples have been added.
+    pub fn samples(&self) -> u64 {
+        self.samples
+    }
+
+    /// The recording's size, which is exact after a [`checkpoint`](Self::checkpoint).
+    pub fn size(&self) -> u64 {
+        self.writer.size()
+    }
+}
+
+/// Embeds the name of each function that a payload is asked for.
+struct Functions<'a> {
+    resolver: &'a mut Resolver,
+    stack: &'a mut Stack,
+    time_ns: u64,
+}
+
+impl tracefs::Kernel for Functions<'_> {
+    fn write_symbol(&mut self, address: u64, _: &mut Vec<u8>) -> Option<u64> {
+        let (symbolizer, idle) = (self.resolver.symbolizer(), Task { pid: 0, tid: 0 });
+        symbolizer
+            .stack(idle, self.time_ns, self.stack)
+            .push_kernel(Address::Instruction(address));
+        symbolizer.export(self.stack);
+        None
+    }
+}
+
+#[inline]
+fn name(resolver: &mut Resolver, sample: &Sample<'_>, stack: &mut Stack) {
+    resolver.stack(sample, stack);
+    if stack.locations().is_empty() {
+        resolver.leaf(sample, stack);
+    }
+    resolver.symbolizer().export(stack);
+}
+
+fn has_copy(attr: &Attr) -> bool {
+    attr.sample_type.contains(SampleType::STACK_USER)
+}
