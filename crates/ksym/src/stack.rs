@@ -8,7 +8,7 @@ use crate::files::Wanted;
 use crate::kernel::State;
 use crate::modules::{Module, ModuleId};
 use crate::process::{Mapped, jit, procfs};
-use crate::{Identity, Location, Reason, Symbolizer, Task};
+use crate::{Identity, Location, Mapping, Reason, Symbolizer, Task};
 
 /// An address in a stack, and what it means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +36,7 @@ pub struct Stack {
     pub(crate) addresses: Vec<u64>,
     pub(crate) truncated: bool,
     pub(crate) pid: u32,
+    tid: u32,
     pub(crate) time_ns: u64,
 }
 
@@ -114,7 +115,8 @@ impl Symbolizer {
         self.modules.trim(self.files.live);
         stack.locations.clear();
         stack.addresses.clear();
-        (stack.truncated, stack.pid, stack.time_ns) = (false, task.pid, time_ns);
+        (stack.truncated, stack.time_ns) = (false, time_ns);
+        (stack.pid, stack.tid) = (task.pid, task.tid);
         let recent = [Span::nowhere(Reason::Unmapped); 4];
         StackBuilder {
             symbolizer: self,
@@ -123,6 +125,36 @@ impl Symbolizer {
             recent,
             in_kernel_entry: false,
         }
+    }
+
+    /// The parts of mappings that hold the user frames of `stack`, which must be the latest one built.
+    /// A recording that has no other record of the process needs them.
+    pub fn mappings_of(&mut self, stack: &Stack) -> Vec<Mapping> {
+        let (task, mut mappings) = (
+            Task {
+                pid: stack.pid,
+                tid: stack.tid,
+            },
+            Vec::<Mapping>::new(),
+        );
+        for (address, location) in stack.iter().filter(|(_, location)| !location.kernel) {
+            let probe = address.wrapping_sub(location.is_return.into());
+            if !mappings
+                .iter()
+                .any(|mapping| mapping.range().contains(&probe))
+                && let Ok((range, mapped)) = self.processes.find(task, probe, stack.time_ns)
+            {
+                let whole = &mapped.mapping;
+                let file_offset = whole.file_offset.wrapping_add(range.start - whole.start);
+                mappings.push(Mapping {
+                    start: range.start,
+                    len: range.end - range.start,
+                    file_offset,
+                    ..whole.clone()
+                });
+            }
+        }
+        mappings
     }
 
     fn function_span(&mut self, code: &Arc<Code>) -> Span {

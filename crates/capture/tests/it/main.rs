@@ -1,0 +1,3 @@
+//! Captures on the real kernel, and recordings.
+
+mod resolver;

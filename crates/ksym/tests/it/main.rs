@@ -1,0 +1,8 @@
+//! Programs built here, run for real, and named through `/proc`.
+
+mod builds;
+mod embedded;
+mod hostile;
+mod kernel;
+mod processes;
+mod support;
