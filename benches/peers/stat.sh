@@ -3,7 +3,7 @@
 source "$(dirname "$0")/lib.sh"
 have perf hyperfine || exit 0
 
-race "stat -- true" 3 "perfwhen stat -- true" "perf stat" "perf stat -- true" --warmup 10
+race "stat -- true" 3 "perfwhen stat -- true" "perf stat" "perf stat -- true"
 
 events=$(perfwhen list --json 'syscalls:sys_enter_*' | jq -rs '.[:32] | map(.name) | join(",")')
 # The pause lets each run meet tracepoints that nobody holds open.

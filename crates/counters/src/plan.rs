@@ -1,6 +1,6 @@
 //! Which counters a thread or a CPU needs, and what became of each event when it was opened.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
@@ -281,16 +281,29 @@ impl Plan {
     /// The kernel's figure includes the time that a task ran on other CPUs. Scaling by that would
     /// give each CPU of a migrating task the task's whole count.
     pub fn settle(&self, readings: &Tallies) -> Tallies {
+        // For each event and thread: the enabled time, and the running time on all CPUs together.
+        let mut overall = HashMap::new();
+        for (key, tally) in readings {
+            let (enabled, running) = overall
+                .entry((key.source, key.thread))
+                .or_insert((u64::MAX, 0));
+            (*enabled, *running) = (tally.enabled_ns.min(*enabled), *running + tally.running_ns);
+        }
         let mut settled = Tallies::new();
         for (&key, &(mut tally)) in readings {
             let source = Source::Presence;
             let presence = readings.get(&Key { source, ..key });
-            let elsewhere = presence.map_or(0, |it| it.enabled_ns.saturating_sub(it.running_ns));
+            // Before Linux 6.2, presence runs on another clock than hardware events do. Taking the
+            // least of these bounds keeps the difference from passing for multiplexing.
+            let here = presence.map_or(tally.enabled_ns, |presence| {
+                let elsewhere = presence.enabled_ns.saturating_sub(presence.running_ns);
+                let (enabled, running) = overall[&(key.source, key.thread)];
+                let with_all_waits = tally.running_ns + enabled.saturating_sub(running);
+                let not_elsewhere = tally.enabled_ns.saturating_sub(elsewhere);
+                presence.running_ns.min(not_elsewhere).min(with_all_waits)
+            });
             tally.enabled_ns = match self.may_multiplex(key.source) {
-                true => tally
-                    .enabled_ns
-                    .saturating_sub(elsewhere)
-                    .max(tally.running_ns),
+                true => here.max(tally.running_ns),
                 false => tally.running_ns,
             };
             let cpu = key.cpu.filter(|_| self.per_cpu);
