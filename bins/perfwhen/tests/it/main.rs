@@ -1,8 +1,11 @@
 //! Tests that run the `perfwhen` binary as a user would.
 
 mod common;
+mod recordings;
 
 mod doctor;
 mod frame;
+mod info;
 mod list;
+mod script;
 mod stat;

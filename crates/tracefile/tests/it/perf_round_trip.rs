@@ -1,7 +1,8 @@
+use std::fs::File;
 use std::process::Command;
 
-use tracefile::Source;
-use tracefile::perf::{Reader, Recorder};
+use tracefile::perf::{Compression, Header, Reader, Recorder, Writer};
+use tracefile::{Source, TracingData};
 
 use crate::perf_support::*;
 
@@ -69,5 +70,69 @@ fn perf_reads_every_form() {
         };
         let text = String::from_utf8(output.stdout).unwrap();
         assert!(text.lines().map(parse).eq(recording.samples()));
+    }
+}
+
+#[test]
+fn perfs_tracepoints_survive_being_written_again() {
+    testkit::require_root!();
+    testkit::require_programs!("perf", "unshare");
+    let folder = testkit::scratch();
+    let run = |line: &str| {
+        let mut shell = Command::new("unshare");
+        let output = shell
+            .args(["--mount", "sh", "-c", line])
+            .current_dir(folder.path())
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        String::from_utf8(output.stdout).unwrap()
+    };
+    run("mount -t tracefs nodev /sys/kernel/tracing
+        perf record -q -N --no-bpf-event -o perf.data -g -e '{sched:sched_switch,raw_syscalls:sys_enter}' sleep 0.01");
+    let script = "perf script -F comm,tid,time,event,trace,ip,sym,dso -i";
+    let expected = run(&format!("{script} perf.data"));
+    assert!(expected.contains("prev_comm=sleep"));
+
+    let tracefs = tracefs::Tracefs::find().unwrap();
+    for start in [Writer::file, Writer::pipe] {
+        let mut reader =
+            Reader::new(Source::open(folder.path().join("perf.data")).unwrap()).unwrap();
+        let mut header = Header::new(reader.header().events.clone());
+        let formats = reader
+            .header()
+            .tracing
+            .clone()
+            .unwrap()
+            .formats
+            .into_values();
+        header.tracing = Some(TracingData::capture(&tracefs, formats).unwrap());
+        header.groups.clone_from(&reader.header().groups);
+        header.build_ids.clone_from(&reader.header().build_ids);
+        let copy = File::create(folder.path().join("copy.data")).unwrap();
+        let mut writer = start(copy, &header, Compression::None).unwrap();
+        while let Some(batch) = reader.next_batch().unwrap() {
+            batch
+                .entries()
+                .try_for_each(|it| writer.write_records(it.record.bytes()))
+                .unwrap();
+        }
+        writer.finish().unwrap();
+        let found = run(&format!("{script} copy.data"));
+        assert_eq!(found.lines().count(), expected.lines().count());
+        for (found, expected) in found.lines().zip(expected.lines()) {
+            assert_eq!(found.trim(), expected.trim());
+        }
+        let again = read(Source::open(folder.path().join("copy.data")).unwrap())
+            .unwrap()
+            .header;
+        assert_eq!(
+            (again.tracing, again.groups),
+            (header.tracing, header.groups)
+        );
     }
 }
