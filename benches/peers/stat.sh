@@ -5,7 +5,7 @@ have perf hyperfine || exit 0
 
 race "stat -- true" 3 "perfwhen stat -- true" "perf stat" "perf stat -- true"
 
-events=$(perfwhen list --json 'syscalls:sys_enter_*' | jq -rs '.[:32] | map(.name) | join(",")')
+events=$(perfwhen list --json 'sched:*' 'timer:*' | jq -rs '.[:32] | map(.name) | join(",")')
 # The pause lets each run meet tracepoints that nobody holds open.
 race "stat, 32 tracepoints" 5 "perfwhen stat -e $events -- true" \
     "perf stat" "perf stat -e $events -- true" --runs 3 --prepare "sleep 2.5"

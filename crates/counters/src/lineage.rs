@@ -56,8 +56,16 @@ impl Method {
     }
 }
 
+/// An uninherited event, which keeps the kernel from swapping a thread's counters with its child's.
+fn anchor(tid: u32) -> Result<perfring::Event, evspec::Error> {
+    let mut attr = Attr::dummy();
+    attr.flags = AttrFlags::EXCLUDE_KERNEL;
+    Event::dummy().open(&attr, Scope::Thread { tid, cpu: None }, None)
+}
+
 /// Lets a thread of ours exit, and sees whether its READ record comes.
 fn writes_exit_counts(cpu: u32) -> Option<bool> {
+    let _anchor = anchor(0).ok()?;
     let mut attr = Attr::dummy();
     attr.flags = AttrFlags::EXCLUDE_KERNEL | AttrFlags::INHERIT | AttrFlags::INHERIT_STAT;
     let cpu = Some(cpu);
@@ -84,7 +92,6 @@ pub(crate) struct Root {
     exits: Vec<Ring>,
     /// Births and renamings, for each CPU.
     news: Vec<(perfring::Event, Ring)>,
-    /// Being uninherited, it keeps the kernel from swapping our counters with a child's.
     _anchor: perfring::Event,
 }
 
@@ -101,9 +108,7 @@ impl Root {
             tid: thread.tid,
             cpu,
         };
-        let mut silent = Attr::dummy();
-        silent.flags = AttrFlags::EXCLUDE_KERNEL;
-        let anchor = dummy.open(&silent, on(None), None)?;
+        let anchor = anchor(thread.tid)?;
         let mut flags = AttrFlags::INHERIT;
         flags.set(AttrFlags::INHERIT_STAT, has_exit_counts);
         let family = plan.open_on_thread(thread, flags)?;

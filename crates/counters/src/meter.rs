@@ -4,15 +4,18 @@ use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use evspec::{Refusal, Subject, Target, Tasks, Thread};
+use evspec::{Kind, Refusal, Subject, Target, Tasks, Thread};
 use perfring::AttrFlags;
 
 use crate::hotplug::Hotplug;
 use crate::lineage::{Lineage, MOST_RINGS, Method, Root};
 use crate::nursery::Nursery;
-use crate::plan::{Bank, Plan};
+use crate::plan::{Bank, Counter, Plan};
 use crate::tally::{Source, Tallies};
 use crate::{Error, Settings};
+
+/// Closing this many takes longer than starting a child that does it.
+const MANY_COUNTERS: usize = 512;
 
 #[derive(Default)]
 pub(crate) struct Meter {
@@ -175,19 +178,21 @@ impl Meter {
         Ok(plan.settle(&readings))
     }
 
-    /// Closes everything, without waiting for the tracepoints.
+    /// Closes everything, without waiting for what is slow.
     pub fn close(self, plan: &Plan) {
         let followed = self.lineage.map(Lineage::into_banks).unwrap_or_default();
         let banks = self.banks.into_iter().map(|(_, bank)| bank).chain(followed);
-        // One descriptor of each tracepoint is enough: only the last is slow to close.
-        let mut last = HashMap::new();
-        for counter in banks.flat_map(|bank| bank.0) {
-            if matches!(counter.source, Source::Event(index) if plan.events[index].event.is_slow_to_close())
-            {
-                last.insert(counter.source, counter.descriptor);
+        let counters: Vec<_> = banks.flat_map(|bank| bank.0).collect();
+        let are_many = counters.len() > MANY_COUNTERS;
+        let can_wait = |counter: &Counter| match counter.source {
+            Source::Event(index) => {
+                let event = &plan.events[index].event;
+                event.is_slow_to_close() || are_many && event.kind != Kind::Probe
             }
-        }
-        evspec::close_in_background(last.into_values().collect());
+            Source::Presence => are_many,
+        };
+        let slow = counters.into_iter().filter(can_wait);
+        evspec::close_in_background(slow.map(|counter| counter.descriptor).collect());
     }
 }
 

@@ -13,12 +13,16 @@ use crate::{Absence, Error, Request, Tally};
 pub(crate) const READ_FORMAT: ReadFormat =
     ReadFormat::TOTAL_TIME_ENABLED.union(ReadFormat::TOTAL_TIME_RUNNING);
 
+/// The kernel checks a whole group each time that it grows.
+const LARGEST_BATCH: usize = 32;
+
 #[derive(Clone)]
 pub(crate) struct Planned {
     pub event: Event,
     pub group: usize,
     /// Where it has opened; `None` is any CPU.
     pub opened_on: BTreeSet<Option<u32>>,
+    is_named: bool,
     refused_on: BTreeSet<Option<u32>>,
     refusal: Option<Arc<evspec::Error>>,
 }
@@ -41,7 +45,8 @@ struct PlannedGroup {
     cpus: Option<CpuSet>,
     /// Whether it competes for a PMU. The kernel's own counters never wait.
     may_multiplex: bool,
-    is_named: bool,
+    /// Whether it is one only to save system calls.
+    is_batch: bool,
 }
 
 #[derive(Clone)]
@@ -86,12 +91,24 @@ impl Plan {
                     "--cpu {cpus} lies outside -C {chosen}"
                 )));
             }
-            let mut group = PlannedGroup {
+            // The kernel's own counters never compete, so neighbours may as well share a group.
+            // Then they start and stop at one instant, and with one system call.
+            let is_batch = request.group.events.iter().all(|event| {
+                matches!(event.kind, Kind::Software | Kind::Tracepoint)
+                    && event.modifiers.as_str().is_empty()
+            });
+            let has_room = |last: &mut PlannedGroup| {
+                is_batch
+                    && last.is_batch
+                    && last.cpus == request.cpus
+                    && last.members.len() < LARGEST_BATCH
+            };
+            let mut group = plan.groups.pop_if(has_room).unwrap_or(PlannedGroup {
                 members: Vec::new(),
                 cpus: request.cpus,
                 may_multiplex: false,
-                is_named: request.is_named,
-            };
+                is_batch,
+            });
             for mut event in request.group.events {
                 let is_narrowed = !event.is_clock() && event.counts_without_kernel();
                 if plan.excludes_kernel && is_narrowed && !event.modifiers.chooses_privilege() {
@@ -106,6 +123,7 @@ impl Plan {
                     event,
                     group: plan.groups.len(),
                     opened_on: BTreeSet::new(),
+                    is_named: request.is_named,
                     refused_on: BTreeSet::new(),
                     refusal: None,
                 });
@@ -240,7 +258,7 @@ impl Plan {
         }
         let mut warnings = Vec::new();
         for planned in &self.events {
-            let (name, is_named) = (&planned.event.name, self.groups[planned.group].is_named);
+            let (name, is_named) = (&planned.event.name, planned.is_named);
             let lacking: CpuSet = planned.refused_on.iter().flatten().copied().collect();
             warnings.extend(match (&planned.refusal, planned.opened_on.is_empty()) {
                 (Some(_), false) => Some(format!(
@@ -259,7 +277,7 @@ impl Plan {
         if self
             .events
             .iter()
-            .any(|it| needs_kernel(it) && !self.groups[it.group].is_named)
+            .any(|it| needs_kernel(it) && !it.is_named)
         {
             warnings.push("without privileges only user space is counted; `perfwhen doctor` says what to change".into());
         }

@@ -122,6 +122,8 @@ impl Session {
         if wake != Wake::Interval {
             // Before the reading, since threads report their own counts when they exit.
             let status = self.target.finish();
+            // Ctrl-C reaches the command too, and that is no failure of the command's.
+            let status = status.filter(|it| wake != Wake::Stop || it.code().is_some());
             self.status = self.status.filter(|first| !first.success()).or(status);
         }
         let tallies = self.meter.read(&mut self.plan, &self.settings)?;

@@ -85,6 +85,13 @@ pub fn explain_open(event: &str, attr: &Attr, scope: Scope<'_>, cause: io::Error
         libc::ENOENT | libc::ENODEV | libc::EOPNOTSUPP => {
             (Unsupported, "not supported by this kernel".into())
         }
+        libc::EINVAL if attr.kind >= FIRST_DYNAMIC_PMU && !may_count_kernel() => (
+            Refusal::NeedsKernel,
+            format!(
+                "its PMU may be unable to leave out the kernel; {}",
+                lower_paranoia(1)
+            ),
+        ),
         libc::EINVAL if is_hardware || attr.kind >= FIRST_DYNAMIC_PMU => (
             Unsupported,
             "not supported: its PMU refuses this event, its modifiers or this use of it".into(),

@@ -116,6 +116,33 @@ fn threads_that_come_and_go_have_their_own_rows() {
 }
 
 #[test]
+fn descendants_that_share_a_cpu_keep_their_own_counts() {
+    require_programs!("taskset", "unshare");
+    let bench = bench!();
+    let script = "./calls -p 1 100 200 & ./calls -p 1 300 400; wait";
+    let words =
+        format!("stat --json --per-thread -e {CALLS},page-faults,task-clock -- taskset -c 0 sh -c");
+    // In a new pid namespace, the old /proc would give other tasks' names.
+    for wrapper in [&["env"][..], &["unshare", "--pid", "--fork"]] {
+        let mut stat = Command::new(wrapper[0]);
+        stat.args(&wrapper[1..])
+            .arg(BINARY)
+            .args(words.split(' '))
+            .arg(script);
+        let rows = stat
+            .current_dir(bench.0.path())
+            .run()
+            .succeeds()
+            .json("count");
+        assert_eq!(counts(&rows)[..6], [400, 300, 200, 100, 7, 7]);
+        assert_eq!(
+            texts(&rows, "comm")[3..7],
+            ["worker-100", "calls", "calls", "sh"]
+        );
+    }
+}
+
+#[test]
 fn a_migrating_threads_rows_add_up_and_sort() {
     require!(has_two_cpus(), "CPUs 0 and 1");
     let bench = bench!();
@@ -313,6 +340,35 @@ fn a_uprobe_counts_in_every_thread_and_leaves_nothing_behind() {
     assert!(is_defined());
     stat.signal(Signal::KILL);
     wait_until("the probe is gone", || !is_defined());
+}
+
+#[test]
+fn the_child_that_closes_tracepoints_holds_nothing_else_and_exits() {
+    require_root!();
+    let marker = format!("closer-of-{}", std::process::id());
+    perfwhen("stat -e sched:* -- true")
+        .arg(&marker)
+        .run()
+        .succeeds();
+    let find = || {
+        let mut processes = std::fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .map(|it| it.path());
+        processes.find(|it| {
+            std::fs::read_to_string(it.join("cmdline")).is_ok_and(|it| it.contains(&marker))
+        })
+    };
+    let closer = find().expect("closing takes longer than exiting");
+    assert_eq!(closer.join("cwd").read_link().unwrap().as_os_str(), "/");
+    let links = std::fs::read_dir(closer.join("fd")).unwrap().flatten();
+    let others = links.filter_map(|link| link.path().read_link().ok());
+    let others: Vec<_> = others
+        .filter(|it| it.as_os_str() != "anon_inode:[perf_event]")
+        .collect();
+    // The pipe that told it when to start.
+    assert!(others.len() <= 1, "{others:?}");
+    wait_until("it has exited", || find().is_none());
 }
 
 #[test]

@@ -13,6 +13,9 @@ use super::terms::{Sections, pmu_event};
 use super::{Encoding, Event, Generic, Group, Kind, Modifiers, Probe, names};
 use crate::{CpuSet, Error};
 
+/// Four times the kernel's limit for a tracepoint. It keeps the search for a near name quick.
+const LONGEST_NAME: usize = 255;
+
 /// The events that a machine knows. It reads sysfs and tracefs only when a name needs them.
 #[derive(Debug)]
 pub struct Catalog {
@@ -102,6 +105,8 @@ impl Catalog {
             let probe = Probe::parse(kind, on_return, place).map_err(bad)?;
             let name = format!("{first}:{place}");
             (vec![self.probe(&name, Arc::new(probe))?], modifiers)
+        } else if text.head.len() > LONGEST_NAME {
+            return Err(bad(format!("a name has at most {LONGEST_NAME} bytes")));
         } else if first == "mem" {
             let (event, modifiers) = breakpoint(rest).map_err(bad)?;
             (vec![event], modifiers)

@@ -147,7 +147,7 @@ impl Event {
     /// The software event that counts nothing, for side-band records and for keeping time.
     pub fn dummy() -> Self {
         let encoding = Encoding::new(Attr::SOFTWARE, Attr::dummy().config);
-        Self::new("dummy", "dummy", Kind::Software, vec![encoding])
+        Self::new("a helper event", "dummy", Kind::Software, vec![encoding])
     }
 
     /// The attr that selects this event on `cpu`, or on any CPU, with its modifiers applied.

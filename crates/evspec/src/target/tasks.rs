@@ -20,6 +20,7 @@ pub struct Thread {
 impl Thread {
     /// The thread's name, while it lives. Bytes that are not UTF-8 become U+FFFD.
     pub fn comm(self) -> Option<String> {
+        check_proc().ok()?;
         let comm = fs::read(format!("/proc/{}/task/{}/comm", self.pid, self.tid)).ok()?;
         Some(String::from_utf8_lossy(comm.strip_suffix(b"\n")?).into_owned())
     }
@@ -122,7 +123,7 @@ impl Tasks {
 }
 
 /// In a new pid namespace, the old `/proc` would name other tasks by the same numbers.
-fn check_proc() -> Result<(), Error> {
+pub(super) fn check_proc() -> Result<(), Error> {
     let own = fs::read_link("/proc/self").ok();
     let agrees = own == Some(std::process::id().to_string().into());
     agrees.then_some(()).ok_or(Error::ForeignProc)

@@ -14,6 +14,7 @@ use rustix::io::retry_on_intr;
 use rustix::net::{SendFlags, send};
 use rustix::process::{self, Pid, PidfdFlags, Rlimit, Signal, WaitOptions};
 
+use super::tasks::check_proc;
 use super::{Milestone, Thread, tracer};
 use crate::{Error, fork};
 
@@ -69,6 +70,7 @@ impl Workload {
         &self,
         callback: impl FnMut(Thread, Milestone) + Send + 'static,
     ) -> io::Result<()> {
+        check_proc().map_err(io::Error::other)?;
         tracer::trace(self.pid(), callback)
     }
 

@@ -149,6 +149,7 @@ fn mistakes_name_their_cause() {
         ("cycles/period=0/", "above 0"),
         ("faults/pid==1/", "only tracepoints"),
         ("a:b/comm==\"x/", "`\"` is never closed"),
+        (&"x".repeat(100_000), "at most 255 bytes"),
         ("uprobe:main", "FUNCTION@/path"),
         (
             "uprobe:main@/nonexistent/file",
