@@ -15,6 +15,7 @@
 #![forbid(unsafe_code)]
 
 mod cursor;
+pub mod dat;
 mod error;
 pub mod perf;
 mod source;
