@@ -110,8 +110,8 @@ pub fn count(text: &str) -> Parsed<u64> {
     let plain = text.trim().replace('_', "");
     let units = [
         (&['k', 'K'][..], 1_000),
-        (&['M'], 1_000_000),
-        (&['G'], 1_000_000_000),
+        (&['m', 'M'], 1_000_000),
+        (&['g', 'G'], 1_000_000_000),
     ];
     let scaled = units
         .into_iter()

@@ -7,5 +7,6 @@ mod doctor;
 mod frame;
 mod info;
 mod list;
+mod record;
 mod script;
 mod stat;

@@ -482,7 +482,11 @@ impl Planner<'_> {
         // A task may enter a cgroup long after it has mapped its code.
         let is_wide = !matches!(self.target.subject, Subject::Tasks(_))
             || self.streams.iter().any(|it| it.is_wide);
-        Resolver::request_side_band(self.add_dummy(Role::Tracking)?, needs_mappings);
+        let keep_stacks = self.settings.keep_stacks;
+        let attr = self.add_dummy(Role::Tracking)?;
+        Resolver::request_side_band(attr, needs_mappings);
+        // perf finds a file's unwind tables through its read-only mapping.
+        attr.flags.set(AttrFlags::MMAP_DATA, keep_stacks);
         self.streams
             .last_mut()
             .into_iter()

@@ -1,3 +1,4 @@
 //! Captures on the real kernel, and recordings.
 
+mod record;
 mod resolver;
