@@ -9,6 +9,8 @@ use crate::profile::Context;
 use crate::trie::{Node, ROOT, Trie};
 use crate::{Event, EventId, Frame, Map, Profile, Task, Unit, Weight};
 
+const RECENT_TASKS: usize = 64;
+
 /// One stack and what it stands for.
 #[derive(Clone, Copy, Debug)]
 pub struct Sample<'a, L> {
@@ -39,8 +41,8 @@ pub struct Collector<L> {
     /// A location's frames within `frames`, outermost first.
     locations: FxHashMap<L, Range<usize>>,
     frames: Vec<u32>,
-    /// The last stack. Its neighbour mostly begins alike, which saves look-ups.
-    last: Vec<(Option<L>, Node)>,
+    /// The last stack of some recent tasks. A task's next mostly begins alike, which saves look-ups.
+    last: [Vec<(Option<L>, Node)>; RECENT_TASKS],
 }
 
 impl<L: Copy + Eq + Hash> Default for Collector<L> {
@@ -66,7 +68,7 @@ impl<L: Copy + Eq + Hash> Collector<L> {
             weights: Map::default(),
             locations: FxHashMap::default(),
             frames: Vec::new(),
-            last: Vec::new(),
+            last: std::array::from_fn(|_| Vec::new()),
         }
     }
 
@@ -80,7 +82,8 @@ impl<L: Copy + Eq + Hash> Collector<L> {
 
     /// Counts a sample.
     pub fn add(&mut self, sample: Sample<'_, L>) {
-        let mut stack = ROOT;
+        let task = self.profile.intern_task(sample.task);
+        let (mut stack, last) = (ROOT, &mut self.last[task as usize % RECENT_TASKS]);
         let keys = sample.stack.iter().rev().map(|&location| Some(location));
         for (depth, key) in sample
             .truncated
@@ -89,17 +92,16 @@ impl<L: Copy + Eq + Hash> Collector<L> {
             .chain(keys)
             .enumerate()
         {
-            stack = match self.last.get(depth) {
+            stack = match last.get(depth) {
                 Some(&(same, node)) if same == key => node,
                 _ => {
                     let node = self.stacks.child(stack, key);
-                    self.last.truncate(depth);
-                    self.last.push((key, node));
+                    last.truncate(depth);
+                    last.push((key, node));
                     node
                 }
             };
         }
-        let task = self.profile.intern_task(sample.task);
         let context = Context {
             event: sample.event,
             task,

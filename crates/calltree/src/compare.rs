@@ -98,29 +98,22 @@ impl Profile {
     }
 }
 
-/// A function keeps the module and the inlining of its first frame, since builds differ in both.
-fn across_builds(
-    frame: &Frame,
-    first_seen: &mut FxHashMap<Arc<str>, (Arc<str>, Kind, bool)>,
-) -> Frame {
+/// A function keeps the module of its first frame, and is not inlined, since builds differ in both.
+fn across_builds(frame: &Frame, first_seen: &mut FxHashMap<Arc<str>, (Arc<str>, Kind)>) -> Frame {
     let Ok(symbol) = &frame.symbol else {
         return frame.clone();
     };
     let symbol: Arc<str> = stable_name(symbol).into();
-    let own = || (frame.module.clone(), frame.kind, frame.inline);
-    let (module, kind, inline) = first_seen.entry(symbol.clone()).or_insert_with(own).clone();
+    let own = || (frame.module.clone(), frame.kind);
+    let (module, kind) = first_seen.entry(symbol.clone()).or_insert_with(own).clone();
     // The kernel and libc both have a `memcpy`.
     let differs = kind != frame.kind && !module.is_empty() && !frame.module.is_empty();
-    let (module, kind, inline) = if differs {
-        own()
-    } else {
-        (module, kind, inline)
-    };
+    let (module, kind) = if differs { own() } else { (module, kind) };
     Frame {
         symbol: Ok(symbol),
         module,
         kind,
-        inline,
+        inline: false,
         ..frame.clone()
     }
 }

@@ -56,6 +56,9 @@ impl<'a> Outline<'a> {
                 TaskNames::Never => false,
             };
 
+        if with_tasks {
+            weights.sort_by_key(|(context, _)| context.task);
+        }
         let (mut labels, mut nodes) = (Set::default(), Trie::default());
         let mut frame_labels = vec![None; profile.frames.len()];
         let mut task_roots = vec![None; profile.tasks.len()];

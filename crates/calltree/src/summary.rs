@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use crate::frame::file_name;
 use crate::weight::counted;
 use crate::{Event, EventId, Frame, Map, Profile, Unit, Weight};
 
@@ -103,15 +104,15 @@ impl Summary<'_> {
             let module = if module.is_empty() {
                 String::new()
             } else {
-                format!("{module}: ")
+                format!("{}: ", file_name(module))
             };
             let (own, any) = (share(self.unnamed), share(self.partly_unnamed));
             doubts.push(format!(
-                "{own} is in unnamed code, and {any} has an unnamed frame (mostly {module}{reason})"
+                "unnamed: {own} self, {any} total (mostly {module}{reason})"
             ));
         }
         if self.truncated != Weight::default() {
-            doubts.push(format!("{} is in truncated stacks", share(self.truncated)));
+            doubts.push(format!("truncated: {}", share(self.truncated)));
         }
         doubts
     }

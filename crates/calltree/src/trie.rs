@@ -4,8 +4,6 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-use crate::Set;
-
 /// A node stands for the path from the root to it, and its number is above its parent's.
 pub(crate) type Node = u32;
 
@@ -13,14 +11,26 @@ pub(crate) const ROOT: Node = 0;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Trie<K> {
-    /// The parent and key of node `n + 1`.
-    edges: Set<(Node, K)>,
+    /// Node `n + 1`.
+    nodes: Vec<Entry<K>>,
+    /// The children that are not their parent's first. Most calls lead to one place only, so most
+    /// steps find their child in the next entry, without hashing or a cache miss.
+    branches: FxHashMap<(Node, K), Node>,
+}
+
+#[derive(Clone, Debug)]
+struct Entry<K> {
+    parent: Node,
+    /// `ROOT` while it has none.
+    first_child: Node,
+    key: K,
 }
 
 impl<K> Default for Trie<K> {
     fn default() -> Self {
         Self {
-            edges: Set::default(),
+            nodes: Vec::new(),
+            branches: FxHashMap::default(),
         }
     }
 }
@@ -28,23 +38,44 @@ impl<K> Default for Trie<K> {
 impl<K: Copy + Eq + Hash> Trie<K> {
     /// The number of nodes, the root included.
     pub fn len(&self) -> usize {
-        self.edges.len() + 1
+        self.nodes.len() + 1
     }
 
+    #[inline]
     pub fn child(&mut self, parent: Node, key: K) -> Node {
-        self.edges.insert_full((parent, key)).0 as Node + 1
+        let new = self.len() as Node;
+        let first = self
+            .nodes
+            .get_mut((parent as usize).wrapping_sub(1))
+            .map(|entry| {
+                if entry.first_child == ROOT {
+                    entry.first_child = new;
+                }
+                entry.first_child
+            });
+        let child = match first {
+            Some(first) if first == new || self.nodes[first as usize - 1].key == key => first,
+            _ => *self.branches.entry((parent, key)).or_insert(new),
+        };
+        if child == new {
+            self.nodes.push(Entry {
+                parent,
+                first_child: ROOT,
+                key,
+            });
+        }
+        child
     }
 
     /// A node's parent and key. The root has neither.
     pub fn edge(&self, node: Node) -> Option<(Node, K)> {
-        self.edges
-            .get_index((node as usize).checked_sub(1)?)
-            .copied()
+        let entry = self.nodes.get((node as usize).wrapping_sub(1))?;
+        Some((entry.parent, entry.key))
     }
 
     /// The parents and keys of nodes 1, 2, 3…
     pub fn edges(&self) -> impl DoubleEndedIterator<Item = (Node, K)> + ExactSizeIterator {
-        self.edges.iter().copied()
+        self.nodes.iter().map(|entry| (entry.parent, entry.key))
     }
 
     /// The keys from `node` up to the root.
@@ -63,11 +94,11 @@ impl<K: Copy + Eq + Hash> Trie<K> {
     }
 }
 
-/// Copies paths out of one trie, each shared beginning only once.
+/// Copies paths out of one trie, each shared beginning only once while `under` stays the same.
 pub(crate) struct Copier<'a, K> {
     source: &'a Trie<K>,
-    /// The copy of a source node, under a given node of the destination.
-    copies: FxHashMap<(Node, Node), Node>,
+    /// For each source node, what it was last copied under, and that copy.
+    copies: Vec<Option<(Node, Node)>>,
     pending: Vec<(Node, K)>,
 }
 
@@ -75,7 +106,7 @@ impl<'a, K: Copy + Eq + Hash> Copier<'a, K> {
     pub fn new(source: &'a Trie<K>) -> Self {
         Self {
             source,
-            copies: FxHashMap::default(),
+            copies: vec![None; source.len()],
             pending: Vec::new(),
         }
     }
@@ -89,7 +120,7 @@ impl<'a, K: Copy + Eq + Hash> Copier<'a, K> {
     ) -> Node {
         let mut copy = under;
         while let Some((parent, key)) = self.source.edge(node) {
-            if let Some(&known) = self.copies.get(&(under, node)) {
+            if let Some((_, known)) = self.copies[node as usize].filter(|last| last.0 == under) {
                 copy = known;
                 break;
             }
@@ -98,7 +129,7 @@ impl<'a, K: Copy + Eq + Hash> Copier<'a, K> {
         }
         while let Some((node, key)) = self.pending.pop() {
             copy = step(copy, key);
-            self.copies.insert((under, node), copy);
+            self.copies[node as usize] = Some((under, copy));
         }
         copy
     }

@@ -112,7 +112,8 @@ class Flame {
         context.globalAlpha = frame.depth < this.zoomed.depth ? 0.55 : 1;
         context.fillStyle = this.#colour(frame);
         context.fillRect(x, y, inner, ROW - 1);
-        if (frame === this.hovered || frame === this.selected) context.strokeRect(x + 0.5, y + 0.5, inner - 1, ROW - 2);
+        const isOutlined = frame === this.hovered || (frame === this.selected && frame.parent);
+        if (isOutlined) context.strokeRect(x + 0.5, y + 0.5, inner - 1, ROW - 2);
         const room = Math.floor((width - 7) / characterWidth);
         if (room < 3) continue;
         const { name, inline } = frame.label;

@@ -216,8 +216,10 @@ impl Reader {
         let size = source.metadata().map(|file| file.len());
         let mut recording = recording::open(path, source, self.options.clone(), Filter::default())?;
         let builder = Builder::new(&mut recording, &file_name(path), &self.settings);
-        let mut builder = builder
-            .map_err(|error| Failure::usage(format_args!("{}: {error}", file_name(path))))?;
+        let mut builder = builder.map_err(|error| match error {
+            profile::Error::Thread(_) => error.into(),
+            _ => Failure::usage(format_args!("{}: {error}", file_name(path))),
+        })?;
         let progress = if size.is_some() {
             ui::Progress::bar
         } else {

@@ -83,7 +83,8 @@ impl Document {
         }
         report::write(profile, &self.settings, &mut self.output)?;
         self.output.finish()?;
-        if !format.is_listing() {
+        // The other formats say this themselves.
+        if format == Format::Folded {
             for (id, event) in events {
                 for doubt in profile.summary(id).doubts() {
                     ui::warn(format_args!("{}: {doubt}", event.name));

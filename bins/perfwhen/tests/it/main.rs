@@ -8,5 +8,6 @@ mod frame;
 mod info;
 mod list;
 mod record;
+mod report;
 mod script;
 mod stat;

@@ -124,8 +124,8 @@ fn what_is_cut_unnamed_or_lost_is_said() {
     assert_eq!(folded_text(&profile), text);
     let notes = [
         "3 records lost",
-        "10.00% is in unnamed code, and 40.00% has an unnamed frame (mostly /lib/libz.so: no symbol)",
-        "20.00% is in truncated stacks",
+        "unnamed: 10.00% self, 40.00% total (mostly libz.so: no symbol)",
+        "truncated: 20.00%",
     ];
     assert_eq!(profile.summary(first(&profile)).notes(), notes);
     assert!(rows(&profile, &[Key::Line]).contains(&"libz.so+0x40 10/40".into()));

@@ -1,15 +1,17 @@
 //! Adds resolved stacks up into a [`calltree::Profile`].
 
+mod adder;
 mod waits;
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use calltree::{Collector, EventId, Kind, Profile, Task, Unit};
+use calltree::{Kind, Profile, Unit};
 use ksym::{Location, Stack};
 use perfring::{Attr, AttrFlags, SampleType};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
+use self::adder::{Adder, TaskRef};
 use self::waits::Waits;
 use crate::Resolver;
 use crate::recording::{Event, Filter, FilterError, Item, Recording, Sample, Summary};
@@ -58,19 +60,20 @@ pub enum Error {
         "the recording has no off-CPU time; record with --offcpu, or with -a -g -e sched:sched_switch"
     )]
     NoOffCpu,
+    /// The system refused a thread.
+    #[error("cannot start a thread: {0}")]
+    Thread(std::io::Error),
 }
 
 /// Turns the [`Item`]s of a recording into a profile.
 pub struct Builder {
-    collector: Collector<Location>,
-    /// For each of the recording's events, its id and whether its samples are waits.
-    events: Vec<(EventId, bool)>,
+    adder: Adder,
+    /// For each of the recording's events, its number and whether its samples are waits.
+    events: Vec<(usize, bool)>,
     /// Set where off-CPU time comes from switches.
     waits: Option<Waits>,
     span_ns: RangeInclusive<u64>,
     no_inline: bool,
-    /// The last sample's, which the next mostly shares.
-    task: Task,
     stack: Stack,
 }
 
@@ -85,15 +88,11 @@ impl Builder {
         recording.set_filter(filter.clone())?;
         let host = Some(recording.header().host.name.as_str()).filter(|name| !name.is_empty());
         let mut builder = Self {
-            collector: Collector::new(),
+            adder: Adder::start(host.unwrap_or(source)).map_err(Error::Thread)?,
             events: Vec::new(),
             waits: None,
             span_ns: filter.span_ns.take().unwrap_or(0..=u64::MAX),
             no_inline: settings.no_inline,
-            task: Task {
-                host: host.unwrap_or(source).into(),
-                ..Task::default()
-            },
             stack: Stack::default(),
         };
         let events = recording.events();
@@ -116,7 +115,7 @@ impl Builder {
             match events.iter().find(|event| is_off_cpu(event)) {
                 Some(event) => filter.events = vec![event.name.clone()],
                 None => {
-                    let id = builder.collector.event(OFF_CPU, Unit::Nanoseconds);
+                    let id = builder.adder.event(OFF_CPU.into(), Unit::Nanoseconds);
                     // A wait's end is another task's sample, so the filter must let all through.
                     builder.waits = Some(
                         Waits::new(recording, id, std::mem::take(&mut filter))
@@ -130,7 +129,7 @@ impl Builder {
     }
 
     fn declare(&mut self, event: &Event, name: String) {
-        let id = self.collector.event(&name, unit(event));
+        let id = self.adder.event(name, unit(event));
         self.events.push((id, is_off_cpu(event)));
     }
 
@@ -140,16 +139,16 @@ impl Builder {
             (None, Item::Sample(sample)) => self.sample(sample, resolver),
             (None, _) => {}
             (Some(waits), _) => {
-                if let Some((wait, end_ns)) = waits.follow(item, resolver, &self.task.host)
+                if let Some((wait, end_ns)) = waits.follow(item, resolver)
                     && let Some(weight) = overlap(wait.start_ns, end_ns, &self.span_ns)
                 {
-                    self.collector.add(tree_sample(
-                        waits.event,
-                        &wait.task,
-                        wait.cpu,
-                        weight,
-                        &wait.stack,
-                    ));
+                    let task = TaskRef {
+                        comm: wait.comm.as_ref(),
+                        pid: wait.pid,
+                        tid: Some(wait.tid),
+                    };
+                    self.adder
+                        .add(waits.event, task, wait.cpu, weight, &wait.stack);
                 }
             }
         }
@@ -171,27 +170,25 @@ impl Builder {
             false => self.span_ns.contains(&time_ns).then_some(period),
         };
         if let Some(weight) = weight {
-            identify(&mut self.task, sample, resolver);
-            resolver.stack(&sample.data, &mut self.stack);
-            self.collector.add(tree_sample(
-                event,
-                &self.task,
-                sample.data.cpu(),
-                weight,
-                &self.stack,
-            ));
+            let data = &sample.data;
+            resolver.stack(data, &mut self.stack);
+            let task = TaskRef {
+                comm: sample.comm(resolver),
+                pid: data.pid(),
+                tid: data.tid(),
+            };
+            self.adder.add(event, task, data.cpu(), weight, &self.stack);
         }
     }
 
     /// Names each location once, on all cores.
     pub fn finish(self, resolver: &mut Resolver, summary: &Summary) -> Profile {
-        let mut locations: Vec<Location> = self.collector.unnamed().collect();
-        locations.sort_unstable();
-        locations.dedup();
+        let collector = self.adder.finish();
+        let locations = Vec::from_iter(collector.unnamed().collect::<FxHashSet<Location>>());
         let frames = resolver.symbolizer().frames_of_all(&locations);
         let names: FxHashMap<Location, Arc<[ksym::Frame]>> =
             locations.into_iter().zip(frames).collect();
-        let mut profile = self.collector.finish(|location, frames| {
+        let mut profile = collector.finish(|location, frames| {
             let kept = names[&location]
                 .iter()
                 .filter(|frame| !(self.no_inline && frame.inline));
@@ -240,36 +237,4 @@ fn overlap(start_ns: u64, end_ns: u64, span_ns: &RangeInclusive<u64>) -> Option<
     end_ns
         .min(*span_ns.end())
         .checked_sub(start_ns.max(*span_ns.start()))
-}
-
-/// Makes `task` the sample's.
-fn identify(task: &mut Task, sample: &Sample<'_>, resolver: &mut Resolver) {
-    (task.pid, task.tid) = (sample.data.pid(), sample.data.tid());
-    match sample.comm(resolver) {
-        Some(comm) if Arc::ptr_eq(comm, &task.comm) => {}
-        Some(comm) => task.comm = comm.clone(),
-        None => {
-            task.comm = task
-                .tid
-                .map_or(String::new(), |tid| format!(":{}", tid as i32))
-                .into()
-        }
-    }
-}
-
-fn tree_sample<'a>(
-    event: EventId,
-    task: &'a Task,
-    cpu: Option<u32>,
-    weight: u64,
-    stack: &'a Stack,
-) -> calltree::Sample<'a, Location> {
-    calltree::Sample {
-        event,
-        task,
-        cpu,
-        weight,
-        stack: stack.locations(),
-        truncated: stack.is_truncated(),
-    }
 }

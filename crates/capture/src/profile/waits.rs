@@ -2,26 +2,27 @@
 
 use std::sync::Arc;
 
-use calltree::{EventId, Task};
 use ksym::Stack;
 use perfring::{Record, SampleType};
 use rustc_hash::FxHashMap;
 use tracefs::{Abi, Field};
 
-use super::identify;
 use crate::Resolver;
 use crate::recording::{Event, Filter, Item, Recording, Sample};
 
 /// Where and when a thread left its CPU.
 pub(super) struct Wait {
     pub start_ns: u64,
-    pub task: Task,
+    pub comm: Option<Arc<str>>,
+    pub pid: Option<u32>,
+    pub tid: u32,
     pub cpu: Option<u32>,
     pub stack: Stack,
 }
 
 pub(super) struct Waits {
-    pub event: EventId,
+    /// The number of the event that waits are added to.
+    pub event: usize,
     /// The index of `sched_switch` among the recording's events.
     switch: usize,
     /// `prev_pid` and `next_pid`. In a pid namespace, they differ from a sample's own ids.
@@ -38,7 +39,7 @@ pub(super) struct Waits {
 
 impl Waits {
     /// `None` if `recording` does not have every switch.
-    pub fn new(recording: &Recording, event: EventId, filter: Filter) -> Option<Self> {
+    pub fn new(recording: &Recording, event: usize, filter: Filter) -> Option<Self> {
         let events = recording.events();
         let is_switch = |event: &Event| {
             let has_fields = event
@@ -68,15 +69,10 @@ impl Waits {
     }
 
     /// Returns the wait that `item` ends, with the time.
-    pub fn follow(
-        &mut self,
-        item: &Item<'_>,
-        resolver: &mut Resolver,
-        host: &Arc<str>,
-    ) -> Option<(Wait, u64)> {
+    pub fn follow(&mut self, item: &Item<'_>, resolver: &mut Resolver) -> Option<(Wait, u64)> {
         match item {
             Item::Sample(sample) if sample.event_index == self.switch => {
-                self.begin(sample, resolver, host);
+                self.begin(sample, resolver);
                 let (previous, next) = self.fields.as_ref()?;
                 let read = |field: &Field| {
                     field
@@ -99,23 +95,20 @@ impl Waits {
         }
     }
 
-    fn begin(&mut self, sample: &Sample<'_>, resolver: &mut Resolver, host: &Arc<str>) {
+    fn begin(&mut self, sample: &Sample<'_>, resolver: &mut Resolver) {
         // The idle tasks share 0, and a thread that has exited is -1.
         let Some(tid) = sample.data.tid().filter(|&tid| tid != 0 && tid != u32::MAX) else {
             return;
         };
         self.unended += u64::from(self.open.remove(&tid).is_some());
-        let (mut task, cpu) = (
-            Task {
-                host: host.clone(),
-                ..Task::default()
-            },
+        let (comm, pid, cpu) = (
+            sample.comm(resolver).cloned(),
+            sample.data.pid(),
             sample.data.cpu(),
         );
-        identify(&mut task, sample, resolver);
         if self.filter.admits_cpu(cpu)
-            && self.filter.admits_task(task.pid, task.tid)
-            && self.filter.admits_comm(Some(&task.comm))
+            && self.filter.admits_task(pid, Some(tid))
+            && self.filter.admits_comm(comm.as_deref())
         {
             let mut stack = Stack::default();
             resolver.stack(&sample.data, &mut stack);
@@ -123,7 +116,9 @@ impl Waits {
                 tid,
                 Wait {
                     start_ns: sample.time_ns,
-                    task,
+                    comm,
+                    pid,
+                    tid,
                     cpu,
                     stack,
                 },

@@ -1,0 +1,176 @@
+//! Adds stacks up on another core, while this one resolves the next.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::mpsc::{SyncSender, sync_channel};
+use std::thread::{self, JoinHandle};
+
+use calltree::{Collector, Sample, Task, Unit};
+use ksym::{Location, Stack};
+
+/// A batch of this many locations and samples still fits a core's cache.
+const BATCH_SIZE: usize = 8192;
+const BATCHES_IN_FLIGHT: usize = 16;
+/// How many of a batch's last tasks are searched for a sample's.
+const RECENT_TASKS: usize = 8;
+
+pub(super) struct Adder {
+    host: Arc<str>,
+    batch: Batch,
+    event_count: usize,
+    sender: SyncSender<Batch>,
+    worker: JoinHandle<Collector<Location>>,
+}
+
+#[derive(Default)]
+struct Batch {
+    new_events: Vec<(String, Unit)>,
+    tasks: Vec<Task>,
+    entries: Vec<Entry>,
+    /// The entries' stacks, one after another.
+    locations: Vec<Location>,
+}
+
+struct Entry {
+    event: usize,
+    task: usize,
+    cpu: Option<u32>,
+    weight: u64,
+    depth: usize,
+    truncated: bool,
+}
+
+impl Adder {
+    pub fn start(host: &str) -> io::Result<Self> {
+        let (sender, batches) = sync_channel::<Batch>(BATCHES_IN_FLIGHT);
+        let worker = thread::Builder::new()
+            .name("add stacks".into())
+            .spawn(move || {
+                let (mut collector, mut events) = (Collector::new(), Vec::new());
+                for batch in batches {
+                    events.extend(
+                        batch
+                            .new_events
+                            .iter()
+                            .map(|(name, unit)| collector.event(name, *unit)),
+                    );
+                    let mut rest = &batch.locations[..];
+                    for Entry {
+                        event,
+                        task,
+                        cpu,
+                        weight,
+                        depth,
+                        truncated,
+                    } in batch.entries
+                    {
+                        let stack;
+                        (stack, rest) = rest.split_at(depth);
+                        collector.add(Sample {
+                            event: events[event],
+                            task: &batch.tasks[task],
+                            cpu,
+                            weight,
+                            stack,
+                            truncated,
+                        });
+                    }
+                }
+                collector
+            })?;
+        Ok(Self {
+            host: host.into(),
+            batch: Batch::default(),
+            event_count: 0,
+            sender,
+            worker,
+        })
+    }
+
+    /// Declares an event, and returns its number.
+    pub fn event(&mut self, name: String, unit: Unit) -> usize {
+        self.batch.new_events.push((name, unit));
+        self.event_count += 1;
+        self.event_count - 1
+    }
+
+    pub fn add(
+        &mut self,
+        event: usize,
+        task: TaskRef<'_>,
+        cpu: Option<u32>,
+        weight: u64,
+        stack: &Stack,
+    ) {
+        let Batch {
+            tasks,
+            entries,
+            locations,
+            ..
+        } = &mut self.batch;
+        let mut recent = (0..tasks.len()).rev().take(RECENT_TASKS);
+        let task = recent
+            .find(|&index| task.is(&tasks[index]))
+            .unwrap_or_else(|| {
+                tasks.push(task.to_task(&self.host));
+                tasks.len() - 1
+            });
+        let (depth, truncated) = (stack.locations().len(), stack.is_truncated());
+        entries.push(Entry {
+            event,
+            task,
+            cpu,
+            weight,
+            depth,
+            truncated,
+        });
+        locations.extend_from_slice(stack.locations());
+        if locations.len() + entries.len() >= BATCH_SIZE {
+            let next = Batch {
+                entries: Vec::with_capacity(entries.capacity()),
+                locations: Vec::with_capacity(locations.capacity()),
+                ..Batch::default()
+            };
+            // Sending fails only if the worker has panicked, which `finish` passes on.
+            let _ = self.sender.send(std::mem::replace(&mut self.batch, next));
+        }
+    }
+
+    pub fn finish(self) -> Collector<Location> {
+        let _ = self.sender.send(self.batch);
+        drop(self.sender);
+        self.worker
+            .join()
+            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
+}
+
+/// A [`Task`] whose name is borrowed, since counting references across cores is slow.
+#[derive(Clone, Copy)]
+pub(super) struct TaskRef<'a> {
+    pub comm: Option<&'a Arc<str>>,
+    pub pid: Option<u32>,
+    pub tid: Option<u32>,
+}
+
+impl TaskRef<'_> {
+    fn is(self, task: &Task) -> bool {
+        (self.pid, self.tid) == (task.pid, task.tid)
+            && self.comm.is_some_and(|comm| Arc::ptr_eq(comm, &task.comm))
+    }
+
+    fn to_task(self, host: &Arc<str>) -> Task {
+        // A thread without a name goes by its number, as in perf.
+        let unnamed = || {
+            self.tid
+                .map_or(String::new(), |tid| format!(":{}", tid as i32))
+                .into()
+        };
+        Task {
+            host: host.clone(),
+            comm: self.comm.cloned().unwrap_or_else(unnamed),
+            pid: self.pid,
+            tid: self.tid,
+        }
+    }
+}
