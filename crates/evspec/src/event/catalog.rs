@@ -319,12 +319,6 @@ impl Catalog {
             if found.len() > 1 { found } else { Vec::new() }
         })
     }
-
-    /// The CPUs of each core type, with its PMU's name; nothing on a machine with one type.
-    pub fn hybrid_cores(&self) -> impl Iterator<Item = (&str, &CpuSet)> {
-        let core_types = self.core_types().iter();
-        core_types.map(|(pmu, cpus)| (pmu.name.as_str(), cpus))
-    }
 }
 
 fn split_modifiers(text: &str) -> (&str, &str) {
