@@ -10,6 +10,7 @@ mod recorder;
 mod recording;
 mod signals;
 mod ui;
+mod watch;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

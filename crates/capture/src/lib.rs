@@ -5,5 +5,6 @@ pub mod profile;
 pub mod record;
 pub mod recording;
 mod resolver;
+pub mod watch;
 
 pub use resolver::{CallGraph, CallGraphError, Resolver, Unwinding};

@@ -48,8 +48,18 @@ impl Mapping {
         Ok(Self { map, data_offset })
     }
 
-    fn control(&self, offset: usize) -> &AtomicU64 {
-        // SAFETY: both offsets are aligned and inside the control page, which lives as long as
+    /// Appends data that the kernel may be overwriting. Loading the head afterwards tells how much.
+    pub(crate) fn copy_racily(&self, range: Range<usize>, out: &mut Vec<u8>) {
+        out.reserve(range.len());
+        let words = (range.start / 8..range.end.min(self.size()) / 8)
+            .map(|word| self.word(self.data_offset + 8 * word));
+        out.extend(words.flat_map(|word| word.load(Ordering::Relaxed).to_ne_bytes()));
+        // These loads end before the next one of the head.
+        std::sync::atomic::fence(Ordering::Acquire);
+    }
+
+    fn word(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: callers pass aligned offsets inside the mapping, which lives as long as
         // `self`. The kernel accesses these words whole.
         unsafe { AtomicU64::from_ptr(self.map.as_mut_ptr().add(offset).cast()) }
     }
@@ -65,7 +75,7 @@ impl RingMemory for Mapping {
     fn head(&self) -> u64 {
         // Only a relaxed load is allowed on read-only memory. The fence orders the reads of
         // records after it, as an acquiring load would.
-        let head = self.control(HEAD).load(Ordering::Relaxed);
+        let head = self.word(HEAD).load(Ordering::Relaxed);
         std::sync::atomic::fence(Ordering::Acquire);
         head
     }
@@ -73,7 +83,7 @@ impl RingMemory for Mapping {
     #[inline]
     fn set_tail(&self, tail: u64) {
         // Release: our reads of the records end before the kernel may overwrite them.
-        self.control(TAIL).store(tail, Ordering::Release);
+        self.word(TAIL).store(tail, Ordering::Release);
     }
 
     #[inline]

@@ -48,6 +48,11 @@ impl Merge {
         self.entries.is_empty()
     }
 
+    /// The time of the oldest record that is waiting.
+    pub fn oldest_ns(&self) -> Option<u64> {
+        self.entries.iter().map(|entry| entry.time_ns).min()
+    }
+
     /// The size of the records that are waiting.
     pub fn held_bytes(&self) -> usize {
         self.held_bytes

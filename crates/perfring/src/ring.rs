@@ -162,26 +162,22 @@ impl OverwriteRing {
     /// Replaces `out` with the ring's whole records, newest first. Returns whether older ones have
     /// been overwritten.
     ///
-    /// `event` is the one that the ring was mapped for. Its output pauses during the copy.
-    pub fn snapshot(&mut self, event: &Event, out: &mut Vec<u8>) -> io::Result<bool> {
+    /// The kernel goes on writing meanwhile, so that no record is lost to the copy.
+    pub fn snapshot(&mut self, out: &mut Vec<u8>) -> bool {
         let size = self.memory.size();
-        out.clear();
-        out.reserve(size);
-        event.pause_output(true)?;
         // The head counts down from zero.
         let head = self.memory.head();
         let (start, written) = (head as usize & (size - 1), head.wrapping_neg());
         let len = written.min(size as u64) as usize;
-        out.extend_from_slice(self.memory.data(start..size.min(start + len)));
-        out.extend_from_slice(self.memory.data(0..len - out.len()));
-        // A record begun before the pause may have landed on the oldest bytes during the copy.
+        out.clear();
+        self.memory.copy_racily(start..size.min(start + len), out);
+        self.memory.copy_racily(0..len - out.len(), out);
+        // New records land on the oldest bytes, and one more may be on its way there.
         let landed = head.wrapping_sub(self.memory.head()) as usize;
-        event.pause_output(false)?;
-
-        out.truncate(size.saturating_sub(landed));
+        out.truncate(size.saturating_sub(landed.saturating_add((size / 4).min(1 << 16))));
         let mut records = Records::new(out);
         records.by_ref().for_each(drop);
         out.truncate(out.len() - records.rest().len());
-        Ok(written > out.len() as u64)
+        written > out.len() as u64
     }
 }

@@ -10,3 +10,4 @@ pub mod script;
 pub mod stack;
 pub mod stat;
 pub mod text;
+pub mod watch;

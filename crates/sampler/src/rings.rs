@@ -38,7 +38,8 @@ pub(crate) fn with_sample(attr: Attr, sample: &Attr) -> Attr {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// In the order in which the rings are read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Stream {
     Ticks,
     SideBand,
@@ -95,28 +96,25 @@ impl Rings {
         }
     }
 
-    /// Maps the rings of each of `cpus` that has none, shrinking default sizes to what may be locked.
-    pub fn add(&mut self, cpus: impl Iterator<Item = u32> + Clone) -> Result<(), Error> {
+    /// Maps each of these rings that is missing, shrinking default sizes to what may be locked.
+    pub fn add(&mut self, wanted: &[(u32, Stream)]) -> Result<(), Error> {
         let before = self.rings.len();
         loop {
-            let mapped = cpus.clone().try_for_each(|cpu| self.add_cpu(cpu));
+            let mapped = wanted.iter().try_for_each(|&(cpu, stream)| {
+                if self.find(cpu, stream).is_none() {
+                    self.rings.push(self.map(cpu, stream)?);
+                }
+                Ok(())
+            });
             let is_full = matches!(mapped, Err(Error::Event(evspec::Error::Ring { .. })));
             if !is_full || !self.may_shrink || self.tick_pages <= 16 {
+                self.rings.sort_by_key(|it| it.stream);
                 return mapped;
             }
             self.rings.truncate(before);
             self.tick_pages /= 2;
             self.side_band_pages = self.side_band_pages.min(self.tick_pages);
         }
-    }
-
-    fn add_cpu(&mut self, cpu: u32) -> Result<(), Error> {
-        for stream in [Stream::Ticks, Stream::SideBand] {
-            if self.find(cpu, stream).is_none() {
-                self.rings.push(self.map(cpu, stream)?);
-            }
-        }
-        Ok(())
     }
 
     fn map(&self, cpu: u32, stream: Stream) -> Result<Owned, Error> {
@@ -168,13 +166,20 @@ impl Rings {
             .map_err(Error::during("share a ring"))
     }
 
+    pub fn pending_since_ns(&self) -> Option<u64> {
+        self.merge.oldest_ns()
+    }
+
     pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.rings.iter().map(|it| it.owner.as_fd())
     }
 
-    /// Moves every record into the merge, showing each fork to `on_fork` at once. Returns whether
-    /// there were any ticks.
-    pub fn read(&mut self, mut on_fork: impl FnMut(RawRecord<'_>)) -> Result<bool, Error> {
+    /// Moves every record into the merge, showing it to `preview` on the way. Returns whether there
+    /// were any ticks.
+    pub fn read(
+        &mut self,
+        mut preview: impl FnMut(u32, Stream, u64, RawRecord<'_>),
+    ) -> Result<bool, Error> {
         let mut found_ticks = false;
         for owned in self.rings.iter_mut().filter(|it| !it.ring.is_empty()) {
             found_ticks |= owned.stream == Stream::Ticks;
@@ -187,9 +192,7 @@ impl Rings {
                     .filter(|_| record.kind() != kind::LOST);
                 owned.last_time_ns = owned.last_time_ns.max(time_ns.unwrap_or(0));
                 self.merge.push(source, owned.last_time_ns, record);
-                if record.kind() == kind::FORK {
-                    on_fork(record);
-                }
+                preview(owned.cpu, owned.stream, owned.last_time_ns, record);
             }
         }
         Ok(found_ticks)

@@ -68,14 +68,17 @@ impl<A: Analyzer> Sampler<A> {
         let timers = Timers::new(&config, &target, kernel.is_some());
         let mut rings = Rings::new(&config, target.cpus.len(), reach == Reach::Tasks);
         rings.side_band_wakes = timers.attaches_at_fork;
-        rings.add(target.cpus.iter())?;
+        let online = CpuSet::online()?;
+        let ticks = target.cpus.iter().map(|cpu| (cpu, Stream::Ticks));
+        let side_bands = online.iter().map(|cpu| (cpu, Stream::SideBand));
+        rings.add(&ticks.chain(side_bands).collect::<Vec<_>>())?;
 
         let mut sampler = Self {
             pace: Pace::new(&config, kernel.is_some()),
             engine: Engine::new(&config, reach, analyzer, kernel, &timers),
             side_band: Layout::new(&timers.side_band),
             hotplug: (reach != Reach::Tasks).then(Hotplug::listen).flatten(),
-            takes_new_cpus: target.cpus == CpuSet::online()?,
+            takes_new_cpus: target.cpus == online,
             cpus: target
                 .cpus
                 .iter()
@@ -91,8 +94,11 @@ impl<A: Analyzer> Sampler<A> {
             stopped_ns: None,
         };
         if reach == Reach::Tasks {
-            sampler.open_tasks()?;
+            sampler.open_tasks(&online)?;
         } else {
+            for cpu in online.iter() {
+                sampler.timers.follow_cpu(cpu, &sampler.rings)?;
+            }
             for cpu in sampler.target.cpus.clone().iter() {
                 let group = sampler
                     .timers
@@ -103,8 +109,8 @@ impl<A: Analyzer> Sampler<A> {
         Ok(sampler)
     }
 
-    fn open_tasks(&mut self) -> Result<(), Error> {
-        let uncertain = self.timers.open_tasks(&self.target, &self.rings)?;
+    fn open_tasks(&mut self, online: &CpuSet) -> Result<(), Error> {
+        let uncertain = self.timers.open_tasks(&self.target, online, &self.rings)?;
         self.notices
             .extend((uncertain > 0).then_some(Notice::UncertainThreads(uncertain)));
         self.notices
@@ -185,6 +191,11 @@ impl<A: Analyzer> Sampler<A> {
         self.target_has_exited || self.engine.has_reached_a_limit()
     }
 
+    /// The time of the oldest record that has been read but not yet delivered.
+    pub fn pending_since_ns(&self) -> Option<u64> {
+        self.rings.pending_since_ns()
+    }
+
     /// Reads the rings, and gives `sink` all that is known to be in order.
     pub fn drain(&mut self, sink: &mut impl Sink) -> Result<(), Error> {
         let began = Instant::now();
@@ -198,18 +209,20 @@ impl<A: Analyzer> Sampler<A> {
 
     fn read(&mut self, all: bool, sink: &mut impl Sink) -> Result<bool, Error> {
         let mut newborn = Vec::new();
-        let found_ticks = self.rings.read(|fork| {
-            if let (true, Ok(Record::Fork(task))) =
-                (self.timers.attaches_at_fork, self.side_band.decode(fork))
-            {
+        let attaches = self.timers.attaches_at_fork && self.stopped_ns.is_none();
+        let found_ticks = self.rings.read(|cpu, stream, time_ns, raw| {
+            let record = match stream {
+                Stream::Ticks => self.engine.sample(cpu, raw).map(Record::Sample),
+                Stream::SideBand => self.side_band.decode(raw).ok(),
+            };
+            if let (true, Some(Record::Fork(task))) = (attaches, record) {
                 newborn.push(task.tid);
             }
+            if let Some(record) = record {
+                sink.preview(&record, time_ns);
+            }
         })?;
-        for tid in newborn
-            .into_iter()
-            .filter(|_| self.stopped_ns.is_none())
-            .collect::<Vec<_>>()
-        {
+        for tid in newborn {
             self.attach(tid, sink);
         }
         let Self {
@@ -253,13 +266,8 @@ impl<A: Analyzer> Sampler<A> {
                 self.engine.end_streaks([cpu], sink)?;
                 sink.notice(Notice::CpuOffline(cpu));
             }
-            Change::Online(cpu) if self.takes_new_cpus || self.cpus.contains_key(&cpu) => {
+            Change::Online(cpu) => {
                 self.read(true, sink)?;
-                let never_seen = Absence {
-                    since_ns: Some(self.started_ns),
-                    past_ns: 0,
-                };
-                self.cpus.entry(cpu).or_insert(never_seen);
                 match self.restart(cpu) {
                     Ok(Some(gap_ns)) => sink.notice(Notice::CpuOnline { cpu, gap_ns }),
                     Ok(None) => {}
@@ -268,8 +276,9 @@ impl<A: Analyzer> Sampler<A> {
                         reason: error.to_string(),
                     }),
                 }
+                // What processes did there before we were back is unknown.
+                sink.preview(&Record::Lost { id: 0, count: 0 }, now_ns);
             }
-            Change::Online(_) => {}
             Change::Missed => {
                 for cpu in CpuSet::online()?.iter() {
                     self.follow(Change::Online(cpu), sink)?;
@@ -279,9 +288,19 @@ impl<A: Analyzer> Sampler<A> {
         Ok(())
     }
 
-    /// Gives `cpu` a new timer. Returns how long it was known to be offline.
+    /// Gives `cpu` new events. Returns how long it was known to be offline, if it is watched.
     fn restart(&mut self, cpu: u32) -> Result<Option<u64>, Error> {
-        self.rings.add([cpu].into_iter())?;
+        self.rings.add(&[(cpu, Stream::SideBand)])?;
+        self.timers.follow_cpu(cpu, &self.rings)?;
+        if !self.takes_new_cpus && !self.cpus.contains_key(&cpu) {
+            return Ok(None);
+        }
+        let never_seen = Absence {
+            since_ns: Some(self.started_ns),
+            past_ns: 0,
+        };
+        self.cpus.entry(cpu).or_insert(never_seen);
+        self.rings.add(&[(cpu, Stream::Ticks)])?;
         let group = self.timers.open_cpu(cpu, &self.target, &self.rings)?;
         self.engine.add_cpu(group, &self.rings)?;
         group.start()?;

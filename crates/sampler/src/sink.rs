@@ -23,6 +23,11 @@ pub trait Sink {
         Ok(())
     }
 
+    /// A tick's sample or a side-band record, as soon as it leaves its ring and ahead of its turn.
+    /// Each read takes the ticks first, so `/proc` can be consulted here about a sample's process,
+    /// and whatever changed it meanwhile is previewed before the sample's turn comes.
+    fn preview(&mut self, _record: &Record<'_>, _time_ns: u64) {}
+
     /// Something that the user should know.
     fn notice(&mut self, _notice: Notice) {}
 

@@ -59,16 +59,14 @@ impl Tick {
         }
     }
 
-    /// Replaces the tick with [`to_bytes`](Self::to_bytes)'s result, unless that is too short.
-    #[must_use]
-    pub fn read(&mut self, bytes: &[u8]) -> bool {
-        let Some(words) = bytes.as_chunks::<8>().0.get(..self.words.len()) else {
-            return false;
-        };
-        for (word, bytes) in self.words.iter_mut().zip(words) {
+    /// Replaces the tick with what [`to_bytes`](Self::to_bytes) wrote, and returns the bytes that
+    /// follow, unless there are too few.
+    pub fn read<'a>(&mut self, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        let (words, rest) = bytes.split_at_checked(8 * self.words.len())?;
+        for (word, bytes) in self.words.iter_mut().zip(words.as_chunks().0) {
             *word = i64::from_ne_bytes(*bytes);
         }
-        true
+        Some(rest)
     }
 
     /// Appends the tick to `out`, in this machine's byte order.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 
-use evspec::{Kind, Refusal, Subject, Target, Thread};
+use evspec::{CpuSet, Kind, Refusal, Subject, Target, Thread};
 use perfring::{Attr, AttrFlags, Event, ReadFormat, SampleType, Scope};
 
 use crate::rings::{Rings, Stream, open_own, stamped, with_sample};
@@ -185,38 +185,53 @@ impl Timers {
         };
         let group = self.open_group(&self.leader, scope, rings)?;
         self.close(cpu);
-        // A process keeps its mappings when it joins a cgroup, so all of them are followed.
-        let side_band = self.open_side_band(Scope::Cpu(cpu), rings)?;
-        self.side_bands.retain(|(on, _)| *on != cpu);
-        self.side_bands.push(side_band);
         Ok(&mut self.groups.entry(cpu).or_insert(vec![group])[0])
     }
 
+    /// Follows the processes on one CPU, watched or not: they bring their mappings along when they
+    /// move to another CPU or cgroup.
+    pub fn follow_cpu(&mut self, cpu: u32, rings: &Rings) -> Result<(), Error> {
+        let side_band = self.open_side_band(Scope::Cpu(cpu), rings)?;
+        self.side_bands.retain(|(on, _)| *on != cpu);
+        self.side_bands.push(side_band);
+        Ok(())
+    }
+
     /// Opens stopped timers on every target thread. Returns how many threads may have been missed.
-    pub fn open_tasks(&mut self, target: &Target, rings: &Rings) -> Result<usize, Error> {
+    pub fn open_tasks(
+        &mut self,
+        target: &Target,
+        online: &CpuSet,
+        rings: &Rings,
+    ) -> Result<usize, Error> {
         let tasks = target.tasks().expect("the target is tasks");
         // `attach` understands only evspec's errors, so another kind waits here.
         let mut failure = None;
         let attached = tasks.attach(target.inherit, |Thread { tid, .. }| {
-            let opened = target.cpus.iter().map(|cpu| {
-                let scope = Scope::Thread {
-                    tid,
-                    cpu: Some(cpu),
-                };
+            let scope = |cpu| Scope::Thread {
+                tid,
+                cpu: Some(cpu),
+            };
+            let open = || -> Result<(Vec<_>, Vec<_>), Error> {
+                let side_bands = online
+                    .iter()
+                    .map(|cpu| self.open_side_band(scope(cpu), rings));
+                let groups = target
+                    .cpus
+                    .iter()
+                    .map(|cpu| self.open_group(&self.leader, scope(cpu), rings));
                 Ok((
-                    self.open_side_band(scope, rings)?,
-                    self.open_group(&self.leader, scope, rings)?,
+                    side_bands.collect::<Result<_, _>>()?,
+                    groups.collect::<Result<_, _>>()?,
                 ))
-            });
-            opened
-                .collect::<Result<(Vec<_>, Vec<_>), Error>>()
-                .map_err(|error| match error {
-                    Error::Event(error) => error,
-                    other => {
-                        failure = Some(other);
-                        evspec::Error::TargetGone
-                    }
-                })
+            };
+            open().map_err(|error| match error {
+                Error::Event(error) => error,
+                other => {
+                    failure = Some(other);
+                    evspec::Error::TargetGone
+                }
+            })
         });
         let attached = attached.map_err(|error| failure.unwrap_or(error.into()))?;
         for (thread, (side_bands, groups)) in attached.threads {

@@ -2,7 +2,9 @@
 
 mod completions;
 mod doctor;
+mod hrtimer;
 mod info;
+mod irq_off;
 mod list;
 mod man;
 mod record;
@@ -15,7 +17,8 @@ use crate::args::Command;
 /// In the order of the help.
 pub const ALL: &[Command] = &[
     // Watching.
-
+    hrtimer::COMMAND,
+    irq_off::COMMAND,
     // Counting and recording.
     stat::COMMAND,
     record::COMMAND,

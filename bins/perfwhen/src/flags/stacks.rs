@@ -61,10 +61,10 @@ pub struct Symbols {
 }
 
 impl Symbols {
-    pub fn options(self) -> ksym::Options {
+    pub fn options(&self) -> ksym::Options {
         ksym::Options {
-            symfs: self.symfs,
-            kallsyms: self.kallsyms,
+            symfs: self.symfs.clone(),
+            kallsyms: self.kallsyms.clone(),
             ..ksym::Options::default()
         }
     }

@@ -45,6 +45,7 @@ pub use plan::{IRQ_EVENTS, SCHED_EVENTS};
 pub use running::{Running, describe_kernel};
 pub use settings::{Clock, Delay, Precision, Scheduler, Settings, branch_filter};
 pub use sink::Sink;
+pub(crate) use {running::user_mmap, sink::embed};
 
 use crate::Resolver;
 use pipeline::Pipeline;

@@ -82,29 +82,7 @@ impl Running {
                 .find(|mappings| !mappings.is_empty())
                 .unwrap_or_default()
             {
-                let file = match mapping.identity {
-                    Identity::Inode {
-                        major,
-                        minor,
-                        inode,
-                        generation,
-                    } => FileId::Inode {
-                        major,
-                        minor,
-                        inode,
-                        generation,
-                    },
-                    _ => FileId::Inode {
-                        major: 0,
-                        minor: 0,
-                        inode: 0,
-                        generation: 0,
-                    },
-                };
-                let mmap = Mmap {
-                    file,
-                    ..record_of(&mapping, CpuMode::User, pid, pid)
-                };
+                let mmap = user_mmap(&mapping, pid);
                 layout.encode(
                     &Record::Mmap(mmap),
                     &SampleId {
@@ -170,6 +148,28 @@ pub(super) fn cgroup_members(cgroup: &Cgroup) -> FxHashSet<u32> {
         );
     }
     members
+}
+
+/// The record that says that process `pid` has `mapping`.
+pub(crate) fn user_mmap(mapping: &Mapping, pid: u32) -> Mmap<'_> {
+    let (major, minor, inode, generation) = match mapping.identity {
+        Identity::Inode {
+            major,
+            minor,
+            inode,
+            generation,
+        } => (major, minor, inode, generation),
+        _ => Default::default(),
+    };
+    Mmap {
+        file: FileId::Inode {
+            major,
+            minor,
+            inode,
+            generation,
+        },
+        ..record_of(mapping, CpuMode::User, pid, pid)
+    }
 }
 
 fn record_of(mapping: &Mapping, mode: CpuMode, pid: u32, tid: u32) -> Mmap<'_> {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
-use ksym::{Address, Stack, Task};
+use ksym::{Address, Stack, Symbolizer, Task};
 use perfring::{Attr, AttrFlags, Layout, RawRecord, Sample, SampleType, kind};
 use rustc_hash::FxHashSet;
 use tracefile::perf::{Blob, BuildId, Header, Losses, Writer};
@@ -139,25 +139,8 @@ impl<W: Write> Sink<W> {
     /// Writes out all so far, with its names and the total of `losses`.
     pub fn checkpoint(&mut self, losses: Losses) -> Result<(), Error> {
         let symbolizer = self.resolver.symbolizer();
-        let mut has_new_names = false;
-        while let Some(names) = symbolizer.take_exported() {
-            self.writer.write_blob(Blob::SYMBOLS, 1, &names)?;
-            has_new_names = true;
-        }
-        if has_new_names {
-            let new = symbolizer
-                .build_ids()
-                .filter(|(_, id)| self.build_ids.insert(*id));
-            let new = new.map(|(path, id)| {
-                let path = path.as_os_str().as_bytes();
-                BuildId {
-                    path: path.into(),
-                    id: id.bytes().into(),
-                    is_kernel: false,
-                }
-            });
-            self.writer.write_build_ids(&new.collect::<Vec<_>>())?;
-        }
+        let names: Vec<_> = std::iter::from_fn(|| symbolizer.take_exported()).collect();
+        embed(&mut self.writer, &names, symbolizer, &mut self.build_ids)?;
         if self.losses.replace(losses) != Some(losses) {
             self.writer.write_losses(&losses)?;
         }
@@ -185,6 +168,28 @@ impl<W: Write> Sink<W> {
     pub fn size(&self) -> u64 {
         self.writer.size()
     }
+}
+
+/// Writes chunks of exported `names`, and the build ids of their files that are not yet `written`.
+pub(crate) fn embed<W: Write>(
+    writer: &mut Writer<W>,
+    names: &[Vec<u8>],
+    symbolizer: &Symbolizer,
+    written: &mut FxHashSet<ksym::BuildId>,
+) -> io::Result<()> {
+    if names.is_empty() {
+        return Ok(());
+    }
+    for chunk in names {
+        writer.write_blob(Blob::SYMBOLS, 1, chunk)?;
+    }
+    let new = symbolizer.build_ids().filter(|(_, id)| written.insert(*id));
+    let new = new.map(|(path, id)| BuildId {
+        path: path.as_os_str().as_bytes().into(),
+        id: id.bytes().into(),
+        is_kernel: false,
+    });
+    writer.write_build_ids(&new.collect::<Vec<_>>())
 }
 
 /// Embeds the name of each function that a payload is asked for.

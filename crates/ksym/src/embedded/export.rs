@@ -57,6 +57,22 @@ impl Symbolizer {
             .or_else(|| Some(std::mem::take(open).bytes).filter(|bytes| !bytes.is_empty()))
     }
 
+    /// The chunks for a recording of `stacks` alone. An export that is under way stays as it is.
+    pub fn export_apart<'a>(
+        &mut self,
+        stacks: impl IntoIterator<Item = &'a Stack>,
+    ) -> Vec<Vec<u8>> {
+        let under_way = std::mem::take(&mut self.exporter);
+        self.modules
+            .aliases
+            .extend(under_way.aliases.iter().cloned());
+        stacks.into_iter().for_each(|stack| self.export(stack));
+        let chunks = std::iter::from_fn(|| self.take_exported()).collect();
+        let apart = std::mem::replace(&mut self.exporter, under_way);
+        self.modules.aliases.extend(apart.aliases);
+        chunks
+    }
+
     fn export_location(&mut self, location: Location, stack: &Stack) {
         let frames = self.frames(location).clone();
         let (module, exporter) = (self.modules.get(location.module), &mut self.exporter);

@@ -181,6 +181,18 @@ impl<A: Analyzer> Engine<A> {
         Ok(())
     }
 
+    /// The sample of a tick, if that is what this record from `cpu`'s ring of ticks is.
+    pub fn sample<'a>(&'a self, cpu: u32, record: RawRecord<'a>) -> Option<Sample<'a>> {
+        match &self.source {
+            _ if record.kind() != kind::SAMPLE => None,
+            Source::GroupReads(reads) => reads.1.sample(record).ok(),
+            Source::Program(kernel) => match kernel.message(cpu, record) {
+                Ok(Message::Tick(sample)) => Some(sample),
+                _ => None,
+            },
+        }
+    }
+
     /// Takes a record from `cpu`'s ring of ticks.
     pub fn take(
         &mut self,
@@ -193,10 +205,12 @@ impl<A: Analyzer> Engine<A> {
             // The program counts its own losses.
             Source::Program(_) if record.kind() != kind::SAMPLE => {}
             Source::Program(kernel) => match kernel.message(cpu, record)? {
-                Message::Tick(sample) if court.tick.read(sample.raw()) => match kernel.judges {
-                    true => sink.tick(&court.tick, &sample)?,
-                    false => court.hear(&sample, sink)?,
-                },
+                Message::Tick(sample) if court.tick.read(sample.raw()).is_some() => {
+                    match kernel.judges {
+                        true => sink.tick(&court.tick, &sample)?,
+                        false => court.hear(&sample, sink)?,
+                    }
+                }
                 Message::StreakEnd(streak) => sink.streak_end(streak)?,
                 Message::Tick(_) | Message::Wake => {}
             },
@@ -205,6 +219,7 @@ impl<A: Analyzer> Engine<A> {
                 match layout.decode(record)? {
                     Record::Sample(sample) if deltas.measure(cpu, &sample, &mut court.tick) => {
                         if self.measured.last() == Some(&Context::Comm) {
+                            court.tick.set_comm([0; 2]);
                             court.tick.set_comm(sink.comm(&court.tick));
                         }
                         court.hear(&sample, sink)?;
