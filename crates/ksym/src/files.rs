@@ -333,5 +333,5 @@ fn own_vdso() -> Option<Elf> {
         .ok()?
         .read_exact_at(&mut bytes, vdso.start)
         .ok()?;
-    Elf::parse(Source::Memory(bytes))
+    Elf::parse(Source::Memory(bytes, None))
 }

@@ -18,22 +18,26 @@ pub struct Location {
 
 impl Location {
     /// Whether the code runs in the kernel.
+    #[inline]
     pub fn is_kernel(self) -> bool {
         self.kernel
     }
 
     /// Whether this is where a call will return to, rather than an interrupted instruction.
+    #[inline]
     pub fn is_return(self) -> bool {
         self.is_return
     }
 
     /// An offset inside the instruction meant: what follows a call may be another line or function.
+    #[inline]
     pub(crate) fn probe(self) -> u64 {
         self.offset.wrapping_sub(self.is_return.into())
     }
 }
 
 impl Hash for Location {
+    #[inline(always)]
     fn hash<H: Hasher>(&self, state: &mut H) {
         let module = u64::from(self.module.0) << 1 | u64::from(self.is_return);
         state.write_u64(self.offset ^ module.rotate_right(22));

@@ -211,5 +211,5 @@ fn mini_debug_info(elf: &Elf) -> Option<Elf> {
         .take(MAX_MINI_DEBUG_BYTES)
         .read_to_end(&mut bytes)
         .ok()?;
-    Elf::parse(Source::Memory(bytes))
+    Elf::parse(Source::Memory(bytes, None))
 }

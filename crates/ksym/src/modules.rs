@@ -18,16 +18,19 @@ const MAX_OPEN: usize = 192;
 const MAX_KNOWN: usize = 4096;
 
 /// Never reused, so a location is never named after another module.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct ModuleId(pub u32);
 
 impl ModuleId {
     pub const KERNEL: Self = Self(1);
     pub const HIDDEN_KERNEL: Self = Self(2);
-    const FIRST_REASON: u32 = 3;
+    /// See [`kernel::pending`](crate::kernel::pending).
+    pub const PENDING_KERNEL: Self = Self(3);
+    const FIRST_REASON: u32 = 4;
     const FIRST_FREE: u32 = 64;
 
     /// Stands for the addresses that have no module for this reason.
+    #[inline]
     pub fn unknown(reason: Reason) -> Self {
         Self(Self::FIRST_REASON + reason as u32)
     }
@@ -153,6 +156,7 @@ impl Modules {
     }
 
     /// Counts as a use, after which the module may be open.
+    #[inline]
     pub fn touch(&mut self, id: ModuleId) -> Option<&mut Module> {
         let slot = self.slots.get_mut(&id)?;
         self.clock += 1;

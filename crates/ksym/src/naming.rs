@@ -19,32 +19,55 @@ const MAX_RECORDED_NAMES: usize = 900_000;
 /// Below this, a thread costs more than it saves.
 const MIN_PARALLEL_LOCATIONS: usize = 64;
 
+/// The locations named lately.
+#[derive(Default)]
+pub(crate) struct Names {
+    positions: FxHashMap<Location, usize>,
+    frames: Vec<Arc<[Frame]>>,
+}
+
+impl Names {
+    fn add(&mut self, location: Location, frames: Arc<[Frame]>, live: bool) -> usize {
+        if self.frames.len()
+            >= if live {
+                MAX_LIVE_NAMES
+            } else {
+                MAX_RECORDED_NAMES
+            }
+        {
+            self.positions.clear();
+            self.frames.clear();
+        }
+        self.positions.insert(location, self.frames.len());
+        self.frames.push(frames);
+        self.frames.len() - 1
+    }
+}
+
 impl Symbolizer {
     /// The frames at `location`, never empty: the innermost inlined call first, the function last.
     ///
     /// A live symbolizer drops the modules of long-gone processes, so name a location when it is first seen.
+    #[inline]
     pub fn frames(&mut self, location: Location) -> &Arc<[Frame]> {
-        if !self.names.contains_key(&location) {
-            if self.names.len()
-                >= if self.files.live {
-                    MAX_LIVE_NAMES
-                } else {
-                    MAX_RECORDED_NAMES
-                }
-            {
-                self.names.clear();
-            }
-            let frames = self.name(location);
-            self.names.insert(location, frames);
-            self.modules.trim(self.files.live);
-        }
-        &self.names[&location]
+        let position = self.names.positions.get(&location).copied();
+        let position = position.unwrap_or_else(|| self.name_anew(location));
+        &self.names.frames[position]
+    }
+
+    fn name_anew(&mut self, location: Location) -> usize {
+        let frames = self.name(location);
+        self.modules.trim(self.files.live);
+        self.names.add(location, frames, self.files.live)
     }
 
     /// The frames of each location, in order. Different files are read on different cores.
     pub fn frames_of_all(&mut self, locations: &[Location]) -> Vec<Arc<[Frame]>> {
         let mut by_file = FxHashMap::<ModuleId, FxHashSet<Location>>::default();
-        for location in locations.iter().filter(|it| !self.names.contains_key(it)) {
+        for location in locations
+            .iter()
+            .filter(|it| !self.names.positions.contains_key(it))
+        {
             if self.file_of(*location).is_some() {
                 by_file
                     .entry(location.module)
@@ -83,11 +106,9 @@ impl Symbolizer {
                 if !was_open {
                     file.close();
                 }
-                named
-                    .lock()
-                    .into_iter()
-                    .zip([frames])
-                    .for_each(|(mut named, frames)| named.extend(frames));
+                if let Ok(mut named) = named.lock() {
+                    named.extend(frames);
+                }
             }
         };
         std::thread::scope(|scope| {
@@ -102,13 +123,16 @@ impl Symbolizer {
                 .unwrap_or_else(|| self.frames(*location).clone())
         };
         let all = locations.iter().map(frames).collect();
-        if !self.files.live && self.names.len() + named.len() < MAX_RECORDED_NAMES {
-            self.names.extend(named);
+        for (location, frames) in named {
+            self.names.add(location, frames, self.files.live);
         }
         all
     }
 
-    fn name(&mut self, location: Location) -> Arc<[Frame]> {
+    fn name(&mut self, mut location: Location) -> Arc<[Frame]> {
+        if location.module == ModuleId::PENDING_KERNEL {
+            location = self.kernel.settled(location, &self.files.warnings);
+        }
         let single = |module: &str, symbol| frames(location, module.into(), symbol);
         match (location.module, self.modules.touch(location.module)) {
             (_, Some(Module::File(file))) => name_in(file, location, &self.embedded, &self.files),

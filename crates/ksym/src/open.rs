@@ -12,6 +12,8 @@ use rustix::io::Errno;
 
 const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
+/// One read of a file this small costs less than several of its parts.
+const MAX_COPIED_BYTES: u64 = 32 << 10;
 /// A sparse file can claim any size.
 pub(crate) const MAX_READ_BYTES: u64 = 1 << 30;
 
@@ -91,30 +93,34 @@ pub(crate) enum Source {
         stamp: Stamp,
         changed: AtomicBool,
     },
-    Memory(Vec<u8>),
+    Memory(Vec<u8>, Option<Stamp>),
 }
 
 impl Source {
     pub fn new(file: File) -> io::Result<Self> {
         let (stamp, changed) = (Stamp::of(&file.metadata()?), AtomicBool::new(false));
-        Ok(Self::File {
+        let source = Self::File {
             file,
             stamp,
             changed,
-        })
+        };
+        let whole = (stamp.size <= MAX_COPIED_BYTES).then(|| source.read(0, stamp.size));
+        Ok(whole
+            .flatten()
+            .map_or(source, |bytes| Self::Memory(bytes, Some(stamp))))
     }
 
     pub fn len(&self) -> u64 {
         match self {
             Self::File { stamp, .. } => stamp.size,
-            Self::Memory(bytes) => bytes.len() as u64,
+            Self::Memory(bytes, _) => bytes.len() as u64,
         }
     }
 
     pub fn stamp(&self) -> Option<Stamp> {
         match self {
             Self::File { stamp, .. } => Some(*stamp),
-            Self::Memory(_) => None,
+            Self::Memory(_, stamp) => *stamp,
         }
     }
 
@@ -132,7 +138,7 @@ impl Source {
             return None;
         }
         match self {
-            Self::Memory(bytes) => Some(bytes[offset as usize..][..len as usize].to_vec()),
+            Self::Memory(bytes, _) => Some(bytes[offset as usize..][..len as usize].to_vec()),
             Self::File {
                 file,
                 stamp,

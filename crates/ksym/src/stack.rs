@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::code::Code;
 use crate::files::Wanted;
-use crate::kernel::State;
+use crate::kernel::{self, State};
 use crate::modules::{Module, ModuleId};
 use crate::process::{Mapped, jit, procfs};
 use crate::{Identity, Location, Mapping, Reason, Symbolizer, Task};
@@ -21,6 +21,7 @@ pub enum Address {
 
 impl Address {
     /// The address, and one inside the instruction meant.
+    #[inline(always)]
     fn with_probe(self) -> (u64, u64) {
         match self {
             Self::Instruction(address) => (address, address),
@@ -42,16 +43,19 @@ pub struct Stack {
 
 impl Stack {
     /// The places in code. Equal slices have equal names, whichever process they are from.
+    #[inline]
     pub fn locations(&self) -> &[Location] {
         &self.locations
     }
 
     /// The address at which each location was sampled.
+    #[inline]
     pub fn addresses(&self) -> &[u64] {
         &self.addresses
     }
 
     /// Each address with its location.
+    #[inline]
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (u64, Location)> + ExactSizeIterator {
         self.addresses
             .iter()
@@ -60,13 +64,14 @@ impl Stack {
     }
 
     /// Whether callers are known to be missing at the root.
+    #[inline]
     pub fn is_truncated(&self) -> bool {
         self.truncated
     }
 }
 
 /// Addresses that belong to one module.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Span {
     start: u64,
     len: u64,
@@ -76,6 +81,7 @@ struct Span {
 }
 
 impl Span {
+    #[inline]
     fn new(range: Range<u64>, bias: u64, module: ModuleId) -> Self {
         Self {
             start: range.start,
@@ -85,12 +91,30 @@ impl Span {
         }
     }
 
+    #[inline]
     fn nowhere(reason: Reason) -> Self {
         Self::new(0..0, 0, ModuleId::unknown(reason))
     }
 
+    #[inline(always)]
     fn holds(&self, address: u64) -> bool {
         address.wrapping_sub(self.start) < self.len
+    }
+}
+
+/// The spans last used by a few processes, whose stacks mostly stay within a few modules.
+#[derive(Default)]
+pub(crate) struct Recent([(u32, [Span; 4]); 16]);
+
+impl Recent {
+    #[inline]
+    pub fn forget(&mut self, pid: u32) {
+        *self.slot(pid) = (pid, Default::default());
+    }
+
+    #[inline(always)]
+    fn slot(&mut self, pid: u32) -> &mut (u32, [Span; 4]) {
+        &mut self.0[pid as usize % 16]
     }
 }
 
@@ -99,13 +123,12 @@ pub struct StackBuilder<'a> {
     pub(crate) symbolizer: &'a mut Symbolizer,
     pub(crate) stack: &'a mut Stack,
     task: Task,
-    /// A stack mostly stays within a few modules.
-    recent: [Span; 4],
     in_kernel_entry: bool,
 }
 
 impl Symbolizer {
     /// Empties `stack`, to fill it with what `task` was running at `time_ns`.
+    #[inline]
     pub fn stack<'a>(
         &'a mut self,
         task: Task,
@@ -117,12 +140,14 @@ impl Symbolizer {
         stack.addresses.clear();
         (stack.truncated, stack.time_ns) = (false, time_ns);
         (stack.pid, stack.tid) = (task.pid, task.tid);
-        let recent = [Span::nowhere(Reason::Unmapped); 4];
+        // What a live process has mapped is judged anew for each sample's time.
+        if self.files.live || self.recent.slot(task.pid).0 != task.pid {
+            self.recent.forget(task.pid);
+        }
         StackBuilder {
             symbolizer: self,
             stack,
             task,
-            recent,
             in_kernel_entry: false,
         }
     }
@@ -226,18 +251,15 @@ impl Symbolizer {
         time_ns: u64,
         read_files: bool,
     ) -> Option<Span> {
-        let code = match self.embedded.functions.get_mut(&task.pid) {
-            Some(embedded) => embedded.get(address, time_ns),
-            None if read_files => {
-                let local = self.kernel.is_this_boot();
+        let embedded = self.embedded.functions.get_mut(&task.pid);
+        let code = embedded
+            .and_then(|it| it.get(address, time_ns).cloned())
+            .or_else(|| {
+                let local = read_files.then(|| self.kernel.is_this_boot())?;
                 self.processes
                     .jit(task, time_ns, &self.files, local)?
-                    .code
                     .get(address, time_ns)
-            }
-            None => None,
-        };
-        let code = code?.clone();
+            })?;
         Some(self.function_span(&code))
     }
 
@@ -266,7 +288,24 @@ impl StackBuilder<'_> {
     pub fn push_kernel(&mut self, mut address: Address) -> &mut Self {
         let (value, probe) = address.with_probe();
         let symbolizer = &mut *self.symbolizer;
-        let span = match symbolizer.kernel.state(&symbolizer.files.warnings) {
+        let warnings = &symbolizer.files.warnings;
+        if let State::Reading { image, .. } = symbolizer.kernel.state(warnings) {
+            if image.contains(&probe) {
+                let callee = self.stack.addresses.last().filter(|_| value != probe);
+                let pending = callee.and_then(|&callee| kernel::pending(image, callee, value));
+                let location = Location {
+                    module: ModuleId::KERNEL,
+                    offset: value,
+                    is_return: value != probe,
+                    kernel: true,
+                };
+                self.stack.locations.push(pending.unwrap_or(location));
+                self.stack.addresses.push(value);
+                return self;
+            }
+            symbolizer.kernel.wait(warnings);
+        }
+        let span = match symbolizer.kernel.state(warnings) {
             State::Ready(symbols) if symbols.range.contains(&probe) => {
                 // What comes after an interrupt's entry stub was interrupted, and made no call.
                 if std::mem::replace(
@@ -291,11 +330,17 @@ impl StackBuilder<'_> {
     }
 
     /// Adds a frame of the task's own code.
-    #[inline]
+    #[inline(always)]
     pub fn push_user(&mut self, address: Address) -> &mut Self {
         let (_, probe) = address.with_probe();
-        let span = self.recent.iter().copied().find(|span| span.holds(probe));
-        let span = span.unwrap_or_else(|| self.look_up(probe));
+        for span in &self.symbolizer.recent.slot(self.task.pid).1 {
+            if span.holds(probe) {
+                let span = *span;
+                self.push(address, span, false);
+                return self;
+            }
+        }
+        let span = self.look_up(probe);
         self.push(address, span, false);
         self
     }
@@ -313,6 +358,7 @@ impl StackBuilder<'_> {
 
     /// Whether the last frame is in no code at all, though the process's mappings are known. A walk
     /// of frame pointers ends that way when it meets a function that keeps none.
+    #[inline]
     pub fn has_strayed(&self) -> bool {
         let is_unmapped =
             |location: &Location| location.module == ModuleId::unknown(Reason::Unmapped);
@@ -327,13 +373,14 @@ impl StackBuilder<'_> {
             .symbolizer
             .user_span(self.task, address, self.stack.time_ns);
         if span.len > 0 {
-            self.recent.rotate_right(1);
-            self.recent[0] = span;
+            let recent = &mut self.symbolizer.recent.slot(self.task.pid).1;
+            recent.rotate_right(1);
+            recent[0] = span;
         }
         span
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, address: Address, span: Span, kernel: bool) {
         let (value, probe) = address.with_probe();
         let (module, offset) = (span.module, value.wrapping_sub(span.bias));

@@ -10,10 +10,12 @@ use rustc_hash::FxHashMap;
 use crate::debuginfod::Debuginfod;
 use crate::embedded::{Embedded, Exporter};
 use crate::files::Files;
-use crate::kernel::{self, Kernel, Origin};
+use crate::kernel::{self, Kernel, Origin, State};
 use crate::modules::Modules;
+use crate::naming::Names;
 use crate::process::Processes;
-use crate::{BuildId, Change, Frame, Location, Mapping, Task, Warning};
+use crate::stack::Recent;
+use crate::{BuildId, Change, Mapping, Task, Warning};
 
 /// A live symbolizer closes a file that no stack has touched for this long, or up to twice that.
 const IDLE_NS: u64 = 300_000_000_000;
@@ -31,6 +33,8 @@ pub struct Options {
     pub debuginfod_urls: Option<String>,
     /// How long one download may take. The default is 5 s live and 120 s for a recording.
     pub debuginfod_time_limit: Option<Duration>,
+    /// Lists the code of the loaded BPF programs, whose sizes kallsyms leaves out. The default lists none.
+    pub bpf_functions: fn() -> Vec<Range<u64>>,
 }
 
 impl Default for Options {
@@ -42,6 +46,7 @@ impl Default for Options {
             kallsyms: None,
             debuginfod_urls,
             debuginfod_time_limit: None,
+            bpf_functions: Vec::new,
         }
     }
 }
@@ -65,7 +70,8 @@ pub struct Symbolizer {
     pub(crate) processes: Processes,
     pub(crate) kernel: Kernel,
     pub(crate) modules: Modules,
-    pub(crate) names: FxHashMap<Location, Arc<[Frame]>>,
+    pub(crate) recent: Recent,
+    pub(crate) names: Names,
     pub(crate) embedded: Embedded,
     pub(crate) exporter: Exporter,
     pub(crate) recording: Recording,
@@ -93,6 +99,8 @@ impl Symbolizer {
         let time_limit = options
             .debuginfod_time_limit
             .unwrap_or(Duration::from_secs(if live { 5 } else { 120 }));
+        let origin = options.kallsyms.map_or(Origin::Local, Origin::File);
+        let kernel = Kernel::new(live, origin, same_boot, options.bpf_functions);
         let home = std::env::var_os("HOME").filter(|_| !live);
         Self {
             files: Files {
@@ -106,13 +114,10 @@ impl Symbolizer {
                 warnings: Default::default(),
             },
             processes: Processes::new(live),
-            kernel: Kernel::new(
-                live,
-                options.kallsyms.map_or(Origin::Local, Origin::File),
-                same_boot,
-            ),
+            kernel,
+            recent: Default::default(),
             modules: Modules::default(),
-            names: FxHashMap::default(),
+            names: Names::default(),
             embedded: Embedded::default(),
             exporter: Exporter::default(),
             recording,
@@ -123,11 +128,13 @@ impl Symbolizer {
 
     /// `parent` started the thread or process `child`.
     pub fn fork(&mut self, parent: Task, child: Task, time_ns: u64) {
+        self.recent.forget(child.pid);
         self.processes.fork(parent, child, time_ns);
     }
 
     /// The process began a new program. Its mappings and its name follow.
     pub fn exec(&mut self, task: Task, time_ns: u64) {
+        self.recent.forget(task.pid);
         self.processes.exec(task, time_ns);
     }
 
@@ -138,6 +145,7 @@ impl Symbolizer {
 
     /// The process mapped executable memory, which replaces whatever was there.
     pub fn map(&mut self, task: Task, mapping: Mapping, time_ns: u64) {
+        self.recent.forget(task.pid);
         self.processes.map(task, mapping, time_ns);
     }
 
@@ -193,6 +201,15 @@ impl Symbolizer {
         self.processes.prepare(task, mappings);
     }
 
+    /// Begins to read the kernel's symbols on another thread, and says whether that is under way.
+    /// Name user frames meanwhile, and the first stack is ready that much sooner.
+    pub fn prepare_kernel(&mut self) -> bool {
+        matches!(
+            self.kernel.state(&self.files.warnings),
+            State::Reading { .. }
+        )
+    }
+
     /// Announces a change ahead of its turn, so that what `/proc` shows after it is not used for a
     /// sample from before it.
     pub fn expect(&mut self, task: Task, change: Change, time_ns: u64) {
@@ -202,6 +219,7 @@ impl Symbolizer {
     /// Records of changes before `until_ns` were lost. Earlier samples get no user frames' names, and
     /// for later ones every process is read from `/proc` again.
     pub fn distrust(&mut self, until_ns: u64) {
+        self.recent = Recent::default();
         self.processes.distrust(until_ns);
         self.kernel.distrust();
     }

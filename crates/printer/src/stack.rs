@@ -177,6 +177,73 @@ fn json_tail(out: &mut String, frame: &Frame) -> std::fmt::Result {
 
 #[cfg(test)]
 mod tests {
+    use ksym::{Address, Identity, Mapping, Symbol, Task};
+
+    use super::*;
+
+    fn written(style: Style) -> String {
+        let mut symbolizer = Symbolizer::recorded(Default::default(), Default::default());
+        let (task, path) = (
+            Task { pid: 1, tid: 1 },
+            std::path::PathBuf::from("/no/such\nfile"),
+        );
+        symbolizer
+            .import_kallsyms(b"ffffffff816eaf00 T do_mmap\nffffffff816ec000 T _etext\n".into());
+        symbolizer.import_symbols(
+            &path,
+            0,
+            0,
+            [Symbol {
+                start: 0x10,
+                size: 8,
+                name: b"\"\x1b[2J",
+            }],
+        );
+        let mapping = Mapping {
+            start: 0x1000,
+            len: 0x100,
+            file_offset: 0,
+            path,
+            identity: Identity::Unknown,
+        };
+        symbolizer.map(task, mapping, 0);
+        let (mut stack, mut writer, mut out) =
+            (Stack::default(), StackWriter::live(style), Vec::new());
+        (symbolizer.stack(task, 0, &mut stack))
+            .push_kernel(Address::Instruction(0xffff_ffff_816e_b0d9))
+            .push_user(Address::Instruction(0x1011))
+            .push_user(Address::Return(0x1020))
+            .mark_truncated();
+        writer.write(&mut Vec::new(), &stack, &mut symbolizer);
+        writer.write(&mut out, &stack, &mut symbolizer);
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn text_has_one_safe_line_for_each_frame() {
+        let expected = [
+            "    ffffffff816eb0d9 do_mmap+0x1d9 ([kernel.kallsyms])",
+            r#"                1011 "\u{1b}[2J+0x1 (/no/such\nfile)"#,
+            r"                1020 [unknown] (/no/such\nfile) at 0x20: file not found",
+            "                     [truncated]",
+        ];
+        assert_eq!(written(Style::Hit).lines().collect::<Vec<_>>(), expected);
+        assert!(
+            written(Style::Script).ends_with("\t            1020 [unknown] (/no/such\\nfile)\n")
+        );
+    }
+
+    #[test]
+    fn json_says_why_a_frame_is_unknown() {
+        let module = "/no/such\nfile";
+        let expected = serde_json::json!([
+            {"address": "0xffffffff816eb0d9", "symbol": "do_mmap", "module": "[kernel.kallsyms]", "offset": "0x1d9", "kernel": true},
+            {"address": "0x1011", "symbol": "\"\x1b[2J", "module": module, "offset": "0x1", "kernel": false},
+            {"address": "0x1020", "symbol": null, "reason": "file not found", "module": module, "offset": "0x20", "kernel": false},
+        ]);
+        assert_eq!(written(Style::Json).parse::<Value>().unwrap(), expected);
+    }
+
     #[test]
     fn addresses_are_written_as_the_standard_library_would() {
         for address in [

@@ -10,4 +10,5 @@ mod list;
 mod record;
 mod report;
 mod script;
+mod stacks;
 mod stat;

@@ -36,6 +36,8 @@ pub struct Resolver {
     idle_name: Arc<str>,
     /// Stands in for samples that have no time.
     latest_ns: u64,
+    /// Whether the first stack with kernel frames is yet to come, and someone waits for it.
+    overlaps_first_stack: bool,
 }
 
 impl Resolver {
@@ -43,11 +45,15 @@ impl Resolver {
     pub fn live(options: Options) -> Self {
         let max_stack = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_stack");
         let max_stack = max_stack.ok().and_then(|text| text.trim().parse().ok());
-        Self::new(
-            Symbolizer::live(options),
-            Arch::native(),
-            max_stack.unwrap_or(DEFAULT_MAX_STACK),
-        )
+        let options = Options {
+            bpf_functions: perfring::bpf::loaded_functions,
+            ..options
+        };
+        let max_stack = max_stack.unwrap_or(DEFAULT_MAX_STACK);
+        Self {
+            overlaps_first_stack: true,
+            ..Self::new(Symbolizer::live(options), Arch::native(), max_stack)
+        }
     }
 
     /// For a recording, made on `arch`. Give [`symbolizer`](Self::symbolizer) its build ids and symbols first.
@@ -66,6 +72,7 @@ impl Resolver {
             max_stack,
             idle_name: "swapper".into(),
             latest_ns: 0,
+            overlaps_first_stack: false,
         }
     }
 
@@ -203,6 +210,7 @@ impl Resolver {
     }
 }
 
+#[inline]
 fn task_of(sample: &Sample<'_>) -> Task {
     Task {
         pid: sample.pid().unwrap_or(u32::MAX),

@@ -6,7 +6,7 @@ use object::read::elf::{FileHeader, Sym};
 use object::{Endianness, elf};
 use rustc_hash::FxHashMap;
 
-use super::{Elf, Elf32, Elf64, Header, Section, read_array};
+use super::{Elf, Elf32, Elf64, Header, Section};
 use crate::demangle::demangle;
 use crate::open::MAX_READ_BYTES;
 use crate::table::{self, Entry};
@@ -35,7 +35,8 @@ impl Symbols {
             true => read_functions::<Elf64>(elf, table)?,
             false => read_functions::<Elf32>(elf, table)?,
         };
-        functions.sort_unstable_by_key(|function| function.entry.start);
+        // Each object file adds a run that is sorted already, which this sort exploits.
+        functions.sort_by_key(|function| function.entry.start);
         settle_sizes(&mut functions, complete);
         let strings = elf.section(elf.headers.get(table.link)?)?;
         Some(Self {
@@ -77,13 +78,16 @@ fn read_functions<H: FileHeader<Endian = Endianness>>(
     let count = table.size / symbol_size;
     for first in (0..count).step_by(SYMBOLS_PER_READ as usize) {
         let offset = table.offset.checked_add(first * symbol_size)?;
-        let symbols: Vec<H::Sym> =
-            read_array(&elf.source, offset, SYMBOLS_PER_READ.min(count - first))?;
+        let bytes = elf
+            .source
+            .read(offset, SYMBOLS_PER_READ.min(count - first) * symbol_size)?;
+        let symbols: &[H::Sym] = object::slice_from_all_bytes(&bytes).ok()?;
         functions.extend(symbols.iter().filter_map(|symbol| function(elf, symbol)));
     }
     Some(functions)
 }
 
+#[inline]
 fn function<S: Sym<Endian = Endianness>>(elf: &Elf, symbol: &S) -> Option<Function> {
     let (mut start, size): (u64, u64) = (
         symbol.st_value(elf.endian).into(),

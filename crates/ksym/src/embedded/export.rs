@@ -1,12 +1,14 @@
 //! Writes the names that stacks use, each once.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{KERNEL_PID, MAGIC, VERSION, tag};
+use crate::code::Code;
 use crate::modules::{Module, ModuleId};
 use crate::{Frame, Identity, Location, Stack, Symbolizer};
 
@@ -26,6 +28,7 @@ pub(crate) struct Exporter {
 impl Symbolizer {
     /// Names the locations of `stack` that are new, and adds them to what [`take_exported`](Self::take_exported) returns.
     pub fn export(&mut self, stack: &Stack) {
+        self.processes.track_jit();
         if self.exporter.seen.len() > MAX_REMEMBERED {
             self.exporter.seen.clear();
             self.exporter.aliases.clear();
@@ -50,8 +53,13 @@ impl Symbolizer {
     }
 
     /// The next chunk of exported names, of at most 60,000 bytes, for [`import`](Self::import).
-    /// Store it ahead of the samples that it is for. Fewer calls make for fewer bytes.
+    /// A reader needs it before the samples that it is for. Call this a few times a second and at the
+    /// end: it also picks up names that a JIT runtime has written only after their samples.
     pub fn take_exported(&mut self) -> Option<Vec<u8>> {
+        for (pid, code, since_ns) in self.processes.late_functions(&self.files) {
+            self.exporter
+                .add(|chunk| chunk.function(pid, since_ns, &code));
+        }
         let Exporter { open, full, .. } = &mut self.exporter;
         full.pop_front()
             .or_else(|| Some(std::mem::take(open).bytes).filter(|bytes| !bytes.is_empty()))
@@ -73,7 +81,10 @@ impl Symbolizer {
         chunks
     }
 
-    fn export_location(&mut self, location: Location, stack: &Stack) {
+    fn export_location(&mut self, mut location: Location, stack: &Stack) {
+        if location.module == ModuleId::PENDING_KERNEL {
+            location = self.kernel.settled(location, &self.files.warnings);
+        }
         let frames = self.frames(location).clone();
         let (module, exporter) = (self.modules.get(location.module), &mut self.exporter);
         match (location.module, module) {
@@ -91,19 +102,7 @@ impl Symbolizer {
                     } else {
                         stack.pid
                     };
-                    exporter.add(|chunk| {
-                        let names = [&code.name, &code.module].map(|text| chunk.string(Some(text)));
-                        let size = code.range.end - code.range.start;
-                        let fields = [
-                            pid.into(),
-                            stack.time_ns,
-                            code.range.start,
-                            size,
-                            names[0],
-                            names[1],
-                        ];
-                        chunk.entry(tag::FUNCTION, &numbers(fields));
-                    });
+                    exporter.add(|chunk| chunk.function(pid, stack.time_ns, code));
                 }
             }
             (ModuleId::HIDDEN_KERNEL, _) => {
@@ -199,6 +198,15 @@ impl Chunk {
             let position = self.new_string(path.as_os_str().as_encoded_bytes());
             *self.paths.entry(path.to_owned()).or_insert(position)
         })
+    }
+
+    fn function(&mut self, pid: u32, since_ns: u64, code: &Code) {
+        let [name, module] = [&code.name, &code.module].map(|text| self.string(Some(text)));
+        let Range { start, end } = code.range;
+        self.entry(
+            tag::FUNCTION,
+            &numbers([pid.into(), since_ns, start, end - start, name, module]),
+        );
     }
 
     fn place(&mut self, location: Location, frames: &[Frame]) {

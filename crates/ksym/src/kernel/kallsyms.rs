@@ -187,6 +187,9 @@ pub(crate) fn read_others(
         let gap = next.map_or(u64::MAX, |next| next.start - symbol.start);
         if gap <= MAX_FUNCTION_BYTES {
             gap
+        } else if symbol.name.starts_with(b"bpf_prog_") {
+            // Far past any page. The caller asks the kernel for the true size.
+            MAX_FUNCTION_BYTES
         } else {
             PAGE - symbol.start % PAGE
         }

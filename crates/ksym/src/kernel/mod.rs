@@ -7,17 +7,22 @@ use std::io::{self, BufRead, BufReader, Cursor};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
+use std::thread::JoinHandle;
 
 use self::kallsyms::{ANCHORS, Core};
 use crate::code::{Code, CodeMap};
 use crate::demangle::demangle;
+use crate::modules::ModuleId;
 use crate::process::{Mapping, Space, now_ns};
 use crate::ranges::RangeMap;
 use crate::table::SymbolTable;
 use crate::warning::{Warning, Warnings};
-use crate::{BuildId, Identity};
+use crate::{BuildId, Identity, Location};
 
 pub(crate) const IMAGE: &str = "[kernel.kallsyms]";
+const BPF: &str = "[bpf]";
+const MAX_IMAGE_BYTES: u64 = 256 << 20;
+const MAX_GUESSED_BPF_BYTES: u64 = 4096;
 const PROC_KALLSYMS: &str = "/proc/kallsyms";
 /// No record tells of a module, so their list is compared this often while their code is seen.
 const MODULE_CHECK_NS: u64 = 50_000_000;
@@ -51,6 +56,12 @@ pub(crate) struct Symbols {
 
 pub(crate) enum State {
     Unread,
+    /// On another thread, since the kernel takes some 40 ms to list its symbols.
+    Reading {
+        thread: JoinHandle<Result<State, Warning>>,
+        /// The image's code, if a recording says so and the symbols are sure to be visible.
+        image: Range<u64>,
+    },
     Ready(Box<Symbols>),
     Hidden,
     Missing,
@@ -68,7 +79,11 @@ pub(crate) struct Kernel {
     pub modules: Space,
     /// Which of [`Core::anchors`] a recording gave, and its address then.
     anchor: Option<(usize, u64)>,
+    recorded_image: Range<u64>,
     pub build_id: Option<BuildId>,
+    /// See [`Options::bpf_functions`](crate::Options::bpf_functions).
+    bpf_functions: fn() -> Vec<Range<u64>>,
+    bpf_ranges: Option<Vec<Range<u64>>>,
     /// What the recording's boot id says, if it has one.
     same_boot: Option<bool>,
     seems_same_boot: OnceLock<bool>,
@@ -77,7 +92,12 @@ pub(crate) struct Kernel {
 }
 
 impl Kernel {
-    pub fn new(live: bool, origin: Origin, same_boot: Option<bool>) -> Self {
+    pub fn new(
+        live: bool,
+        origin: Origin,
+        same_boot: Option<bool>,
+        bpf_functions: fn() -> Vec<Range<u64>>,
+    ) -> Self {
         Self {
             live,
             origin,
@@ -86,7 +106,10 @@ impl Kernel {
             embedded: CodeMap::default(),
             modules: Space::default(),
             anchor: None,
+            recorded_image: 0..0,
             build_id: None,
+            bpf_functions,
+            bpf_ranges: None,
             same_boot,
             seems_same_boot: OnceLock::new(),
             loaded_modules: None,
@@ -116,6 +139,10 @@ impl Kernel {
                 .anchor
                 .or(Some((index, mapping.file_offset)).filter(|it| it.1 != 0));
         }
+        // Old recordings let the image span the modules too.
+        if mapping.start == mapping.file_offset && mapping.len <= MAX_IMAGE_BYTES {
+            self.recorded_image = mapping.range();
+        }
         if let Identity::BuildId(id) = mapping.identity {
             self.build_id = Some(id);
         }
@@ -124,7 +151,7 @@ impl Kernel {
     pub fn load_program(&mut self, range: Range<u64>, name: Option<&[u8]>) {
         let code = name.map(|name| {
             let module = if name.starts_with(b"bpf_") {
-                "[bpf]"
+                BPF
             } else {
                 IMAGE
             };
@@ -159,77 +186,84 @@ impl Kernel {
                 .unwrap_or_else(|| *self.seems_same_boot.get_or_init(seems_so))
     }
 
+    /// The symbols, which may still be being read.
     #[inline]
-    pub fn state(&mut self, warnings: &Warnings) -> &mut State {
+    pub fn state(&mut self, warnings: &Warnings) -> &State {
         if let State::Unread = self.state {
-            self.state = self.read().unwrap_or_else(|warning| {
-                let hidden = warning == Warning::KernelHidden;
-                warnings.add(warning);
-                if hidden {
-                    State::Hidden
-                } else {
-                    State::Missing
-                }
-            });
+            self.state = settle(self.start_reading(), warnings);
         }
-        &mut self.state
+        &self.state
     }
 
-    fn read(&mut self) -> Result<State, Warning> {
-        let path = match &self.origin {
-            Origin::File(path) => path.clone(),
-            _ => PROC_KALLSYMS.into(),
-        };
-        let unreadable = |cause: String| Warning::KernelUnreadable {
-            path: path.clone(),
-            cause,
-        };
-        if matches!(self.origin, Origin::Local) && !self.is_this_boot() {
+    /// The symbols, once they have been read.
+    pub fn wait(&mut self, warnings: &Warnings) -> &State {
+        if let State::Reading { .. } = self.state(warnings)
+            && let State::Reading { thread, .. } =
+                std::mem::replace(&mut self.state, State::Missing)
+        {
+            let result = thread
+                .join()
+                .unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            self.state = settle(result, warnings);
+        }
+        &self.state
+    }
+
+    fn start_reading(&mut self) -> Result<State, Warning> {
+        let is_local = matches!(self.origin, Origin::Local);
+        if is_local && !self.is_this_boot() {
             return Err(Warning::OtherKernel);
         }
-        let mut input: Box<dyn BufRead + Send> = match &mut self.origin {
+        let (path, is_copy) = match &self.origin {
+            Origin::File(path) => (path.clone(), true),
+            _ => (PROC_KALLSYMS.into(), false),
+        };
+        let input = match &mut self.origin {
             Origin::Embedded => return Ok(State::Missing),
             Origin::Hidden => return Err(Warning::KernelHidden),
             Origin::Text(text) => Box::new(Cursor::new(std::mem::take(text))),
             Origin::File(_) | Origin::Local => {
-                open(&path).map_err(|error| unreadable(error.to_string()))?
+                open(&path).map_err(|error| unreadable(&path, error))?
             }
         };
         if self.live {
             self.modules_changed();
         }
-        let mut others = SymbolTable::default();
-        let core =
-            Core::read(&mut input, &mut others).map_err(|error| unreadable(error.to_string()))?;
-        if core.range().is_empty() {
-            return Err(match self.origin {
-                _ if core.lines == 0 => unreadable("it lists no kernel symbols".into()),
-                Origin::File(_) => unreadable("its addresses are hidden; copy it as root".into()),
-                _ => Warning::KernelHidden,
-            });
+        let is_visible = is_local && !self.live && local_anchors() != [None; 2];
+        let image = if is_visible {
+            self.recorded_image.clone()
+        } else {
+            0..0
+        };
+        let (anchor, source) = (self.anchor, path.clone());
+        let thread = std::thread::Builder::new()
+            .spawn(move || Symbols::read(input, &source, is_copy, anchor));
+        Ok(State::Reading {
+            thread: thread.map_err(|error| unreadable(&path, error))?,
+            image,
+        })
+    }
+
+    /// `location` as it would be had the symbols been there: see [`pending`].
+    pub fn settled(&mut self, location: Location, warnings: &Warnings) -> Location {
+        let start = self.recorded_image.start;
+        let (callee, address) = (
+            start + (location.offset >> 32),
+            start + (location.offset & 0xffff_ffff),
+        );
+        let was_interrupted =
+            matches!(self.wait(warnings), State::Ready(it) if it.entry_code.contains(&callee));
+        Location {
+            module: ModuleId::KERNEL,
+            offset: address,
+            is_return: !was_interrupted,
+            kernel: true,
         }
-        let shift = self
-            .anchor
-            .and_then(|(index, then)| Some(core.anchors[index]?.wrapping_sub(then)))
-            .unwrap_or(0);
-        let sampled =
-            |range: Range<u64>| range.start.wrapping_sub(shift)..range.end.wrapping_sub(shift);
-        let (range, entry_code) = (sampled(core.range()), sampled(core.entry_code.clone()));
-        let (unread, found) = (Some(input), RangeMap::default());
-        Ok(State::Ready(Box::new(Symbols {
-            core,
-            shift,
-            range,
-            entry_code,
-            unread,
-            others,
-            found,
-        })))
     }
 
     /// The start and name of the function at `address` of the kernel's own image.
     pub fn symbol(&mut self, address: u64, warnings: &Warnings) -> Option<Option<(u64, Arc<str>)>> {
-        let State::Ready(symbols) = self.state(warnings) else {
+        let State::Ready(symbols) = self.wait(warnings) else {
             return None;
         };
         let found = symbols.core.get(address.wrapping_add(symbols.shift));
@@ -250,7 +284,7 @@ impl Kernel {
             return None;
         };
         if outdated {
-            (symbols.others, symbols.found) = Default::default();
+            (symbols.others, symbols.found, self.bpf_ranges) = Default::default();
             symbols.unread = open(Path::new(PROC_KALLSYMS)).ok();
         }
         if let Some((_, code)) = symbols.found.get(address) {
@@ -283,9 +317,23 @@ impl Kernel {
         if is_local && !self.live && module != IMAGE && !still_loaded() {
             return None;
         }
+        // Seccomp filters have no symbols, and lie among the programs that do.
+        let exact = (is_local && module == BPF).then(|| {
+            let ranges = self.bpf_ranges.get_or_insert_with(self.bpf_functions);
+            Some(ranges.iter().find(|range| range.start == symbol.start)?.end - symbol.start)
+        });
+        let guess = if module == BPF {
+            symbol.size.min(MAX_GUESSED_BPF_BYTES)
+        } else {
+            symbol.size
+        };
+        let size = exact.flatten().unwrap_or(guess);
+        if address - symbol.start >= size {
+            return None;
+        }
         let code = Code::new(
             symbol.start,
-            symbol.size,
+            size,
             demangle(name.as_bytes()),
             module.trim_start().into(),
         );
@@ -300,6 +348,74 @@ impl Kernel {
         self.loaded_modules
             .replace(now.clone())
             .is_some_and(|before| before != now)
+    }
+}
+
+impl Symbols {
+    fn read(
+        mut input: Box<dyn BufRead + Send>,
+        path: &Path,
+        is_copy: bool,
+        anchor: Option<(usize, u64)>,
+    ) -> Result<State, Warning> {
+        let mut others = SymbolTable::default();
+        let core = Core::read(&mut input, &mut others).map_err(|error| unreadable(path, error))?;
+        if core.range().is_empty() {
+            return Err(match is_copy {
+                _ if core.lines == 0 => unreadable(path, "it lists no kernel symbols"),
+                true => unreadable(path, "its addresses are hidden; copy it as root"),
+                false => Warning::KernelHidden,
+            });
+        }
+        let shift = anchor
+            .and_then(|(index, then)| Some(core.anchors[index]?.wrapping_sub(then)))
+            .unwrap_or(0);
+        let sampled =
+            |range: Range<u64>| range.start.wrapping_sub(shift)..range.end.wrapping_sub(shift);
+        let (range, entry_code) = (sampled(core.range()), sampled(core.entry_code.clone()));
+        let (unread, found) = (Some(input), RangeMap::default());
+        Ok(State::Ready(Box::new(Self {
+            core,
+            shift,
+            range,
+            entry_code,
+            unread,
+            others,
+            found,
+        })))
+    }
+}
+
+/// The location of a return address in `image`, while the symbols are being read.
+///
+/// One that may be a function's start is either just past a call that never returns, or where an
+/// interrupt struck. Only the symbols can tell from the `callee`, so that is kept too.
+#[inline]
+pub(crate) fn pending(image: &Range<u64>, callee: u64, address: u64) -> Option<Location> {
+    (address.is_multiple_of(16) && image.contains(&callee)).then(|| Location {
+        module: ModuleId::PENDING_KERNEL,
+        offset: (callee - image.start) << 32 | (address - image.start),
+        is_return: true,
+        kernel: true,
+    })
+}
+
+fn settle(result: Result<State, Warning>, warnings: &Warnings) -> State {
+    result.unwrap_or_else(|warning| {
+        let state = if warning == Warning::KernelHidden {
+            State::Hidden
+        } else {
+            State::Missing
+        };
+        warnings.add(warning);
+        state
+    })
+}
+
+fn unreadable(path: &Path, cause: impl ToString) -> Warning {
+    Warning::KernelUnreadable {
+        path: path.to_owned(),
+        cause: cause.to_string(),
     }
 }
 
@@ -355,7 +471,7 @@ impl Mapping {
         let end = above
             .min()
             .unwrap_or(u64::MAX)
-            .min(start.saturating_add(512 << 20));
+            .min(start.saturating_add(MAX_IMAGE_BYTES));
         let identity = local_build_id().map_or(Identity::Unknown, Identity::BuildId);
         let image = Self {
             start,

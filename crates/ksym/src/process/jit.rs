@@ -1,5 +1,6 @@
 //! Names for code generated at run time, from perf maps and jitdump files.
 
+use std::collections::BTreeMap;
 use std::fs::{File, Metadata};
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
@@ -18,18 +19,47 @@ use crate::modules::display;
 use crate::open::{self, Links};
 
 const MAX_MAP_BYTES: u64 = 1 << 30;
+const MAX_SAMPLED: usize = 100_000;
 const MAX_ENTRY_BYTES: u64 = 64 << 10;
 /// A process's start is known only to a clock tick, and some file systems round times.
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
 
 /// The JIT code of one process.
 pub(crate) struct Jit {
-    pub code: CodeMap,
+    code: Functions,
     owner: Owner,
     /// The perf map, then any jitdumps.
     logs: Vec<Log>,
     /// Code that ran before this time has been read, if it was written down at all.
     read_ns: Option<u64>,
+    /// Whether anyone takes the late functions.
+    exporting: bool,
+}
+
+/// Runtimes buffer their logs, some until they exit, so a name can come long after its samples.
+#[derive(Default)]
+struct Functions {
+    map: CodeMap,
+    /// For each address, when it was last sampled and whether it had no name then.
+    sampled: BTreeMap<u64, (u64, bool)>,
+    /// Functions that were learnt of after they were sampled, each with the time that it began.
+    late: Vec<(Arc<Code>, u64)>,
+}
+
+impl Functions {
+    fn add(&mut self, code: Arc<Code>, since_ns: u64) {
+        let ran = |(_, &(sampled_ns, unnamed)): (&u64, &(u64, bool))| {
+            if since_ns > 0 {
+                sampled_ns >= since_ns
+            } else {
+                unnamed
+            }
+        };
+        if self.late.len() < MAX_SAMPLED && self.sampled.range(code.range.clone()).any(ran) {
+            self.late.push((code.clone(), since_ns));
+        }
+        self.map.add(code, since_ns);
+    }
 }
 
 /// A file that a runtime appends to.
@@ -43,7 +73,12 @@ struct Log {
 
 impl Jit {
     /// `started` is when the process began to run its program, if that was seen.
-    pub(super) fn new(pid: u32, in_procfs: bool, started: Option<SystemTime>) -> Self {
+    pub(super) fn new(
+        pid: u32,
+        in_procfs: bool,
+        started: Option<SystemTime>,
+        exporting: bool,
+    ) -> Self {
         let unknown = || Owner {
             inner_pid: pid,
             users: vec![rustix::process::geteuid().as_raw()],
@@ -56,11 +91,25 @@ impl Jit {
         owner.started = started.or(owner.started);
         let map = Log::new(format!("/tmp/perf-{}.map", owner.inner_pid).into(), false);
         Self {
-            code: CodeMap::default(),
+            code: Functions::default(),
+            exporting,
             owner,
             logs: vec![map],
             read_ns: None,
         }
+    }
+
+    pub fn get(&mut self, address: u64, time_ns: u64) -> Option<Arc<Code>> {
+        let code = self.code.map.get(address, time_ns).cloned();
+        let sampled = &mut self.code.sampled;
+        if self.exporting && sampled.len() < MAX_SAMPLED {
+            sampled.insert(address, (time_ns, code.is_none()));
+        }
+        code
+    }
+
+    pub fn take_late(&mut self) -> Vec<(Arc<Code>, u64)> {
+        std::mem::take(&mut self.code.late)
     }
 
     /// Reads what the runtime has written since, unless that cannot concern `time_ns`.
@@ -154,7 +203,7 @@ impl Log {
         }
     }
 
-    fn read(&mut self, file: File, code: &mut CodeMap) -> io::Result<()> {
+    fn read(&mut self, file: File, code: &mut Functions) -> io::Result<()> {
         let metadata = file.metadata()?;
         if metadata.ino() != self.inode || metadata.len() < self.position {
             (self.inode, self.position) = (metadata.ino(), 0);
@@ -171,7 +220,7 @@ impl Log {
         &mut self,
         mut file: BufReader<File>,
         metadata: &Metadata,
-        code: &mut CodeMap,
+        code: &mut Functions,
     ) -> io::Result<()> {
         if metadata.len() > MAX_MAP_BYTES {
             return Err(ErrorKind::FileTooLarge.into());
@@ -201,7 +250,7 @@ impl Log {
         &mut self,
         mut file: BufReader<File>,
         metadata: &Metadata,
-        code: &mut CodeMap,
+        code: &mut Functions,
     ) -> io::Result<()> {
         const PREFIX: u64 = 16;
         let mut header = [0; 40];
@@ -230,7 +279,7 @@ impl Log {
                 .read_to_end(&mut record)?;
             file.seek_relative(body as i64 - read as i64)?;
             self.position += len;
-            let entry = dump_entry(EndianSlice::new(&record, endian), &module, code);
+            let entry = dump_entry(EndianSlice::new(&record, endian), &module, &code.map);
             if let Some((function, time_ns)) = entry.map_err(|_| ErrorKind::InvalidData)? {
                 code.add(function, if has_our_clock { time_ns } else { 0 });
             }

@@ -19,6 +19,7 @@ use rustc_hash::FxHashMap;
 
 use self::jit::Jit;
 pub use self::procfs::now_ns;
+use crate::code::Code;
 use crate::files::Files;
 use crate::modules::Binding;
 use crate::ranges::RangeMap;
@@ -66,6 +67,13 @@ impl Mapping {
     /// The executable mappings that a thread or process has now.
     pub fn of_task(tid: u32) -> std::io::Result<Vec<Self>> {
         procfs::mappings(tid)
+    }
+
+    /// Its mappings of files that are not executable. Other tools' unwinders look there for tables.
+    pub fn data_of_task(tid: u32) -> std::io::Result<Vec<Self>> {
+        let mut mappings = procfs::read_maps(tid, false)?;
+        mappings.retain(|mapping| mapping.identity != Identity::Unknown);
+        Ok(mappings)
     }
 
     pub(crate) fn range(&self) -> Range<u64> {
@@ -154,6 +162,8 @@ pub(crate) struct Processes {
     threads: FxHashMap<u32, Thread>,
     exits: VecDeque<Task>,
     lives: u64,
+    /// Once names are being exported, a thread of each process that has run generated code.
+    with_jit: Option<Vec<Task>>,
     /// Changes that are not yet applied, with their times.
     expected: Vec<(u64, Task, Change)>,
     /// The time of the latest change applied.
@@ -434,12 +444,15 @@ impl Processes {
         files: &Files,
         local: bool,
     ) -> Option<&mut Jit> {
-        let in_procfs = self.in_procfs(task);
+        let (in_procfs, exporting) = (self.in_procfs(task), self.with_jit.is_some());
         let process = self.processes.get_mut(&task.pid)?;
+        if let Some(with_jit) = self.with_jit.as_mut().filter(|_| process.jit.is_none()) {
+            with_jit.push(task);
+        }
         let started = || procfs::time_of_day(process.started_ns.filter(|_| files.live)?);
         let jit = process
             .jit
-            .get_or_insert_with(|| Box::new(Jit::new(task.pid, in_procfs, started())));
+            .get_or_insert_with(|| Box::new(Jit::new(task.pid, in_procfs, started(), exporting)));
         let snapshot = process
             .snapshot
             .iter()
@@ -452,6 +465,42 @@ impl Processes {
             local,
         );
         Some(jit)
+    }
+
+    /// Starts to note which generated code is sampled, for [`Self::late_functions`].
+    #[inline]
+    pub fn track_jit(&mut self) {
+        if self.with_jit.is_none() {
+            self.with_jit = Some(Vec::new());
+            self.processes
+                .values_mut()
+                .for_each(|process| process.jit = None);
+        }
+    }
+
+    /// Generated functions that were named only after they were sampled, each with its pid and start.
+    pub fn late_functions(&mut self, files: &Files) -> Vec<(u32, Arc<Code>, u64)> {
+        let Some(tasks) = self.with_jit.as_mut().filter(|_| self.live) else {
+            return Vec::new();
+        };
+        tasks.retain(|task| {
+            self.processes
+                .get(&task.pid)
+                .is_some_and(|process| process.jit.is_some())
+        });
+        let mut late = Vec::new();
+        for task in tasks.clone() {
+            let functions = self
+                .jit(task, u64::MAX, files, true)
+                .map(Jit::take_late)
+                .unwrap_or_default();
+            late.extend(
+                functions
+                    .into_iter()
+                    .map(|(code, since_ns)| (task.pid, code, since_ns)),
+            );
+        }
+        late
     }
 
     fn read_name(&mut self, task: Task) {

@@ -37,18 +37,22 @@ pub(crate) fn is_ours() -> bool {
 
 /// The executable mappings of `task`.
 pub(crate) fn mappings(task: impl Display) -> io::Result<Vec<Mapping>> {
+    read_maps(task, true)
+}
+
+pub(super) fn read_maps(task: impl Display, executable: bool) -> io::Result<Vec<Mapping>> {
     let maps = fs::read(format!("/proc/{task}/maps"))?;
     Ok(maps
         .split(|&byte| byte == b'\n')
-        .filter_map(mapping)
+        .filter_map(|line| mapping(line, executable))
         .collect())
 }
 
-fn mapping(line: &[u8]) -> Option<Mapping> {
+fn mapping(line: &[u8], executable: bool) -> Option<Mapping> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut next = || str::from_utf8(fields.next()?).ok();
     let (range, permissions) = (next()?.split_once('-')?, next()?);
-    if !permissions.contains('x') {
+    if permissions.contains('x') != executable {
         return None;
     }
     let (offset, device, inode) = (next()?, next()?.split_once(':')?, next()?.parse().ok()?);

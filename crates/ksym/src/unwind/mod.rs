@@ -67,16 +67,23 @@ impl StackBuilder<'_> {
             }
             let symbolizer = &mut *self.symbolizer;
             let image = match symbolizer.modules.touch(location.module) {
-                Some(Module::File(file)) => file.image_quietly(&symbolizer.files).ok(),
+                Some(Module::File(file)) => Some(file.image_quietly(&symbolizer.files)),
                 _ => None,
             };
-            let step = image.map_or(&Step::FramePointer, |image| {
-                image.step(*location, arch, &symbolizer.files)
-            });
+            // A file that cannot be read may keep no frame pointers, and then callers go missing.
+            self.stack.truncated |= matches!(image, Some(Err(_)));
+            let step = image
+                .and_then(Result::ok)
+                .map_or(&Step::FramePointer, |image| {
+                    image.step(*location, arch, &symbolizer.files)
+                });
             let outcome = match step {
                 Step::Root => Outcome::Root,
                 Step::Row(row) => {
                     location.is_return &= !row.is_signal;
+                    if by_frame_pointer && arch == Arch::Arm64 {
+                        recover_stack_pointer(row, &mut registers);
+                    }
                     follow_row(row, location.is_return, &mut registers, &memory)
                         .unwrap_or(Outcome::Cut)
                 }
@@ -149,6 +156,23 @@ fn follow_row(
         0 => Outcome::Root,
         _ => Outcome::Caller(Address::Return(caller)),
     })
+}
+
+/// On arm64 a frame's record may lie anywhere in it, so following one leaves the caller's stack
+/// pointer unknown. The caller's own record, and where its table says that is, give it back.
+fn recover_stack_pointer(row: &Row, registers: &mut Registers) {
+    let (fp, sp, _) = registers.arch.fp_sp_pc();
+    if let Cfa::Register(base, frame_size) = row.cfa
+        && base == sp
+    {
+        let record = row.rules.iter().find_map(|(register, rule)| match rule {
+            Rule::Saved(offset) if *register == fp => Some(offset.wrapping_add(frame_size)),
+            _ => None,
+        });
+        let value =
+            record.and_then(|offset| registers.get(fp)?.checked_add_signed(offset.wrapping_neg()));
+        registers.set(sp, value.filter(|&value| Some(value) >= registers.get(sp)));
+    }
 }
 
 /// Follows the pair of frame pointer and return address that both architectures push.

@@ -42,6 +42,7 @@ impl Arch {
             .sum()
     }
 
+    #[inline]
     fn dwarf_number(self, bit: u32) -> Option<u16> {
         match self {
             Self::X86_64 => X86_64
@@ -60,6 +61,7 @@ impl Arch {
     }
 
     /// The DWARF numbers of the frame pointer, the stack pointer and the program counter.
+    #[inline]
     pub(super) fn fp_sp_pc(self) -> (u16, u16, u16) {
         match self {
             Self::X86_64 => (6, 7, 16),
@@ -93,13 +95,14 @@ pub struct Registers {
 
 impl Registers {
     /// From a perf sample, which holds one value for each bit of `mask`, lowest first.
+    #[inline]
     pub fn from_perf(arch: Arch, mask: u64, values: impl IntoIterator<Item = u64>) -> Self {
         let mut registers = Self {
             arch,
             values: [0; COUNT],
             known: 0,
         };
-        let bits = (0..u64::BITS).filter(|bit| mask >> bit & 1 != 0);
+        let bits = (0..COUNT as u32).filter(|bit| mask >> bit & 1 != 0);
         for (bit, value) in bits.zip(values) {
             if let Some(number) = arch.dwarf_number(bit) {
                 registers.set(number, Some(value));

@@ -74,7 +74,7 @@ fn a_damaged_file_costs_at_most_its_names_and_one_warning() {
 fn a_file_that_shrinks_while_open_costs_its_names() {
     require_programs!("cc");
     let folder = scratch();
-    let program = build(folder.path(), "p", &["-g"]);
+    let program = build(folder.path(), "p", &["-g", "-static"]);
     let (mut running, mut symbolizer) = (Running::start(&program), live());
     stack_at(
         &mut symbolizer,
@@ -89,7 +89,7 @@ fn a_file_that_shrinks_while_open_costs_its_names() {
         .unwrap()
         .set_len(100)
         .unwrap();
-    assert!(names(&running.sweep(&mut symbolizer, 7)).is_empty());
+    assert!(names(&running.sweep(&mut symbolizer, 997)).is_empty());
     assert_eq!(
         symbolizer.take_warnings(),
         [Warning::Module {

@@ -326,7 +326,7 @@ fn a_perf_map_that_is_not_the_processs_own_is_refused() {
 fn descriptors_and_modules_are_bounded_while_programs_come_and_go() {
     require_programs!("cc");
     let folder = scratch();
-    let running = Running::start(&build(folder.path(), "p", &[]));
+    let running = Running::start(&build(folder.path(), "p", &["-static"]));
     let open_here = || {
         let links = fs::read_dir("/proc/self/fd")
             .unwrap()
@@ -354,7 +354,11 @@ fn descriptors_and_modules_are_bounded_while_programs_come_and_go() {
                 symbolizer.frames(stack.locations()[0])[0].symbol.as_deref(),
                 Ok("work")
             );
-            assert!(open_here() < 256, "{} files are open", open_here());
+            assert!(
+                (100..256).contains(&open_here()),
+                "{} files are open",
+                open_here()
+            );
         }
         symbolizer.exit(task, now_ns());
     }

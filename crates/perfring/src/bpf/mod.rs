@@ -8,6 +8,7 @@ use std::io;
 
 pub use map::{PerfEventArray, SharedArray};
 pub use program::{Program, ProgramType};
+pub use sys::loaded_functions;
 
 /// The kernel refused a request. It displays as one line.
 #[derive(Debug, thiserror::Error)]

@@ -3,6 +3,7 @@
 
 use std::ffi::CStr;
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 const MAP_CREATE: i32 = 0;
@@ -10,6 +11,9 @@ const MAP_UPDATE_ELEM: i32 = 2;
 const MAP_DELETE_ELEM: i32 = 3;
 const PROG_LOAD: i32 = 5;
 const PROG_TEST_RUN: i32 = 10;
+const PROG_GET_NEXT_ID: i32 = 11;
+const PROG_GET_FD_BY_ID: i32 = 13;
+const OBJ_GET_INFO_BY_FD: i32 = 15;
 
 const MAP_TYPE_ARRAY: u32 = 2;
 const MAP_TYPE_PERF_EVENT_ARRAY: u32 = 4;
@@ -65,6 +69,31 @@ struct TestRun {
     prog_fd: RawFd,
     retval: u32,
     rest: [u64; 9],
+}
+
+#[repr(C)]
+#[derive(Default)]
+struct ById {
+    id: u32,
+    next_id: u32,
+}
+
+#[repr(C)]
+struct InfoByFd {
+    fd: RawFd,
+    info_len: u32,
+    info: u64,
+}
+
+/// `struct bpf_prog_info`, as far as its functions' addresses and sizes.
+#[repr(C)]
+#[derive(Default)]
+struct ProgInfo {
+    others: [u64; 13],
+    nr_jited_ksyms: u32,
+    nr_jited_func_lens: u32,
+    jited_ksyms: u64,
+    jited_func_lens: u64,
 }
 
 /// # Safety
@@ -191,4 +220,49 @@ pub fn test_run(program: BorrowedFd<'_>) -> io::Result<u32> {
     // SAFETY: every address in the struct is null.
     unsafe { bpf(PROG_TEST_RUN, &mut attr) }?;
     Ok(attr.retval)
+}
+
+/// The machine code of every loaded program's functions. Without privileges, there is none.
+pub fn loaded_functions() -> Vec<Range<u64>> {
+    let next = |&id: &u32| {
+        let mut attr = ById { id, next_id: 0 };
+        // SAFETY: the struct holds no addresses.
+        unsafe { bpf(PROG_GET_NEXT_ID, &mut attr) }
+            .ok()
+            .map(|_| attr.next_id)
+    };
+    let ids = std::iter::successors(next(&0), next);
+    ids.filter_map(|id| functions_of(id).ok())
+        .flatten()
+        .collect()
+}
+
+fn functions_of(id: u32) -> io::Result<Vec<Range<u64>>> {
+    /// The kernel's limit on a program's functions, and its main one.
+    const MAX: usize = 257;
+    // SAFETY: the struct holds no addresses, and the result is a new descriptor.
+    let program =
+        unsafe { OwnedFd::from_raw_fd(bpf(PROG_GET_FD_BY_ID, &mut ById { id, next_id: 0 })?) };
+    let (mut starts, mut sizes) = ([0_u64; MAX], [0_u32; MAX]);
+    let mut info = ProgInfo {
+        nr_jited_ksyms: MAX as u32,
+        nr_jited_func_lens: MAX as u32,
+        jited_ksyms: address(starts.as_mut_ptr()),
+        jited_func_lens: address(sizes.as_mut_ptr()),
+        ..ProgInfo::default()
+    };
+    let mut attr = InfoByFd {
+        fd: program.as_raw_fd(),
+        info_len: size_of::<ProgInfo>() as u32,
+        info: address(&raw mut info),
+    };
+    // SAFETY: `info` and its two arrays come with their lengths, and its other addresses are null.
+    unsafe { bpf(OBJ_GET_INFO_BY_FD, &mut attr) }?;
+    let functions = starts
+        .into_iter()
+        .zip(sizes)
+        .filter(|&(start, _)| start != 0);
+    Ok(functions
+        .map(|(start, size)| start..start + u64::from(size))
+        .collect())
 }

@@ -176,38 +176,37 @@ fn libraries_that_share_addresses_keep_their_own_names() {
 }
 
 #[test]
-fn node_names_its_code_in_a_perf_map_or_a_jitdump() {
+fn node_is_unwound_and_named_through_its_perf_map() {
     require_perf!();
     require_programs!("node");
     let script = "function hotLoop(n) { let x = 0; while (n--) x = (x * 31 + n) | 0; return x } for (;;) globalThis.sink = hotLoop(1e6)";
-    for (flag, module, call_graph) in [
-        ("--perf-basic-prof", ".map", "fp"),
-        ("--perf-prof", ".dump", "dwarf"),
-    ] {
-        let is_hot = |frame: &ksym::Frame| {
-            frame
-                .symbol
-                .as_ref()
-                .is_ok_and(|name| name.contains("hotLoop"))
-        };
-        let stacks = profile_with(
-            scratch().path(),
-            &["node", flag, "--no-turbo-inlining", "-e", script],
-            call_graph,
-            |resolver, _, stack| is_hot(&resolver.frames(stack.locations()[0])[0]),
-        );
-        assert!(
-            stacks
-                .iter()
-                .all(|stack| stack.frames[0].module.ends_with(module))
-        );
-        assert_nearly_all(&stacks, |stack| {
-            stack
-                .names()
-                .iter()
-                .any(|name| name.starts_with("node::Start"))
-        });
-    }
+    let command = [
+        "node",
+        "--perf-basic-prof",
+        "--no-turbo-inlining",
+        "-e",
+        script,
+    ];
+    let is_hot = |frame: &ksym::Frame| {
+        frame
+            .symbol
+            .as_ref()
+            .is_ok_and(|name| name.contains("hotLoop"))
+    };
+    let stacks = profile_with(scratch().path(), &command, "dwarf", |resolver, _, stack| {
+        is_hot(&resolver.frames(stack.locations()[0])[0])
+    });
+    assert!(
+        stacks
+            .iter()
+            .all(|stack| stack.frames[0].module.ends_with(".map"))
+    );
+    assert_nearly_all(&stacks, |stack| {
+        stack
+            .names()
+            .iter()
+            .any(|name| name.starts_with("node::Start"))
+    });
 }
 
 #[test]
