@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use capture::Resolver;
-use capture::recording::{Filter, Item, Recording, Summary};
+use capture::recording::{Filter, Item, Recording, Summary, TraceDat};
 use printer::text::escape;
 use tracefile::Source;
 
@@ -75,6 +75,18 @@ pub fn read(
     Ok(summary)
 }
 
+/// Says what is missing from a trace.dat that was read to its end.
+pub fn warn_about_trace_dat(path: &Path, recording: &TraceDat, ending: &tracefile::dat::Ending) {
+    if !ending.is_complete {
+        warn_incomplete(path);
+    }
+    let lost =
+        (ending.lost > 0).then(|| format!("{} events were lost while recording", ending.lost));
+    for doubt in lost.into_iter().chain(recording.doubts()) {
+        ui::warn(format!("{}: {doubt}", name(path)));
+    }
+}
+
 /// Says why frames have no names, as far as that has not been said yet.
 pub fn warn_about_names(resolver: &mut Resolver) {
     for warning in resolver.take_warnings() {
@@ -93,7 +105,7 @@ pub fn unreadable(path: &Path, error: impl Display) -> Failure {
     Failure::failed(format!("cannot read {}: {error}", name(path)))
 }
 
-fn name(path: &Path) -> String {
+pub fn name(path: &Path) -> String {
     match output::is_standard(path) {
         true => "standard input".into(),
         false => escape(&path.to_string_lossy()).into(),

@@ -5,6 +5,7 @@ pub mod profile;
 pub mod record;
 pub mod recording;
 mod resolver;
+pub mod tracks;
 pub mod watch;
 
 pub use resolver::{CallGraph, CallGraphError, Resolver, Unwinding};

@@ -182,7 +182,7 @@ fn list(parts: impl IntoIterator<Item = String>) -> String {
         .join(", ")
 }
 
-fn seconds(ns: u64) -> String {
+pub(crate) fn seconds(ns: u64) -> String {
     format!("{}.{:06}", ns / 1_000_000_000, ns % 1_000_000_000 / 1000)
 }
 

@@ -10,4 +10,5 @@ pub mod script;
 pub mod stack;
 pub mod stat;
 pub mod text;
+pub mod timeline;
 pub mod watch;

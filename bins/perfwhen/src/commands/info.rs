@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use argh::{ArgsInfo, FromArgs};
-use capture::recording::Recording;
+use capture::recording::{Recording, TraceDat};
+use tracefile::Kind;
 
 use crate::args::{Command, command, values};
 use crate::exit::{Failure, Outcome, Result};
@@ -28,7 +29,10 @@ fn run(args: Args, mut inputs: Inputs, results: Results) -> Result<Outcome> {
         .single()
         .map_err(|_| Failure::usage("info reads one recording"))?;
     let source = recording::source(path)?;
-    let info = Recording::open(source, ksym::Options::default()).and_then(Recording::info);
+    let info = match source.kind() {
+        Kind::TraceDat => TraceDat::open(source).and_then(|recording| recording.info()),
+        _ => Recording::open(source, ksym::Options::default()).and_then(Recording::info),
+    };
     let info = info.map_err(|error| recording::unreadable(path, error))?;
     let mut output = results.replace(Access::Private)?;
     match results.json {

@@ -11,6 +11,7 @@ mod record;
 mod report;
 mod script;
 mod stat;
+mod timeline;
 
 use crate::args::Command;
 
@@ -25,6 +26,7 @@ pub const ALL: &[Command] = &[
     // Reading recordings.
     report::COMMAND,
     script::COMMAND,
+    timeline::COMMAND,
     info::COMMAND,
     // This machine, and perfwhen itself.
     list::COMMAND,

@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use argh::{ArgsInfo, FromArgs};
-use capture::recording::{Item, Recording};
-use printer::script::{Columns, Printer, Settings};
+use capture::recording::{Filter, Item, Recording, TraceDat};
+use printer::script::{Columns, Printer, Row, Settings};
+use tracefile::Kind;
 
 use crate::args::{Command, command};
-use crate::exit::{Outcome, Result};
+use crate::exit::{Failure, Outcome, Result};
 use crate::flags::{Filters, Inputs, Results, Symbols};
 use crate::output::{Access, Output};
 use crate::{recording, ui};
@@ -61,9 +62,16 @@ fn run(
         nanoseconds: args.ns,
         leaf_only: args.hide_call_graph,
     };
-    let mut recording = recording::open(path, recording::source(path)?, options, filter)?;
+    let source = recording::source(path)?;
     let mut output = results.replace(Access::Private)?;
-    let printed = print_perf_data(path, &mut recording, settings, &mut output)?;
+    let printed = if source.kind() == Kind::TraceDat {
+        let recording =
+            TraceDat::open(source).map_err(|error| recording::unreadable(path, error))?;
+        print_trace_dat(path, &recording, options, &filter, settings, &mut output)?
+    } else {
+        let mut recording = recording::open(path, source, options, filter)?;
+        print_perf_data(path, &mut recording, settings, &mut output)?
+    };
     output.finish()?;
     if printed == 0 {
         ui::warn("no samples to show; `perfwhen info` says what the recording holds");
@@ -89,4 +97,61 @@ fn print_perf_data(
     });
     printer.flush()?;
     Ok(summary?.samples.iter().sum())
+}
+
+fn print_trace_dat(
+    path: &Path,
+    recording: &TraceDat,
+    options: ksym::Options,
+    filter: &Filter,
+    settings: Settings,
+    output: &mut Output,
+) -> Result<u64> {
+    recording.check(filter).map_err(Failure::usage)?;
+    let mut printer = Printer::new(
+        output,
+        settings,
+        Some(recording.reader.header().tracing.clone()),
+    );
+    let (mut events, mut symbolizer) = (recording.reader.events(), recording.symbolizer(options));
+    // By id: the printer's number for the event, if the filter lets it pass.
+    let (mut numbers, mut printed) = (vec![None; 1 << u16::BITS], 0);
+    let read = loop {
+        let event = match events.next_event() {
+            Ok(Some(event)) => event,
+            end => break end.map(drop),
+        };
+        let number = *numbers[usize::from(event.id)].get_or_insert_with(|| {
+            let name = recording.event_name(event.id);
+            filter
+                .admits_event(&name)
+                .then(|| printer.add_event(&name, Some(event.id.into())))
+        });
+        // The format knows no processes, and trace-cmd calls a thread's id its pid.
+        let (cpu, tid, comm) = (Some(event.cpu), Some(event.tid), recording.comm(&event));
+        if let Some(number) = number
+            && filter.admits_time(event.time_ns)
+            && filter.admits_cpu(cpu)
+            && filter.admits_task(tid, tid)
+            && filter.admits_comm(comm)
+        {
+            let (time_ns, period, payload) = (Some(event.time_ns), Some(1), event.payload);
+            let row = Row {
+                event: number,
+                time_ns,
+                cpu,
+                tid,
+                comm,
+                period,
+                payload,
+                ..Row::default()
+            };
+            printer.row(&row, &mut symbolizer)?;
+            printed += 1;
+        }
+    };
+    printer.flush()?;
+    read.map_err(|error| recording::unreadable(path, error))?;
+    recording::warn_about_trace_dat(path, recording, &events.ending());
+    Ok(printed)
 }

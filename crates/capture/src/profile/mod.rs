@@ -17,7 +17,7 @@ use crate::Resolver;
 use crate::recording::{Event, Filter, FilterError, Item, Recording, Sample, Summary};
 
 /// The event whose samples each stand for a wait: they end it, and their period is its length.
-const OFF_CPU: &str = "offcpu-time";
+pub(crate) const OFF_CPU: &str = "offcpu-time";
 /// The second software event; `cpu-clock` is the first.
 const TASK_CLOCK: u64 = 1;
 

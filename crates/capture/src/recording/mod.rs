@@ -5,6 +5,7 @@ mod filter;
 mod info;
 mod kernel_names;
 mod symbols;
+mod trace_dat;
 
 use evspec::Generic;
 use ksym::{Arch, Options};
@@ -17,6 +18,7 @@ use self::delivery::{Delivery, Sink};
 pub use self::filter::{Filter, FilterError};
 pub use self::info::Info;
 pub use self::kernel_names::KernelNames;
+pub use self::trace_dat::TraceDat;
 use crate::Resolver;
 
 /// One of a recording's events.

@@ -1,0 +1,219 @@
+//! `timeline`: who ran on each CPU, and who waited.
+
+use std::io::{self, Seek};
+use std::path::Path;
+
+use argh::{ArgsInfo, FromArgs};
+use capture::record::{Destination, Recorder, Scheduler, Settings};
+use capture::recording::{Filter, Item, TraceDat};
+use capture::tracks::{self, PerfTracks, Request};
+use evspec::Catalog;
+use timeline::Timeline;
+use tracefile::{Kind, Source};
+
+use crate::args::{Command, command};
+use crate::exit::{Failure, Outcome, Result};
+use crate::flags::{Filters, Inputs, Results, Rings, Stacks, Symbols, Targets};
+use crate::output::{Access, Output};
+use crate::signals::{Hangup, Signals};
+use crate::ui::Progress;
+use crate::{output, recorder, recording, ui};
+
+pub const COMMAND: Command = command!(run(
+    Args, Inputs, Filters, Targets, Stacks, Rings, Symbols, Results
+))
+.without(&["--cgroup", "--no-inherit"]);
+
+/// Show who ran on each CPU and who waited, from a perf.data, a trace.dat or a new recording.
+///
+/// With a command, --duration or -a, it first records the scheduler's events. The filters then
+/// choose what is shown.
+#[derive(FromArgs, ArgsInfo)]
+#[argh(
+    subcommand,
+    name = "timeline",
+    example = "perfwhen timeline -o timeline.html -- make -j8",
+    example = "perfwhen timeline -i trace.dat -o timeline.html --time 812.5,813",
+    example = "perfwhen timeline --summary --duration 2"
+)]
+struct Args {
+    /// html or perfetto (default: by the extension of -o, or else html)
+    #[argh(option, arg_name = "FORMAT", from_str_fn(format))]
+    format: Option<Format>,
+    /// print each task's run time, switches and waits, and each CPU's busy and idle time
+    #[argh(switch, short = 's')]
+    summary: bool,
+    /// record interrupts and softirqs too
+    #[argh(switch)]
+    irq: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Format {
+    Html,
+    Perfetto,
+    Summary,
+}
+
+#[allow(clippy::too_many_arguments)]
+fn run(
+    args: Args,
+    inputs: Inputs,
+    filters: Filters,
+    mut targets: Targets,
+    stacks: Stacks,
+    rings: Rings,
+    symbols: Symbols,
+    results: Results,
+) -> Result<Outcome> {
+    let (format, mut filter) = (args.format(&results)?, filters.parse()?);
+    let (call_graph, options) = (stacks.call_graph(None)?, symbols.options());
+    let is_live = targets.all || targets.duration.is_some() || !targets.command.is_empty();
+    if is_live && !inputs.input.is_empty() {
+        return Err(Failure::usage(
+            "-i reads a recording, and -a, --duration or a command makes one: give one or the other",
+        ));
+    } else if !is_live && (args.irq || call_graph.is_enabled() || rings.mmap_pages.is_some()) {
+        return Err(Failure::usage(
+            "--irq, -g and -m say how to record: add a command, --duration or -a",
+        ));
+    }
+    let mut output = results.replace(Access::Private)?;
+    if format != Format::Summary && output.is_terminal() {
+        return Err(Failure::usage(
+            "name a file with -o, such as -o timeline.html, or ask for --summary",
+        ));
+    }
+    let (path, source, outcome) = if is_live {
+        if targets.command.is_empty() && !targets.all && !evspec::may_count_kernel() {
+            // Without privileges, the chosen tasks are all that can be recorded.
+            (targets.pids, targets.tids) = (filters.pids, filters.tids);
+            (filter.pids, filter.tids) = Default::default();
+        }
+        if results.output.as_deref().is_none_or(output::is_standard) {
+            // What the workload prints must not end up inside the results.
+            rustix::stdio::dup2_stdout(io::stderr())?;
+        }
+        let settings = Settings {
+            scheduler: if args.irq {
+                Scheduler::TasksAndInterrupts
+            } else {
+                Scheduler::Tasks
+            },
+            call_graph,
+            duration: targets.duration,
+            ring_pages: rings.mmap_pages,
+            symbols: options.clone(),
+            ..Settings::default()
+        };
+        let (source, outcome) = record(settings, &targets)?;
+        (Path::new("the recording"), source, outcome)
+    } else {
+        let path = inputs.single()?;
+        (path, recording::source(path)?, Outcome::Done)
+    };
+    let request = Request {
+        filter,
+        totals_only: format == Format::Summary,
+        most_events: (format == Format::Html).then_some(timeline::html::MOST_EVENTS),
+    };
+    let mut timeline = read(path, source, options, request)?;
+    timeline.title = match &targets.command[..] {
+        [] if is_live => "All CPUs".into(),
+        [] => recording::name(path.file_name().map_or(path, Path::new)),
+        [program, ..] => Path::new(program)
+            .file_name()
+            .unwrap_or(program)
+            .to_string_lossy()
+            .into(),
+    };
+    write(&timeline, format, results.json, &mut output)?;
+    output.finish()?;
+    Ok(outcome)
+}
+
+impl Args {
+    fn format(&self, results: &Results) -> Result<Format> {
+        let extension = results.output.as_deref().and_then(Path::extension);
+        let implied = extension.and_then(|it| format(it.to_str()?).ok());
+        match (self.format, self.summary || results.json) {
+            (Some(_), true) => Err(Failure::usage(
+                "--summary and --json give totals, and go without --format",
+            )),
+            (None, true) if implied.is_some() => Err(Failure::usage(
+                "--summary and --json give text, which does not suit the extension of -o",
+            )),
+            (None, true) => Ok(Format::Summary),
+            (format, false) => Ok(format.or(implied).unwrap_or(Format::Html)),
+        }
+    }
+}
+
+/// Reads a format's name, or an extension that stands for it.
+fn format(text: &str) -> std::result::Result<Format, String> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "html" | "htm" => Ok(Format::Html),
+        "perfetto" | "pftrace" | "perfetto-trace" | "perfetto_trace" | "pb" => Ok(Format::Perfetto),
+        _ => Err("the formats are html and perfetto; --summary gives text or JSON".into()),
+    }
+}
+
+/// Records into a file without a name.
+fn record(settings: Settings, targets: &Targets) -> Result<(Source, Outcome)> {
+    let mut file = tempfile::tempfile().map_err(|error| {
+        Failure::failed(format!("cannot make a temporary file; set TMPDIR: {error}"))
+    })?;
+    let mut target = targets.open()?;
+    let signals = Signals::install(Hangup::Stops)?;
+    let recorder =
+        Recorder::open(settings, &Catalog::new(), &mut target).map_err(recorder::failure)?;
+    recorder.run(
+        Destination::Stream(&mut file),
+        Some(signals.stop()),
+        &mut recorder::Terminal::new(),
+    )?;
+    let outcome = target.finish().map_or(Outcome::Done, Outcome::Workload);
+    file.rewind()?;
+    Ok((Source::new(file)?, outcome))
+}
+
+fn read(path: &Path, source: Source, options: ksym::Options, request: Request) -> Result<Timeline> {
+    let failure = |error| match error {
+        tracks::Error::Filter(error) => Failure::usage(error),
+        error => recording::unreadable(path, error),
+    };
+    if source.kind() == Kind::TraceDat {
+        let recording =
+            TraceDat::open(source).map_err(|error| recording::unreadable(path, error))?;
+        let (timeline, ending) =
+            tracks::read_trace_dat(&recording, options, &request).map_err(failure)?;
+        recording::warn_about_trace_dat(path, &recording, &ending);
+        return Ok(timeline);
+    }
+    let (size, progress) = (
+        source.metadata().map(|file| file.len()),
+        Progress::bar("reading"),
+    );
+    let mut recording = recording::open(path, source, options, Filter::default())?;
+    let mut tracks = PerfTracks::new(&mut recording, request).map_err(failure)?;
+    let summary = recording::read(path, &mut recording, |item, resolver| {
+        if let (Item::Progress { bytes_read }, Some(size)) = (&item, size) {
+            progress.advance(*bytes_read, size);
+        }
+        tracks.add(&item, resolver).map_err(failure)
+    })?;
+    Ok(tracks.finish(&recording, &summary))
+}
+
+fn write(timeline: &Timeline, format: Format, json: bool, output: &mut Output) -> io::Result<()> {
+    timeline.notes.iter().for_each(ui::warn);
+    if timeline.is_empty() {
+        ui::warn("nothing to show; `perfwhen info` gives the recording's span and events");
+    }
+    match format {
+        Format::Html => timeline::html::write(timeline, output),
+        Format::Perfetto => timeline::perfetto::write(timeline, output),
+        Format::Summary if json => printer::timeline::json(output, timeline),
+        Format::Summary => printer::timeline::text(output, timeline),
+    }
+}

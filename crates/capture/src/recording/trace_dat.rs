@@ -1,0 +1,142 @@
+//! A trace.dat, with the names of its events and of its kernel's functions.
+
+use std::collections::BTreeMap;
+
+use ksym::{Options, Symbolizer};
+use tracefile::dat::{Compression, Event, Header, Reader};
+use tracefile::perf::Host;
+use tracefile::{Error, Source};
+
+use super::{Filter, FilterError, Info};
+
+/// An open trace.dat.
+#[derive(Debug)]
+pub struct TraceDat {
+    /// Gives the header and the events.
+    pub reader: Reader,
+}
+
+impl TraceDat {
+    /// Reads the header.
+    pub fn open(source: Source) -> Result<Self, Error> {
+        Reader::new(source).map(|reader| Self { reader })
+    }
+
+    fn header(&self) -> &Header {
+        self.reader.header()
+    }
+
+    /// `system:name`, or the bare id of an event whose format is missing.
+    pub fn event_name(&self, id: u16) -> String {
+        match self.header().tracing.formats.get(&id.into()) {
+            Some(format) => format!("{}:{}", format.system, format.name),
+            None => format!("tracepoint:{id}"),
+        }
+    }
+
+    /// Refuses a filter that names an event which the recorded kernel did not have.
+    pub fn check(&self, filter: &Filter) -> Result<(), FilterError> {
+        let ids = self.header().tracing.formats.keys();
+        let names: Vec<_> = ids.map(|&id| self.event_name(id as u16)).collect();
+        let bare_ids = filter
+            .events
+            .iter()
+            .filter(|it| it.starts_with("tracepoint:"));
+        filter.check_events(names.iter().chain(bare_ids).map(String::as_str))
+    }
+
+    /// The name that the tracer remembered for the event's thread: its last one.
+    pub fn comm(&self, event: &Event<'_>) -> Option<&str> {
+        match event.tid {
+            0 => Some("swapper"),
+            tid => {
+                let name = self.header().tracing.task_names.get(&tid)?;
+                Some(name.utf8_chunks().next()?.valid())
+            }
+        }
+    }
+
+    /// Names kernel addresses by the recording's own symbols.
+    pub fn symbolizer(&self, options: Options) -> Symbolizer {
+        let mut symbolizer = Symbolizer::recorded(options, ksym::Recording::default());
+        let kallsyms = &self.header().tracing.kallsyms;
+        if !kallsyms.is_empty() {
+            symbolizer.import_kallsyms(kallsyms.clone());
+        }
+        symbolizer
+    }
+
+    /// Where it was made.
+    pub fn host(&self) -> Host {
+        let (header, mut host) = (self.header(), Host::default());
+        if let [_system, name, kernel, arch] = header.uname.split(' ').collect::<Vec<_>>()[..] {
+            (host.name, host.kernel, host.arch) = (name.into(), kernel.into(), arch.into());
+        }
+        (host.cpus_available, host.cpus_online) = (header.cpus, header.cpus);
+        host.recorder_version.clone_from(&header.recorder_version);
+        host
+    }
+
+    /// What makes its times or CPU numbers less than they seem.
+    pub fn doubts(&self) -> Vec<String> {
+        let header = self.header();
+        let mut clocks = header
+            .buffers
+            .iter()
+            .map(|it| &it.clock)
+            .filter(|it| !it.is_empty());
+        let first = clocks.next();
+        let doubts = [
+            header.unitless_clock().map(|clock| {
+                format!("its clock `{clock}` does not count nanoseconds, so each tick is shown as one")
+            }),
+            clocks.any(|clock| Some(clock) != first).then(|| {
+                "its buffers use different clocks, so their events may be out of step".into()
+            }),
+            header.buffers.iter().any(|it| it.is_salvaged).then(|| {
+                "its table of CPUs is missing, so their numbers were taken from the order of the data".into()
+            }),
+        ];
+        doubts.into_iter().flatten().collect()
+    }
+
+    /// Reads the recording to its end, and counts.
+    pub fn info(&self) -> Result<Info, Error> {
+        let (header, mut events) = (self.header(), self.reader.events());
+        let (mut counts, mut span_ns) = (vec![0_u64; 1 << 16], None);
+        while let Some(event) = events.next_event()? {
+            counts[usize::from(event.id)] += 1;
+            span_ns.get_or_insert((event.time_ns, 0)).1 = event.time_ns;
+        }
+        let named = (0..=u16::MAX).zip(&counts).filter(|it| *it.1 > 0);
+        let named: BTreeMap<_, _> = named
+            .map(|(id, &count)| (self.event_name(id), count))
+            .collect();
+        let (abi, ending, buffers) = (header.tracing.abi, events.ending(), header.buffers.len());
+        let traits = [
+            (true, format!("version {}", header.version)),
+            (header.compression == Some(Compression::Zstd), "zstd".into()),
+            (header.compression == Some(Compression::Zlib), "zlib".into()),
+            (abi.big_endian, "big-endian".into()),
+            (abi.long_size == 4, "32-bit".into()),
+            (buffers > 1, format!("{buffers} buffers")),
+        ];
+        Ok(Info {
+            format: "trace.dat",
+            recorder: "trace-cmd",
+            traits: traits
+                .into_iter()
+                .filter(|it| it.0)
+                .map(|it| it.1)
+                .collect(),
+            host: self.host(),
+            samples: counts.iter().sum(),
+            events: named.into_iter().collect(),
+            span_ns: span_ns.map(|(first_ns, last_ns)| first_ns..=last_ns),
+            lost: ending.lost,
+            is_complete: ending.is_complete,
+            has_symbols: !header.tracing.kallsyms.is_empty(),
+            ..Info::default()
+        })
+    }
+}

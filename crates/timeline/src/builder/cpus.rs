@@ -1,0 +1,280 @@
+//! What each CPU runs, and how sure that is.
+
+use super::{Builder, ThreadId};
+use crate::log::intern;
+use crate::{Action, Cpu, Interrupt, State};
+
+/// No kernel can be built for more, so a higher number is as good as none.
+const MOST_CPUS: u32 = 8192;
+/// Without context switches, a CPU that is silent for longer may have done anything.
+const LONGEST_INFERRED_NS: u64 = 20_000_000;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) enum Runner {
+    #[default]
+    Unknown,
+    Idle,
+    Thread(ThreadId),
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Core {
+    pub runner: Runner,
+    pub since_ns: u64,
+    /// Up to here, a switch would have been seen.
+    pub heard_ns: u64,
+    pub has_switched: bool,
+    /// When it last fell idle.
+    pub idled_ns: u64,
+    /// Set until the first switch, or the first after a loss, shows who was running.
+    pub opening: Option<Opening>,
+    /// How far the last event's thread may be assumed to run on.
+    reach_ns: u64,
+    /// Innermost last.
+    interrupts: Vec<Interrupt>,
+    interrupted_ns: u64,
+}
+
+/// The time before a CPU's first switch.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Opening {
+    /// Whether it reaches back to the start of the recording, with one thread's events alone.
+    pub is_unbroken: bool,
+    /// The thread of the latest events, and the time of the first of them.
+    pub witness: Option<(Runner, u64)>,
+}
+
+impl Builder {
+    /// Events of `cpu`, or of all CPUs, are missing between those before and those to come.
+    ///
+    /// `after_ns` is the time of the last event before the gap, if other events came since.
+    pub fn lose(&mut self, cpu: Option<u32>, after_ns: Option<u64>) {
+        let cores = match cpu.map(|_| self.core(cpu)) {
+            Some(core) => core..core + 1,
+            None => 0..self.cores.len(),
+        };
+        for core in cores {
+            let heard_ns = self.cores[core].heard_ns.min(after_ns.unwrap_or(u64::MAX));
+            self.forget(core, heard_ns);
+            self.leave_interrupts(core, heard_ns);
+            self.cores[core].opening = Some(Opening::default());
+        }
+        self.blind_until_ns = self.now_ns.saturating_add(1);
+    }
+
+    /// The position of a CPU.
+    #[inline]
+    pub(super) fn core(&mut self, cpu: Option<u32>) -> usize {
+        let number = cpu.filter(|&cpu| cpu < MOST_CPUS);
+        let slot = number.map_or(0, |cpu| cpu as usize + 1);
+        match self.core_of_cpu.get(slot) {
+            Some(&Some(core)) => core.into(),
+            _ => self.new_core(number, slot),
+        }
+    }
+
+    #[cold]
+    fn new_core(&mut self, number: Option<u32>, slot: usize) -> usize {
+        self.core_of_cpu
+            .resize(self.core_of_cpu.len().max(slot + 1), None);
+        self.core_of_cpu[slot] = Some(self.cores.len() as u16);
+        let wanted = self.settings.cpus.as_ref();
+        self.timeline.cpus.push(Cpu {
+            number,
+            is_selected: wanted.is_none_or(|cpus| number.is_some_and(|it| cpus.contains(&it))),
+            ..Cpu::default()
+        });
+        let opening = Opening {
+            is_unbroken: true,
+            witness: None,
+        };
+        self.cores.push(Core {
+            opening: Some(opening),
+            ..Core::default()
+        });
+        self.cores.len() - 1
+    }
+
+    /// Whether `core` is one CPU, and not the heap of events without one.
+    #[inline]
+    pub(super) fn is_real(&self, core: usize) -> bool {
+        self.timeline.cpus[core].number.is_some()
+    }
+
+    /// Ends the CPU's current run at `at_ns`, which may lie in the past, and starts another.
+    #[inline]
+    pub(super) fn set_runner(&mut self, core: usize, runner: Runner, at_ns: u64) {
+        if !self.is_real(core) {
+            return;
+        }
+        let Core {
+            runner: before,
+            since_ns,
+            ..
+        } = self.cores[core];
+        let at_ns = at_ns.max(since_ns);
+        let length_ns = self.clip(at_ns) - self.clip(since_ns);
+        let (time_ns, occupant) = (self.track_time(at_ns), self.occupant(runner));
+        let (cpu, core) = (&mut self.timeline.cpus[core], &mut self.cores[core]);
+        match before {
+            Runner::Unknown => {}
+            Runner::Idle => cpu.idle_ns += length_ns,
+            Runner::Thread(_) => cpu.busy_ns += length_ns,
+        }
+        (core.runner, core.since_ns) = (runner, at_ns);
+        if runner == Runner::Idle {
+            core.idled_ns = at_ns;
+        }
+        if let Some(time_ns) = time_ns {
+            cpu.occupants.set(time_ns, occupant);
+        }
+    }
+
+    /// Puts `runner` on the CPU from `at_ns`. If it was thought to run elsewhere, that ends.
+    #[inline]
+    pub(super) fn start_run(&mut self, core: usize, runner: Runner, at_ns: u64) {
+        let mut at_ns = at_ns.max(self.cores[core].since_ns);
+        if let Runner::Thread(id) = runner {
+            if let State::Running(other) = self.thread(id).state {
+                at_ns = at_ns.max(self.thread(id).since_ns);
+                let other = usize::from(other);
+                if self.cores[other].runner == runner {
+                    self.forget(other, self.cores[other].heard_ns.min(at_ns));
+                }
+            }
+            self.set_state(id, State::Running(core as u16), at_ns);
+            self.thread_mut(id).last_core = Some(core);
+        }
+        self.set_runner(core, runner, at_ns);
+    }
+
+    /// From `at_ns` on, nothing is known of the CPU or of the thread that it ran.
+    pub(super) fn forget(&mut self, core: usize, at_ns: u64) {
+        let at_ns = at_ns.max(self.cores[core].since_ns);
+        if let Runner::Thread(id) = self.cores[core].runner
+            && self.thread(id).state == State::Running(core as u16)
+        {
+            self.set_state(id, State::Unknown, at_ns);
+            self.thread_mut(id).left_ns = at_ns;
+        }
+        self.set_runner(core, Runner::Unknown, at_ns);
+    }
+
+    /// Takes note that `runner` logged an event on `core`.
+    #[inline]
+    pub(super) fn witness(&mut self, core: usize, runner: Runner, action: Action<'_>) {
+        if runner == Runner::Unknown {
+            return;
+        }
+        if !self.settings.has_switches {
+            return self.infer(core, runner, action);
+        }
+        let (now_ns, core) = (self.now_ns, &mut self.cores[core]);
+        // Samples may come through another ring than switches do.
+        if !matches!(action, Action::Sample { .. } | Action::Mark { .. }) {
+            core.heard_ns = now_ns;
+        }
+        if let Some(opening) = &mut core.opening
+            && opening.witness.is_none_or(|(seen, _)| seen != runner)
+        {
+            opening.is_unbroken &= opening.witness.is_none();
+            opening.witness = Some((runner, now_ns));
+        }
+    }
+
+    /// A run lasts from one event to the next, if that comes soon enough.
+    fn infer(&mut self, core: usize, runner: Runner, action: Action<'_>) {
+        if !self.is_real(core) {
+            return;
+        }
+        let Core {
+            runner: before,
+            heard_ns,
+            reach_ns,
+            ..
+        } = self.cores[core];
+        if self.now_ns > reach_ns {
+            self.forget(core, heard_ns);
+        } else if before != runner {
+            self.forget(core, self.now_ns);
+        }
+        if self.cores[core].runner != runner {
+            self.start_run(core, runner, self.now_ns);
+        }
+        let reach_ns = match action {
+            Action::Sample {
+                interval_ns: Some(interval_ns),
+            } => interval_ns.saturating_mul(2),
+            _ => LONGEST_INFERRED_NS,
+        };
+        let core = &mut self.cores[core];
+        (core.heard_ns, core.reach_ns) = (self.now_ns, self.now_ns.saturating_add(reach_ns));
+    }
+
+    /// Gives `runner` the time before the CPU's first switch, as far as it can have run then.
+    #[cold]
+    pub(super) fn close_opening(&mut self, core: usize, opening: Opening, runner: Runner) {
+        let first_ns = self.first_ns.unwrap_or_default();
+        let left_ns = match runner {
+            Runner::Thread(id) if matches!(self.thread(id).state, State::Running(_)) => self.now_ns,
+            Runner::Thread(id) => self.thread(id).left_ns,
+            _ => 0,
+        };
+        let witnessed_ns = opening
+            .witness
+            .filter(|it| it.0 == runner)
+            .map_or(self.now_ns, |it| it.1);
+        let start_ns = match opening.is_unbroken && left_ns == 0 && !self.seen.partial_switches {
+            true => first_ns,
+            false => witnessed_ns.max(left_ns),
+        };
+        self.start_run(core, runner, start_ns);
+    }
+
+    pub(super) fn enter_interrupt(&mut self, core: usize, name: &str, is_soft: bool) {
+        let name = intern(&mut self.timeline.log.interrupts, name).min(u16::MAX.into()) as u16;
+        // Neither kind nests in itself, so one that is still open has lost its end.
+        self.change_interrupts(core, self.now_ns, |open| {
+            open.retain(|it| it.is_soft && !is_soft);
+            open.push(Interrupt { name, is_soft });
+        });
+    }
+
+    pub(super) fn leave_interrupt(&mut self, core: usize, is_soft: bool) {
+        self.change_interrupts(core, self.now_ns, |open| {
+            open.retain(|it| it.is_soft && !is_soft)
+        });
+    }
+
+    #[inline]
+    pub(super) fn leave_interrupts(&mut self, core: usize, at_ns: u64) {
+        if !self.cores[core].interrupts.is_empty() {
+            self.change_interrupts(core, at_ns, Vec::clear);
+        }
+    }
+
+    fn change_interrupts(
+        &mut self,
+        core: usize,
+        at_ns: u64,
+        change: impl FnOnce(&mut Vec<Interrupt>),
+    ) {
+        let since_ns = self.cores[core].interrupted_ns;
+        let at_ns = at_ns.max(since_ns);
+        let (length_ns, time_ns) = (
+            self.clip(at_ns) - self.clip(since_ns),
+            self.track_time(at_ns),
+        );
+        let (cpu, core) = (&mut self.timeline.cpus[core], &mut self.cores[core]);
+        match core.interrupts.last() {
+            Some(Interrupt { is_soft: true, .. }) => cpu.softirq_ns += length_ns,
+            Some(_) => cpu.irq_ns += length_ns,
+            None => {}
+        }
+        change(&mut core.interrupts);
+        core.interrupted_ns = at_ns;
+        if let Some(time_ns) = time_ns {
+            cpu.interrupts.set(time_ns, core.interrupts.last().copied());
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! Closes what is still open, and applies the filters that need whole tasks.
+
+use super::{Builder, Runner, ThreadId};
+use crate::log::Shape;
+use crate::{Occupant, State, Task, Timeline};
+
+/// Which tasks and events a timeline keeps.
+#[derive(Clone, Copy)]
+pub struct Selection<'a> {
+    /// A task's events include the switches into it, and its wake-ups by others.
+    pub task: Option<&'a dyn Fn(&Task) -> bool>,
+    /// By name. The tracks still follow from all events.
+    pub event: Option<&'a dyn Fn(&str) -> bool>,
+}
+
+impl Selection<'_> {
+    /// Keeps everything.
+    pub const ALL: Self = Self {
+        task: None,
+        event: None,
+    };
+}
+
+impl Builder {
+    /// Ends the timeline at the last event.
+    pub fn finish(mut self, selection: &Selection<'_>) -> Timeline {
+        self.close_runs();
+        self.close_waits();
+        let span_ns = self.clip(self.first_ns.unwrap_or(self.now_ns))..self.clip(self.now_ns);
+        let notes = self.notes();
+        let mut timeline = self.timeline;
+        for cpu in &mut timeline.cpus {
+            cpu.unknown_ns = span_ns.end - span_ns.start - cpu.busy_ns - cpu.idle_ns;
+        }
+        (timeline.span_ns, timeline.notes) = (span_ns, notes);
+        timeline.is_inferred = !self.settings.has_switches;
+        select(&mut timeline, selection);
+        timeline
+    }
+
+    fn close_runs(&mut self) {
+        let is_patchy = self.seen.surprises * 4 > self.seen.switches;
+        for core in 0..self.cores.len() {
+            if !self.settings.has_switches {
+                self.forget(core, self.cores[core].heard_ns);
+            } else if let Some(opening) = self.cores[core].opening.take()
+                && let Some((runner, since_ns)) = opening.witness
+                && self.is_real(core)
+                && !is_patchy
+                && !self.has_left_since(runner, since_ns)
+            {
+                self.close_opening(core, opening, runner);
+            } else if is_patchy {
+                // The last switch is no more to be trusted than the others were.
+                self.forget(core, 0);
+            }
+            self.leave_interrupts(core, self.now_ns);
+        }
+        for core in 0..self.cores.len() {
+            self.set_runner(core, self.cores[core].runner, self.now_ns);
+        }
+    }
+
+    fn has_left_since(&self, runner: Runner, time_ns: u64) -> bool {
+        matches!(runner, Runner::Thread(id) if self.thread(id).left_ns > time_ns)
+    }
+
+    /// A wait that is still going on counts with its length so far.
+    fn close_waits(&mut self) {
+        for id in (0..self.threads.len() as u32).map(ThreadId) {
+            let thread = self.thread(id);
+            let is_watched = |&core: &usize| {
+                self.settings.covers_all_cpus && self.cores[core].runner != Runner::Unknown
+            };
+            match (thread.state, thread.queue.filter(is_watched)) {
+                (State::Waiting, None) => self.set_state(id, State::Unknown, thread.since_ns),
+                (State::Running(_), _) => self.set_state(id, thread.state, self.now_ns),
+                (_, queue) => self.end_absence(id, queue.unwrap_or(0)),
+            }
+        }
+    }
+
+    fn notes(&self) -> Vec<String> {
+        let (seen, has_switches) = (&self.seen, self.settings.has_switches);
+        let surprises = format!(
+            "{} context switches do not follow from the one before, so the time before each is \
+             unknown; a recording of whole CPUs (-a), without filters, has them all",
+            seen.surprises
+        );
+        let notes = [
+            (
+                !has_switches,
+                "the recording has no context switches, so runs are inferred from each event's task; \
+                 `perfwhen record --sched -a` or `trace-cmd record -e sched` records them",
+            ),
+            (
+                seen.partial_switches,
+                "the recording follows only some tasks, so the rest of each CPU's time is unknown",
+            ),
+            (seen.surprises > 0, &surprises),
+            (
+                seen.switches > 0 && !seen.wakes,
+                "the recording has no wake-ups, so only the waits after a preemption are known, \
+                 and the others count as sleep",
+            ),
+            (
+                seen.switches > 0 && !self.settings.covers_all_cpus,
+                "the recording lacks some CPUs, and a task that seems to wait or sleep may have run there",
+            ),
+            (
+                self.timeline.cpus.iter().any(|cpu| cpu.number.is_none()),
+                "some events do not say their CPU; `perf record --sample-cpu` records it",
+            ),
+        ];
+        notes
+            .iter()
+            .filter(|it| it.0)
+            .map(|it| it.1.into())
+            .collect()
+    }
+}
+
+fn select(timeline: &mut Timeline, selection: &Selection<'_>) {
+    let Timeline {
+        cpus,
+        tasks,
+        marks,
+        log,
+        ..
+    } = timeline;
+    for task in tasks.iter_mut() {
+        task.is_selected = selection.task.is_none_or(|keeps| keeps(task));
+    }
+    let is_selected = |who: Occupant| who.task().is_some_and(|task| tasks[task].is_selected);
+    if selection.task.is_some() {
+        let masked = |who: Occupant| match who {
+            Occupant::Task(_) if !is_selected(who) => Occupant::Other,
+            who => who,
+        };
+        for cpu in cpus.iter_mut() {
+            cpu.occupants = cpu.occupants.map(masked);
+        }
+    }
+    let kinds = log.kinds.iter();
+    let kinds: Vec<bool> = kinds
+        .map(|name| selection.event.is_none_or(|keeps| keeps(name)))
+        .collect();
+    let keeps = |shape: &Shape| {
+        kinds[shape.kind.0 as usize]
+            && cpus[usize::from(shape.cpu)].is_selected
+            && (selection.task.is_none() || is_selected(shape.task) || is_selected(shape.other))
+    };
+    let shapes: Vec<bool> = log.shapes.iter().map(keeps).collect();
+    if shapes.contains(&false) {
+        log.entries.retain(|entry| shapes[entry.shape as usize]);
+    }
+    marks.retain(|mark| cpus[usize::from(mark.cpu)].is_selected);
+}

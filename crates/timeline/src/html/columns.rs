@@ -1,0 +1,250 @@
+//! Events and tracks as streams of variable-length integers, which `viewer/model.js` reads.
+//!
+//! Nearly every change of a track happens at an event, and follows from that event's shape. So
+//! an event is stored as a *step*, which is a shape with the changes that it makes, and a time.
+
+use prost::encoding::encode_varint;
+
+use crate::log::{Shape, Texts};
+use crate::{FieldsId, Interrupt, Occupant, Set, StackId, State, Timeline, Track};
+
+const SAME_FIELDS: u64 = 0;
+const NEW_FIELDS: u64 = 1;
+const NO_TRACK: usize = usize::MAX;
+
+/// Numbers what the page uses in the order of first use, so that the rest stays out of it.
+#[derive(Default)]
+pub(super) struct Used {
+    pub tasks: Set<u32>,
+    pub stacks: Set<StackId>,
+    pub templates: Set<usize>,
+}
+
+impl Used {
+    pub fn occupant(&mut self, who: Occupant) -> u32 {
+        match who {
+            Occupant::Task(task) => Occupant::Task(self.tasks.insert_full(task).0 as u32).code(),
+            who => who.code(),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Columns {
+    pub used: Used,
+    /// For each step: its shape, and the value that it gives each of four tracks, plus one.
+    pub steps: Vec<u8>,
+    /// For each track: its length, and the changes that no step makes, with their positions.
+    pub loose: Vec<u8>,
+    /// For each event: its step.
+    pub events: Vec<u8>,
+    /// For each event: the time since the one before.
+    pub times: Vec<u8>,
+    /// For each event: whether its fields are its step's last, new, or which earlier ones.
+    pub fields: Vec<u8>,
+    /// For new fields: the template, and how its numbers differ from the step's last.
+    pub numbers: Vec<u8>,
+    pub step_count: usize,
+    pub fields_count: u32,
+    pub number_count: usize,
+    /// The task and stack of each mark.
+    pub marks: Vec<(u32, usize)>,
+}
+
+/// A track while it is being written.
+#[derive(Default)]
+struct Pending<'a> {
+    times_ns: &'a [u64],
+    codes: Vec<u32>,
+    next: usize,
+    loose: Vec<usize>,
+}
+
+impl<'a> Pending<'a> {
+    fn new<T: Copy>(track: &'a Track<T>, is_shown: bool, code: impl FnMut(T) -> u32) -> Self {
+        let length = if is_shown { track.values.len() } else { 0 };
+        Self {
+            times_ns: &track.times_ns[..length],
+            codes: track.values[..length].iter().copied().map(code).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// The code of the change at `time_ns`, plus one; 0 if there is none.
+    #[inline]
+    fn take(&mut self, time_ns: u64) -> u32 {
+        while let Some(&change_ns) = self.times_ns.get(self.next).filter(|&&it| it <= time_ns) {
+            self.next += 1;
+            if change_ns == time_ns {
+                return self.codes[self.next - 1] + 1;
+            }
+            self.loose.push(self.next - 1);
+        }
+        0
+    }
+
+    fn write_loose(mut self, mut last_ns: u64, out: &mut Vec<u8>) {
+        self.loose.extend(self.next..self.codes.len());
+        put(out, [self.codes.len() as u64, self.loose.len() as u64]);
+        let mut last = 0;
+        for index in self.loose {
+            let time_ns = self.times_ns[index].max(last_ns);
+            put(
+                out,
+                [
+                    (index - last) as u64,
+                    time_ns - last_ns,
+                    self.codes[index].into(),
+                ],
+            );
+            (last, last_ns) = (index, time_ns);
+        }
+    }
+}
+
+impl Columns {
+    pub fn new(timeline: &Timeline) -> Self {
+        let (log, mut columns) = (&timeline.log, Self::default());
+        columns.used.stacks.insert(StackId::default());
+        let mut tracks = tracks(timeline, &mut columns.used);
+        let first_task = 2 * timeline.cpus.len();
+        let track_of = |who: Occupant| who.task().map_or(NO_TRACK, |task| first_task + task);
+        let mut steps = Set::<(u32, [u32; 4])>::default();
+        let (mut last_fields, mut last_ns) = (Vec::new(), timeline.span_ns.start);
+        let mut sent_fields = vec![None; log.texts.len() + 1];
+        sent_fields[0] = Some(0);
+        // By shape: the last changes that it made, and their step.
+        let mut last_steps = vec![None; log.shapes.len()];
+        for entry in &log.entries {
+            let shape = &log.shapes[entry.shape as usize];
+            let cpu = 2 * usize::from(shape.cpu);
+            let changes = [cpu, cpu + 1, track_of(shape.task), track_of(shape.other)]
+                .map(|track| tracks.get_mut(track).map_or(0, |it| it.take(entry.time_ns)));
+            let step = match &mut last_steps[entry.shape as usize] {
+                Some((last, step)) if *last == changes => *step,
+                last => {
+                    let (step, is_new) = steps.insert_full((entry.shape, changes));
+                    if is_new {
+                        columns.add_step(shape, changes);
+                        last_fields.push(FieldsId::default());
+                    }
+                    last.insert((changes, step)).1
+                }
+            };
+            put(&mut columns.events, [step as u64]);
+            put(&mut columns.times, [entry.time_ns - last_ns]);
+            last_ns = entry.time_ns;
+            let before = std::mem::replace(&mut last_fields[step], entry.fields);
+            let code = match &mut sent_fields[entry.fields.0 as usize] {
+                _ if before == entry.fields => SAME_FIELDS,
+                Some(position) => u64::from(*position) + 2,
+                unsent => {
+                    *unsent = Some(columns.add_fields(&log.texts, entry.fields, before));
+                    NEW_FIELDS
+                }
+            };
+            put(&mut columns.fields, [code]);
+        }
+        for mark in &timeline.marks {
+            let used = &mut columns.used;
+            columns.marks.push((
+                used.occupant(mark.task),
+                used.stacks.insert_full(mark.stack).0,
+            ));
+        }
+        let task_tracks = columns
+            .used
+            .tasks
+            .iter()
+            .map(|&task| first_task + task as usize);
+        for track in (0..first_task).chain(task_tracks) {
+            std::mem::take(&mut tracks[track])
+                .write_loose(timeline.span_ns.start, &mut columns.loose);
+        }
+        columns
+    }
+
+    fn add_step(&mut self, shape: &Shape, changes: [u32; 4]) {
+        let flags = shape
+            .flags
+            .map_or(0, |flags| u32::from(u16::from_le_bytes(flags)) + 1);
+        let (task, other) = (
+            self.used.occupant(shape.task),
+            self.used.occupant(shape.other),
+        );
+        let stack = self.used.stacks.insert_full(shape.stack).0 as u32;
+        let parts = [
+            shape.kind.0,
+            shape.cpu.into(),
+            task,
+            other,
+            shape.role as u32,
+            flags,
+            stack,
+        ];
+        put(&mut self.steps, parts.map(u64::from));
+        put(&mut self.steps, changes.map(u64::from));
+        self.step_count += 1;
+    }
+
+    /// Returns their position in the page, where 0 means none.
+    fn add_fields(&mut self, texts: &Texts, fields: FieldsId, before: FieldsId) -> u32 {
+        let (template, numbers) = texts.parts(fields).unwrap_or_default();
+        let bases = texts.parts(before).filter(|it| it.0 == template);
+        put(
+            &mut self.numbers,
+            [self.used.templates.insert_full(template).0 as u64],
+        );
+        for (index, &number) in numbers.iter().enumerate() {
+            let change = number
+                .wrapping_sub(bases.map_or(0, |it| it.1[index]))
+                .cast_signed();
+            put(
+                &mut self.numbers,
+                [(change << 1 ^ change >> 63).cast_unsigned()],
+            );
+        }
+        self.number_count += numbers.len();
+        self.fields_count += 1;
+        self.fields_count
+    }
+}
+
+/// Each CPU's occupants and interrupts, and then each task's states.
+fn tracks<'a>(timeline: &'a Timeline, used: &mut Used) -> Vec<Pending<'a>> {
+    let mut tracks = Vec::new();
+    let interrupt = |it: Option<Interrupt>| {
+        it.map_or(0, |it| 1 + 2 * u32::from(it.name) + u32::from(it.is_soft))
+    };
+    for cpu in &timeline.cpus {
+        tracks.push(Pending::new(&cpu.occupants, cpu.is_selected, |who| {
+            used.occupant(who)
+        }));
+        tracks.push(Pending::new(&cpu.interrupts, cpu.is_selected, interrupt));
+    }
+    for (index, task) in (0..).zip(&timeline.tasks) {
+        if task.is_active() {
+            used.tasks.insert(index);
+        }
+        tracks.push(Pending::new(&task.states, task.is_selected, state_code));
+    }
+    tracks
+}
+
+fn state_code(state: State) -> u32 {
+    match state {
+        State::Absent => 0,
+        State::Unknown => 1,
+        State::Waiting => 2,
+        State::Sleeping => 3,
+        State::Blocked => 4,
+        State::Running(cpu) => 5 + u32::from(cpu),
+    }
+}
+
+#[inline]
+fn put<const N: usize>(out: &mut Vec<u8>, values: [u64; N]) {
+    for value in values {
+        encode_varint(value, out);
+    }
+}
