@@ -9,7 +9,7 @@
  */
 
 /** More rows come on request, since a browser lays out thousands slowly. */
-const ROWS_AT_ONCE = 200;
+const ROWS_AT_ONCE = 60;
 
 /** @param {Slice} slice @returns {Column[]} */
 function columnsOf(slice) {
@@ -72,7 +72,7 @@ class FunctionTable {
     this.more = more;
     this.pick = pick;
     more.onclick = () => {
-      this.#shown *= 3;
+      this.#shown *= 4;
       this.#fill();
     };
   }

@@ -81,6 +81,9 @@ fn run(
     results: Results,
 ) -> Result<Outcome> {
     let settings = args.settings(&formats, &results)?;
+    if args.offcpu && !filters.event.is_empty() {
+        return Err(Failure::usage("--offcpu chooses the event: leave out -e"));
+    }
     let reader = Reader {
         options: ksym::Options {
             lines: !args.no_inline || settings.keys.contains(&Key::Line),
@@ -238,7 +241,7 @@ impl Reader {
         let profile = builder.finish(recording.resolver(), &summary);
         recording::warn_about_names(recording.resolver());
         // Freeing the symbols of a large program takes longer than writing the report.
-        std::thread::spawn(move || drop(recording));
+        drop(std::thread::Builder::new().spawn(move || drop(recording)));
         Ok(profile)
     }
 

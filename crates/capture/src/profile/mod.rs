@@ -201,7 +201,7 @@ impl Builder {
         if summary.throttles > 0 {
             profile
                 .warnings
-                .push("the kernel throttled sampling, so the totals fall short".into());
+                .push("the kernel throttled sampling, so totals may fall short".into());
         }
         profile
             .warnings
