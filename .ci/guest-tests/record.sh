@@ -19,6 +19,7 @@ run sched --sched --irq work nap 20 nap 20
 run kprobe -e kprobe:do_nanosleep work nap 1 nap 1 nap 1
 run offcpu --offcpu -F 200 --call-graph dwarf work nap 400
 
+echo +pids >/sys/fs/cgroup/cgroup.subtree_control
 mkdir /sys/fs/cgroup/jail
 sh -c 'echo 0 >/sys/fs/cgroup/jail/cgroup.procs; exec work touch ready nap 99999' &
 until [ -e ready ]; do sleep 0.1; done
