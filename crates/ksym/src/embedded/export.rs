@@ -29,6 +29,10 @@ impl Symbolizer {
     /// Names the locations of `stack` that are new, and adds them to what [`take_exported`](Self::take_exported) returns.
     pub fn export(&mut self, stack: &Stack) {
         self.processes.track_jit();
+        self.export_stack(stack);
+    }
+
+    fn export_stack(&mut self, stack: &Stack) {
         if self.exporter.seen.len() > MAX_REMEMBERED {
             self.exporter.seen.clear();
             self.exporter.aliases.clear();
@@ -60,9 +64,7 @@ impl Symbolizer {
             self.exporter
                 .add(|chunk| chunk.function(pid, since_ns, &code));
         }
-        let Exporter { open, full, .. } = &mut self.exporter;
-        full.pop_front()
-            .or_else(|| Some(std::mem::take(open).bytes).filter(|bytes| !bytes.is_empty()))
+        self.exporter.take()
     }
 
     /// The chunks for a recording of `stacks` alone. An export that is under way stays as it is.
@@ -74,8 +76,10 @@ impl Symbolizer {
         self.modules
             .aliases
             .extend(under_way.aliases.iter().cloned());
-        stacks.into_iter().for_each(|stack| self.export(stack));
-        let chunks = std::iter::from_fn(|| self.take_exported()).collect();
+        stacks
+            .into_iter()
+            .for_each(|stack| self.export_stack(stack));
+        let chunks = std::iter::from_fn(|| self.exporter.take()).collect();
         let apart = std::mem::replace(&mut self.exporter, under_way);
         self.modules.aliases.extend(apart.aliases);
         chunks
@@ -135,6 +139,11 @@ impl Symbolizer {
 }
 
 impl Exporter {
+    fn take(&mut self) -> Option<Vec<u8>> {
+        let open = || Some(std::mem::take(&mut self.open).bytes).filter(|bytes| !bytes.is_empty());
+        self.full.pop_front().or_else(open)
+    }
+
     fn add(&mut self, write: impl Fn(&mut Chunk)) {
         let before = self.open.bytes.len();
         write(&mut self.open);

@@ -1,15 +1,11 @@
 //! The process table: who has what mapped, and what each thread is called.
-//!
-//! Processes that began before the records did are read from `/proc` when first needed. `/proc`
-//! shows the present, while a sample is from the past, so a reading is trusted only where no change
-//! lies between the two: see [`Change`].
 
 pub(crate) mod jit;
+mod lookup;
 pub(crate) mod procfs;
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
-use std::io::ErrorKind;
 use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
@@ -18,19 +14,18 @@ use std::sync::{Arc, OnceLock};
 use rustc_hash::FxHashMap;
 
 use self::jit::Jit;
+use self::lookup::Snapshot;
 pub use self::procfs::now_ns;
+use crate::Identity;
 use crate::code::Code;
 use crate::files::Files;
 use crate::modules::Binding;
 use crate::ranges::RangeMap;
-use crate::{Identity, Reason};
 
 /// A task is still sampled after its exit record, while the kernel frees its memory.
 const REMEMBERED_EXITS: usize = 512;
 /// A live table that grows past this is missing exit records, and starts afresh.
 const MAX_LIVE_THREADS: usize = 1 << 18;
-/// No record tells of a move to another cgroup.
-const CGROUP_LIFETIME_NS: u64 = 200_000_000;
 
 /// A thread.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -123,12 +118,6 @@ impl Space {
     }
 }
 
-/// What `/proc` listed at one time.
-struct Snapshot {
-    space: Result<Space, Reason>,
-    time_ns: u64,
-}
-
 #[derive(Default)]
 struct Process {
     /// Tells apart the programs that have run under one pid.
@@ -138,8 +127,8 @@ struct Process {
     /// Whether those are all there are, since the records reach back to an exec.
     complete: bool,
     snapshot: Option<Arc<Snapshot>>,
-    /// The parent's pid, and its life at the fork.
-    parent: Option<(u32, u64)>,
+    /// The thread that forked it, and that process's life then.
+    parent: Option<(Task, u64)>,
     started_ns: Option<u64>,
     live_threads: u32,
     jit: Option<Box<Jit>>,
@@ -194,6 +183,13 @@ impl Processes {
             .get(&parent.tid)
             .and_then(|thread| thread.name.clone());
         let name = name.filter(|(name, read_ns)| name.is_some() && *read_ns <= time_ns);
+        // The child may have been read from `/proc` for a sample that is still to come.
+        let prepared = self
+            .threads
+            .get(&child.tid)
+            .filter(|it| it.pid == child.pid)
+            .and_then(|it| it.name.clone());
+        let name = name.or(prepared.filter(|(_, read_ns)| *read_ns > time_ns));
         if child.pid != parent.pid {
             let mut process = Process {
                 life: self.next_life(),
@@ -209,8 +205,12 @@ impl Processes {
                     .snapshot
                     .clone()
                     .filter(|it| it.time_ns <= time_ns && it.space.is_ok());
-                process.parent = Some((parent.pid, source.life));
+                process.parent = Some((parent, source.life));
             }
+            let prepared = self.processes.remove(&child.pid).and_then(|it| it.snapshot);
+            process.snapshot = process
+                .snapshot
+                .or(prepared.filter(|it| it.time_ns > time_ns && it.space.is_ok()));
             self.threads.remove(&child.tid);
             self.processes.insert(child.pid, process);
         }
@@ -295,143 +295,12 @@ impl Processes {
         self.forget();
     }
 
-    /// Reads from `/proc` what the records will not tell about `task`, before it can exit or change.
-    pub fn prepare(&mut self, task: Task, mappings: bool) {
-        if self.in_procfs(task) {
-            self.read_name(task);
-            if mappings {
-                self.read_mappings(task);
-            }
-        }
-    }
-
-    pub fn name(&mut self, task: Task, time_ns: u64) -> Option<&Arc<str>> {
-        if self.in_procfs(task) {
-            self.read_name(task);
-            self.drop_applied();
-        }
-        let thread = self
-            .threads
-            .get(&task.tid)
-            .filter(|it| it.pid == task.pid || !task.is_identified())?;
-        let (name, read_ns) = thread.name.as_ref()?;
-        let outdates = |(at, changed, change): &(u64, Task, Change)| {
-            (time_ns..=*read_ns).contains(at)
-                && changed.tid == task.tid
-                && !matches!(change, Change::Mapped(_))
-        };
-        name.as_ref()
-            .filter(|_| *read_ns <= time_ns || !self.expected.iter().any(outdates))
-    }
-
-    pub fn cgroup(&mut self, task: Task, time_ns: u64) -> Option<&Arc<str>> {
-        if !self.in_procfs(task) {
-            return None;
-        }
-        let thread = self.thread(task);
-        if thread
-            .cgroup
-            .as_ref()
-            .is_none_or(|(_, read_ns)| read_ns + CGROUP_LIFETIME_NS < time_ns)
-        {
-            let last_known = thread.cgroup.take().and_then(|(path, _)| path);
-            thread.cgroup = Some((procfs::cgroup(task.pid, task.tid).or(last_known), now_ns()));
-        }
-        thread.cgroup.as_ref()?.0.as_ref()
-    }
-
-    /// The mapping that held `address` at `time_ns`, and the addresses around it for which that holds too.
-    pub fn find(
-        &mut self,
-        task: Task,
-        address: u64,
-        time_ns: u64,
-    ) -> Result<(Range<u64>, &Arc<Mapped>), Reason> {
-        if time_ns < self.trusted_from_ns {
-            return Err(Reason::RecordsLost);
-        }
-        let known = self.processes.get(&task.pid);
-        let is_told = |process: &Process| process.complete || process.space.get(address).is_some();
-        if self.in_procfs(task) && !known.is_some_and(is_told) {
-            self.read_mappings(task);
-            self.drop_applied();
-        }
-        let missing = if self.live {
-            Reason::ProcessGone
-        } else {
-            Reason::Unmapped
-        };
-        let process = self.processes.get(&task.pid).ok_or(missing)?;
-        if let Some(found) = process.space.get(address) {
-            return Ok(found);
-        }
-        let snapshot = process
-            .snapshot
-            .as_ref()
-            .filter(|_| !process.complete)
-            .ok_or(Reason::Unmapped)?;
-        let own = self.find_in(snapshot, task.pid, process, address, time_ns);
-        // A fork that has gone ran its parent's code, unless the parent has changed there since.
-        own.or_else(|reason| {
-            let (pid, life) = process
-                .parent
-                .filter(|_| reason == Reason::ProcessGone)
-                .ok_or(reason)?;
-            let parent = self
-                .processes
-                .get(&pid)
-                .filter(|it| it.life == life)
-                .ok_or(reason)?;
-            let snapshot = parent
-                .snapshot
-                .as_ref()
-                .filter(|_| parent.space.get(address).is_none());
-            let (_, mapped) = self
-                .find_in(snapshot.ok_or(reason)?, pid, parent, address, time_ns)
-                .or(Err(reason))?;
-            Ok((address..address + 1, mapped))
-        })
-    }
-
-    fn find_in<'a>(
-        &self,
-        snapshot: &'a Snapshot,
-        pid: u32,
-        process: &Process,
-        address: u64,
-        time_ns: u64,
-    ) -> Result<(Range<u64>, &'a Arc<Mapped>), Reason> {
-        let found = snapshot
-            .space
-            .as_ref()
-            .map_err(|reason| *reason)?
-            .get(address);
-        let mut exact = false;
-        if snapshot.time_ns > time_ns {
-            let between = |at: &u64| (time_ns..=snapshot.time_ns).contains(at);
-            for (.., change) in self
-                .expected
-                .iter()
-                .filter(|(at, task, _)| task.pid == pid && between(at))
-            {
-                match change {
-                    Change::Mapped(range) if !range.contains(&address) => exact = true,
-                    Change::Renamed => {}
-                    _ => return Err(Reason::ProcessGone),
-                }
-            }
-        }
-        let (range, mapped) = found.ok_or(Reason::Unmapped)?;
-        let exact = exact || process.space.last_overlap(&range).is_some();
-        Ok((if exact { address..address + 1 } else { range }, mapped))
-    }
-
     /// The tasks whose root folder is likely to hold the files of `task`.
     pub fn relatives(&self, task: Task) -> Vec<u32> {
         let parent = self
             .processes
             .get(&task.pid)
-            .and_then(|process| Some(process.parent?.0));
+            .and_then(|process| Some(process.parent?.0.pid));
         let relatives = [task.tid, task.pid].into_iter().chain(parent);
         relatives.filter(|_| self.in_procfs(task)).collect()
     }
@@ -503,62 +372,10 @@ impl Processes {
         late
     }
 
-    fn read_name(&mut self, task: Task) {
-        let name = &mut self.thread(task).name;
-        name.get_or_insert_with(|| (procfs::name(task.pid, task.tid), now_ns()));
-    }
-
-    fn read_mappings(&mut self, task: Task) {
-        let process = self.process(task);
-        if process.complete || process.snapshot.is_some() {
-            return;
-        }
-        let listed = |tid| {
-            procfs::mappings(tid).and_then(|all| match all.is_empty() {
-                true => Err(ErrorKind::NotFound.into()),
-                false => Ok(all),
-            })
-        };
-        let mappings = listed(task.tid).or_else(|_| listed(task.pid));
-        let (time_ns, mut space) = (now_ns(), Space::default());
-        let space = match mappings {
-            Ok(mappings) => {
-                mappings
-                    .into_iter()
-                    .for_each(|mapping| space.map(mapping, time_ns));
-                Ok(space)
-            }
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(Reason::Denied),
-            Err(_) => Err(Reason::ProcessGone),
-        };
-        let parent = process.parent.filter(|_| space.is_err());
-        process.snapshot = Some(Arc::new(Snapshot { space, time_ns }));
-        // A parent always began its life before its child, so this cannot loop.
-        if let Some((pid, life)) = parent
-            && self
-                .processes
-                .get(&pid)
-                .is_some_and(|parent| parent.life == life)
-        {
-            self.read_mappings(Task { pid, tid: pid });
-        }
-    }
-
     /// Notes that a change at `time_ns` has had its turn, and says whether to apply it.
     fn accepts(&mut self, task: Task, time_ns: u64) -> bool {
         self.applied_ns = self.applied_ns.max(time_ns);
         task.is_identified() && time_ns >= self.trusted_from_ns
-    }
-
-    fn drop_applied(&mut self) {
-        if self
-            .expected
-            .first()
-            .is_some_and(|(time_ns, ..)| *time_ns <= self.applied_ns)
-        {
-            self.expected
-                .retain(|(time_ns, ..)| *time_ns > self.applied_ns);
-        }
     }
 
     fn forget(&mut self) {

@@ -201,3 +201,31 @@ fn the_running_kernel_names_only_this_boots_addresses() {
         );
     }
 }
+
+/// A recording's stacks do not wait for the symbols, and must still get the same names.
+#[test]
+fn a_function_interrupted_at_its_start_is_not_taken_for_the_one_before() {
+    let kernel = Mapping::of_kernel();
+    require!(!kernel.is_empty(), "visible kernel addresses");
+    let list = fs::read_to_string("/proc/kallsyms").unwrap();
+    let address_of = |name: &str| {
+        let line = list.lines().find(|line| line.ends_with(name)).unwrap();
+        u64::from_str_radix(&line[..16], 16).unwrap()
+    };
+    let (entry, other) = (
+        address_of(" __entry_text_start") + 8,
+        address_of(" vfs_write") + 8,
+    );
+    let mut functions = list.lines().filter(|line| line.contains("0 T vfs_"));
+    let (address, name) = functions.next().unwrap().split_once(" T ").unwrap();
+    let start = Address::Return(u64::from_str_radix(address, 16).unwrap());
+    let mut recorded = Symbolizer::recorded(options(), Recording::default());
+    recorded.map_kernel(kernel[0].clone());
+    for mut symbolizer in [live(), recorded] {
+        let stacks = [entry, other]
+            .map(|callee| kernel_stack(&mut symbolizer, &[Address::Instruction(callee), start]));
+        let named = stacks
+            .map(|stack| symbolizer.frames(stack.locations()[1])[0].symbol.as_deref() == Ok(name));
+        assert_eq!(named, [true, false]);
+    }
+}

@@ -130,7 +130,7 @@ fn a_fork_that_has_gone_is_named_through_its_parent() {
     );
     assert_eq!(
         symbolizer.thread_name(child, now_ns()).map(|name| &**name),
-        None
+        Some("p")
     );
     assert!(
         symbolizer
