@@ -4,19 +4,21 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use perfring::{Layout, RawRecord, Record, RecordError, SampleId, SampleType, kind};
+use perfring::{Layout, Merge, RawRecord, Record, RecordError, Records, SampleId, kind};
 use rustc_hash::FxHashMap;
 use tracefile::perf::Losses;
 
 use super::Notice;
+use super::unwinder::has_copy;
 
 /// What is left of a stack copy once the buffer is half full: enough for the innermost calls.
 const CUT_STACK_BYTES: usize = 1024;
+/// A record that is stamped, and not yet in its ring, gets this long to arrive.
+const LATEST_ARRIVAL_NS: u64 = 10_000_000;
 /// Larger allocations go back to the system after use.
 const LARGEST_REUSED_BYTES: usize = 8 << 20;
 
 /// The layout of each stream, and the stream of each record.
-#[derive(Clone)]
 pub(super) struct Layouts {
     layouts: Vec<Layout>,
     stream_of_id: FxHashMap<u64, u32>,
@@ -51,6 +53,24 @@ impl Layouts {
         self.stream_of_id
             .get(&self.layouts[0].event_id(record)?)
             .copied()
+    }
+
+    /// Adds a round's records to `merge`, and returns the time up to which all have arrived.
+    pub fn merge(&self, round: &Round, merge: &mut Merge) -> u64 {
+        for record in Records::new(&round.records) {
+            if let Some(stream) = self.stream_of(record) {
+                merge.push(
+                    stream,
+                    self.get(stream).time_ns(record).unwrap_or_default(),
+                    record,
+                );
+            }
+        }
+        // The second bound holds even if the clock is set back.
+        round
+            .time_ns
+            .saturating_sub(LATEST_ARRIVAL_NS)
+            .max(merge.finish_round())
     }
 
     /// The layout and the trailer for a record that we make up.
@@ -96,16 +116,21 @@ pub(super) struct Account {
 /// The end of the buffer that the rings are copied into.
 pub(super) struct Filler {
     pub round: Round,
+    pub outlet: Outlet,
     layouts: Layouts,
     has_stack_copies: bool,
     limit: usize,
-    /// The bytes of the rounds that are sent and not yet done with. It orders no other memory.
+}
+
+/// Sends rounds to the next thread.
+pub(super) struct Outlet {
+    /// The bytes of the rounds that any thread has yet to finish. It orders no other memory.
     waiting: Arc<AtomicUsize>,
     rounds: Sender<Round>,
     emptied: Receiver<Vec<u8>>,
 }
 
-/// The end of the buffer that is written out.
+/// Receives rounds from the thread before.
 pub(super) struct Rounds {
     waiting: Arc<AtomicUsize>,
     rounds: Receiver<Round>,
@@ -113,20 +138,29 @@ pub(super) struct Rounds {
 }
 
 pub(super) fn new(limit: usize, layouts: Layouts) -> (Filler, Rounds) {
-    let (waiting, (send_round, rounds), (send_emptied, emptied)) =
-        (Arc::default(), channel(), channel());
-    let copies = |layout: &Layout| layout.attr().sample_type.contains(SampleType::STACK_USER);
-    let filler = Filler {
-        round: Round::default(),
-        has_stack_copies: layouts.layouts.iter().any(copies),
-        layouts,
-        limit,
+    let (outlet, rounds) = link(Arc::default());
+    let has_stack_copies = layouts.layouts.iter().any(|layout| has_copy(layout.attr()));
+    (
+        Filler {
+            round: Round::default(),
+            outlet,
+            layouts,
+            has_stack_copies,
+            limit,
+        },
+        rounds,
+    )
+}
+
+fn link(waiting: Arc<AtomicUsize>) -> (Outlet, Rounds) {
+    let ((send_round, rounds), (send_emptied, emptied)) = (channel(), channel());
+    let outlet = Outlet {
         waiting: Arc::clone(&waiting),
         rounds: send_round,
         emptied,
     };
     (
-        filler,
+        outlet,
         Rounds {
             waiting,
             rounds,
@@ -143,7 +177,7 @@ impl Filler {
         is_side_band: bool,
         account: &mut Account,
     ) -> Result<(), RecordError> {
-        let waiting = self.waiting.load(Ordering::Relaxed);
+        let waiting = self.outlet.waiting.load(Ordering::Relaxed);
         let room = |limit: usize| limit.saturating_sub(waiting);
         let whole_stacks_below = room(self.limit / 2);
         let room = room(if is_side_band {
@@ -246,34 +280,56 @@ impl Filler {
         }
     }
 
-    /// Whether the other end has nothing to do.
-    pub fn is_drained(&self) -> bool {
-        self.waiting.load(Ordering::Relaxed) == 0
-    }
-
     pub fn send(&mut self, time_ns: u64) {
         let next = Round {
-            records: self.emptied.try_iter().last().unwrap_or_default(),
+            records: self.outlet.spare(),
             losses: self.round.losses,
             ..Round::default()
         };
-        let round = Round {
+        // If the other end is gone, it has halted us too.
+        self.outlet.send(Round {
             time_ns,
             ..std::mem::replace(&mut self.round, next)
-        };
-        self.waiting.fetch_add(round.weight(), Ordering::Relaxed);
-        // If the other end is gone, it has halted us too.
-        let _ = self.rounds.send(round);
+        });
     }
 }
 
 impl Round {
+    pub fn has_lost_side_band_since(&self, before: Losses) -> bool {
+        let side_band = |losses: Losses| losses.kernel_other + losses.buffer_other;
+        side_band(self.losses) > side_band(before)
+    }
+
     fn weight(&self) -> usize {
         self.records.len() + size_of::<Self>()
     }
 }
 
+impl Outlet {
+    /// Whether the later threads have nothing to do. Rounds without records only tell the time,
+    /// and must not pile up before a writer that is stuck.
+    pub fn is_drained(&self) -> bool {
+        self.waiting.load(Ordering::Relaxed) == 0
+    }
+
+    /// An empty buffer, whose pages may be in memory already.
+    pub fn spare(&self) -> Vec<u8> {
+        self.emptied.try_iter().last().unwrap_or_default()
+    }
+
+    /// Returns whether the other end is still there.
+    pub fn send(&self, round: Round) -> bool {
+        self.waiting.fetch_add(round.weight(), Ordering::Relaxed);
+        self.rounds.send(round).is_ok()
+    }
+}
+
 impl Rounds {
+    /// A further link, whose rounds count towards the same limit.
+    pub fn extend(&self) -> (Outlet, Rounds) {
+        link(Arc::clone(&self.waiting))
+    }
+
     /// Waits for the next round; `None` after the last.
     pub fn next(&self) -> Option<Round> {
         self.rounds.recv().ok()

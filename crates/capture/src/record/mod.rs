@@ -16,7 +16,8 @@
 //! ```
 //!
 //! A thread of its own copies the kernel's rings into a bounded buffer, and waits for nothing else.
-//! The calling thread orders the records, unwinds and names their stacks, and writes them.
+//! Another unwinds stack copies, if there are any. The calling thread orders the records, names
+//! their stacks, and writes them.
 
 mod buffer;
 mod control;
@@ -30,10 +31,12 @@ mod session;
 mod settings;
 mod sink;
 mod space;
+mod unwinder;
 
 use std::io::Write;
 use std::os::fd::BorrowedFd;
 use std::path::Path;
+use std::thread::{self, Scope, ScopedJoinHandle};
 
 use evspec::{Catalog, Target};
 use outfile::{Access, Pending};
@@ -42,17 +45,19 @@ use tracefile::perf::Writer;
 pub use control::{Control, Remote};
 pub use outcome::{Ending, Error, Notice, Observer, Summary};
 pub use plan::{IRQ_EVENTS, SCHED_EVENTS};
-pub use running::{Running, describe_kernel};
 pub use settings::{Clock, Delay, Precision, Scheduler, Settings, branch_filter};
-pub use sink::Sink;
-pub(crate) use {running::user_mmap, sink::embed};
+pub(crate) use {running::describe_kernel, running::user_mmap, sink::embed};
 
 use crate::Resolver;
+use buffer::Layouts;
 use pipeline::Pipeline;
 use plan::Plan;
 use reader::Reader;
+use running::Running;
 use session::Session;
+use sink::Sink;
 use space::Space;
+use unwinder::Unwinder;
 
 /// Where a recording goes.
 pub enum Destination<'a> {
@@ -96,8 +101,10 @@ impl<'a> Recorder<'a> {
         stop: Option<BorrowedFd<'_>>,
         observer: &mut dyn Observer,
     ) -> Result<Summary, Error> {
-        let (compression, keep_stacks) = (self.settings.compression, self.settings.keep_stacks);
-        let header = self.plan.header(self.session.ids());
+        let (header, compression) = (
+            self.plan.header(self.session.ids()),
+            self.settings.compression,
+        );
         let resolver = Resolver::live(self.settings.symbols.clone());
         let mut space = Space::new(self.settings.max_size);
         let (file, pending) = match destination {
@@ -105,23 +112,27 @@ impl<'a> Recorder<'a> {
                 Pending::create(path, Access::Private).map_err(Error::Create)?
             }
             Destination::Stream(stream) => {
-                let sink = Sink::new(header, resolver, keep_stacks, |it| {
-                    Writer::pipe(stream, it, compression)
-                })?;
+                let sink = Sink::new(
+                    Writer::pipe(stream, &header, compression)?,
+                    &header,
+                    resolver,
+                );
                 return self.record(sink, space, None, stop, observer);
             }
         };
-        let start = match pending.is_stream() {
-            true => Writer::pipe,
-            false => {
-                space.watch_disk(&file)?;
-                Writer::file
-            }
+        let writer = if pending.is_stream() {
+            Writer::pipe(file, &header, compression)?
+        } else {
+            space.watch_disk(&file)?;
+            Writer::file(file, &header, compression)?
         };
-        let sink = Sink::new(header, resolver, keep_stacks, |it| {
-            start(file, it, compression)
-        })?;
-        self.record(sink, space, Some(pending), stop, observer)
+        self.record(
+            Sink::new(writer, &header, resolver),
+            space,
+            Some(pending),
+            stop,
+            observer,
+        )
     }
 
     fn record<W: Write>(
@@ -140,29 +151,54 @@ impl<'a> Recorder<'a> {
         let (plan, settings) = (&self.plan, &self.settings);
         let mut pipeline = Pipeline::new(plan, settings, self.session.ids(), sink, space);
         self.session.start_tracking(plan).map_err(Error::Wait)?;
-        pipeline.describe(self.target)?;
+        let described = pipeline.describe(self.target)?;
 
-        let (filler, rounds) = buffer::new(settings.buffer_bytes(), pipeline.layouts().clone());
+        let layouts = || Layouts::new(&plan.attrs, self.session.ids());
+        let (filler, mut rounds) = buffer::new(settings.buffer_bytes(), layouts());
+        let unwinder = (plan.attrs != plan.stored_attrs)
+            .then(|| Unwinder::new(layouts(), settings.symbols.clone(), &described));
+        let unwinder = unwinder.transpose()?;
+        drop(described);
         let mut reader = Reader::new(&mut self.session, plan, settings, filler, control);
         reader.start()?;
         self.target.release()?;
+
         let target = &*self.target;
-        let (halted, halt) = std::io::pipe().map_err(Error::Wait)?;
-        std::thread::scope(|scope| {
-            let thread = std::thread::Builder::new().name("perfwhen-rings".into());
-            let reading = thread.spawn_scoped(scope, move || reader.run(target, stop, &halted));
-            let reading = reading.map_err(Error::Wait)?;
-            // Dropping `halt`, for whatever reason, ends the reader.
-            let halt = halt;
+        thread::scope(|scope| {
+            // Dropping `halt`, for whatever reason, ends the reader, and that ends the unwinder.
+            let (halted, halt) = std::io::pipe().map_err(Error::Wait)?;
+            let mut threads = vec![spawn(scope, "perfwhen-rings", move || {
+                reader.run(target, stop, &halted)
+            })?];
+            if let Some(unwinder) = unwinder {
+                let (outlet, unwound) = rounds.extend();
+                let copies = std::mem::replace(&mut rounds, unwound);
+                threads.push(spawn(scope, "perfwhen-unwind", || {
+                    Ok(unwinder.run(copies, outlet)?)
+                })?);
+            }
             pending
                 .map_or(Ok(()), Pending::commit_keeping_old)
                 .map_err(Error::Create)?;
             let summary = pipeline.run(rounds, target, observer);
             drop(halt);
-            reading
-                .join()
-                .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            for thread in threads {
+                thread
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            }
             summary
         })
     }
+}
+
+fn spawn<'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    name: &str,
+    work: impl FnOnce() -> Result<(), Error> + Send + 'scope,
+) -> Result<ScopedJoinHandle<'scope, Result<(), Error>>, Error> {
+    thread::Builder::new()
+        .name(name.into())
+        .spawn_scoped(scope, work)
+        .map_err(Error::Wait)
 }

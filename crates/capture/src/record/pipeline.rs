@@ -7,15 +7,13 @@ use evspec::{Subject, Target, Thread};
 use perfring::{Layout, Merge, RawRecord, Records, kind};
 use tracefile::perf::Losses;
 
-use super::buffer::{Layouts, Mark, Round, Rounds};
+use super::buffer::{Layouts, Mark, Rounds};
 use super::off_cpu::OffCpu;
 use super::plan::{Plan, Role, off_cpu_attr};
 use super::running::cgroup_members;
 use super::space::Space;
 use super::{Ending, Error, Notice, Observer, Running, Settings, Sink, Summary, describe_kernel};
 
-/// A record that is stamped, and not yet in its ring, gets this long to arrive.
-const LATEST_ARRIVAL_NS: u64 = 10_000_000;
 /// While the rings fill fast, several rounds share a checkpoint.
 const CHECKPOINT_NS: u64 = 80_000_000;
 /// After lost side-band records, the tasks are described again at most this often.
@@ -75,7 +73,7 @@ impl<'a, W: Write> Pipeline<'a, W> {
         Self {
             plan,
             settings,
-            layouts: Layouts::new(&plan.attrs, ids),
+            layouts: Layouts::new(&plan.stored_attrs, ids),
             trailer_bytes: 2 * sink.size(),
             sink,
             space,
@@ -91,12 +89,8 @@ impl<'a, W: Write> Pipeline<'a, W> {
         }
     }
 
-    pub fn layouts(&self) -> &Layouts {
-        &self.layouts
-    }
-
-    /// Writes what was there before the recording. Changes must be tracked by now.
-    pub fn describe(&mut self, target: &Target) -> Result<(), Error> {
+    /// Writes and returns the records for what was there before. Changes must be tracked by now.
+    pub fn describe(&mut self, target: &Target) -> Result<Vec<u8>, Error> {
         let (layout, id) = self.layouts.own(0, 0);
         let mut records = Vec::new();
         if self.plan.has_addresses() && self.plan.in_kernel {
@@ -118,7 +112,8 @@ impl<'a, W: Write> Pipeline<'a, W> {
             });
         }
         Records::new(&records)
-            .try_for_each(|record| self.sink.write(self.plan.tracking(), 0, record))
+            .try_for_each(|record| self.sink.write(self.plan.tracking(), 0, record))?;
+        Ok(records)
     }
 
     /// Returns the threads described.
@@ -138,7 +133,7 @@ impl<'a, W: Write> Pipeline<'a, W> {
         let (layout, id) = self.layouts.own(time_ns, 0);
         running.describe_names(layout, id, out)?;
         if self.plan.has_addresses() {
-            running.describe_mappings(layout, id, out)?;
+            running.describe_mappings(layout, id, self.settings.keep_stacks, out)?;
         }
         Ok(running.threads)
     }
@@ -182,9 +177,10 @@ impl<'a, W: Write> Pipeline<'a, W> {
                 .notices
                 .drain(..)
                 .for_each(|notice| observer.notice(notice));
-            let side_band_lost = |losses: Losses| losses.kernel_other + losses.buffer_other;
-            is_outdated |= side_band_lost(round.losses) > side_band_lost(self.losses);
-            self.take(&round, &mut merge);
+            is_outdated |= round.has_lost_side_band_since(self.losses);
+            self.losses = round.losses;
+            self.marks.extend(&round.marks);
+            let horizon_ns = self.layouts.merge(&round, &mut merge);
             let time_ns = round.time_ns;
             if is_outdated && time_ns.abs_diff(described_ns) > REDESCRIBE_NS {
                 (is_outdated, described_ns) = (false, time_ns);
@@ -193,10 +189,6 @@ impl<'a, W: Write> Pipeline<'a, W> {
                 Records::new(&records)
                     .for_each(|it| merge.push(self.plan.tracking() as u32, time_ns, it));
             }
-            // The second bound holds even if the clock is set back.
-            let horizon_ns = time_ns
-                .saturating_sub(LATEST_ARRIVAL_NS)
-                .max(merge.finish_round());
             self.release(&mut merge, horizon_ns)?;
             rounds.give_back(round);
             if time_ns.abs_diff(checkpoint_ns) > CHECKPOINT_NS {
@@ -207,20 +199,6 @@ impl<'a, W: Write> Pipeline<'a, W> {
             }
         }
         self.release(&mut merge, u64::MAX)
-    }
-
-    fn take(&mut self, round: &Round, merge: &mut Merge) {
-        self.losses = round.losses;
-        self.marks.extend(&round.marks);
-        for record in Records::new(&round.records) {
-            if let Some(stream) = self.layouts.stream_of(record) {
-                merge.push(
-                    stream,
-                    self.layouts.get(stream).time_ns(record).unwrap_or_default(),
-                    record,
-                );
-            }
-        }
     }
 
     fn release(&mut self, merge: &mut Merge, horizon_ns: u64) -> Result<(), Interruption> {
@@ -299,7 +277,7 @@ impl<'a, W: Write> Pipeline<'a, W> {
     }
 
     fn warn(&mut self, observer: &mut dyn Observer) {
-        for warning in self.sink.resolver().take_warnings() {
+        for warning in self.sink.take_warnings() {
             observer.notice(Notice::Symbols(warning));
         }
     }

@@ -7,6 +7,7 @@ use perfring::{Attr, AttrFlags, SampleType, Scope};
 use tracefile::TracingData;
 use tracefile::perf::{self, Header};
 
+use super::unwinder::unwound;
 use super::{Delay, Error, Notice, Precision, Scheduler, Settings};
 use crate::{CallGraph, Resolver};
 
@@ -103,6 +104,8 @@ pub(super) struct Plan {
     pub streams: Vec<Stream>,
     /// Each stream's attr as the kernel gets it, on one of its CPUs.
     pub attrs: Vec<Attr>,
+    /// The same after unwinding, unless stack copies are kept.
+    pub stored_attrs: Vec<Attr>,
     /// Whether the launched command's exec starts the events on it.
     pub starts_at_exec: bool,
     /// Whether tasks that the target starts are part of it.
@@ -148,7 +151,14 @@ impl Plan {
         let attrs = streams
             .iter()
             .map(|stream| Ok(stream.first_cpu(&target.cpus)?.1));
-        let attrs = attrs.collect::<Result<_, Error>>()?;
+        let attrs: Vec<_> = attrs.collect::<Result<_, Error>>()?;
+        let stored = |attr: &Attr| {
+            if settings.keep_stacks {
+                *attr
+            } else {
+                unwound(*attr)
+            }
+        };
         let formats: Vec<_> = streams
             .iter()
             .filter_map(|stream| stream.event.format())
@@ -164,6 +174,7 @@ impl Plan {
         let follows_children = target.inherit || target.tasks().is_none();
         Ok(Self {
             streams,
+            stored_attrs: attrs.iter().map(stored).collect(),
             attrs,
             starts_at_exec,
             follows_children,
@@ -184,7 +195,7 @@ impl Plan {
 
     /// The recording's header, with an event for each stream.
     pub fn header(&self, ids: &[Vec<u64>]) -> Header {
-        let events = self.streams.iter().zip(&self.attrs).zip(ids);
+        let events = self.streams.iter().zip(&self.stored_attrs).zip(ids);
         let events = events.map(|((stream, &attr), ids)| {
             let (name, attr) = match stream.role {
                 Role::OffCpu => ("offcpu-time".into(), off_cpu_attr(&attr)),
@@ -432,7 +443,7 @@ impl Planner<'_> {
             false if stream.event.is_clock() => asked.max(NANOSECONDS.div_ceil(per_second)),
             false => asked,
         };
-        if stream.sampling.sample_period != asked {
+        if stream.sampling.sample_period != asked && asked != u64::MAX {
             self.notices.push(Notice::RateLowered {
                 event: stream.event.name.clone(),
                 per_second,

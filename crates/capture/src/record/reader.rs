@@ -213,12 +213,11 @@ impl<'a> Reader<'a> {
                 self.filler.report(account, time_ns, lane.cpu)?;
             }
         }
-        // Empty rounds only tell the time, and must not pile up before a writer that is stuck.
         let round = &self.filler.round;
         if is_last
             || !round.records.is_empty()
             || !round.marks.is_empty()
-            || self.filler.is_drained()
+            || self.filler.outlet.is_drained()
         {
             self.filler.send(time_ns);
         }

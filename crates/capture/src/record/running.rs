@@ -11,12 +11,12 @@ use perfring::{Comm, CpuMode, FileId, Layout, Mmap, Record, RecordError, SampleI
 use rustc_hash::FxHashSet;
 use tracefile::perf::BuildId;
 
+const READ: u32 = 0b001;
 const READ_AND_EXECUTE: u32 = 0b101;
 const MAP_PRIVATE: u32 = 2;
 
 /// Some of the threads that are running now.
-#[derive(Clone, Debug, Default)]
-pub struct Running {
+pub(super) struct Running {
     /// Those of one process are next to each other.
     pub threads: Vec<Thread>,
 }
@@ -65,33 +65,40 @@ impl Running {
         Ok(())
     }
 
-    /// Appends a record for each executable mapping of the threads' processes.
+    /// Appends a record for each executable mapping of the threads' processes and, `with_data`,
+    /// for their other mappings of files.
     pub fn describe_mappings(
         &self,
         layout: &Layout,
         id: SampleId,
+        with_data: bool,
         out: &mut Vec<u8>,
     ) -> Result<(), RecordError> {
         for threads in self.threads.chunk_by(|a, b| a.pid == b.pid) {
             // A main thread that has exited shows no mappings, while the others still do.
             let mut listed = threads
                 .iter()
-                .filter_map(|thread| Mapping::of_task(thread.tid).ok());
-            let pid = threads[0].pid;
-            for mapping in listed
-                .find(|mappings| !mappings.is_empty())
-                .unwrap_or_default()
-            {
-                let mmap = user_mmap(&mapping, pid);
-                layout.encode(
-                    &Record::Mmap(mmap),
-                    &SampleId {
-                        pid: Some(pid),
-                        tid: Some(pid),
-                        ..id
-                    },
-                    out,
-                )?;
+                .filter_map(|it| Some((it, Mapping::of_task(it.tid).ok()?)));
+            let Some((&Thread { pid, tid }, code)) = listed.find(|(_, code)| !code.is_empty())
+            else {
+                continue;
+            };
+            let data = with_data
+                .then(|| Mapping::data_of_task(tid).ok())
+                .flatten()
+                .unwrap_or_default();
+            let data = data.iter().map(|it| Mmap {
+                executable: false,
+                protection: READ,
+                ..user_mmap(it, pid)
+            });
+            let id = SampleId {
+                pid: Some(pid),
+                tid: Some(pid),
+                ..id
+            };
+            for mmap in code.iter().map(|it| user_mmap(it, pid)).chain(data) {
+                layout.encode(&Record::Mmap(mmap), &id, out)?;
             }
         }
         Ok(())
@@ -101,7 +108,7 @@ impl Running {
 /// Appends the mappings of the kernel and its modules, and returns the kernel's build id.
 ///
 /// There is nothing where the kernel hides its addresses.
-pub fn describe_kernel(
+pub(crate) fn describe_kernel(
     layout: &Layout,
     id: SampleId,
     out: &mut Vec<u8>,

@@ -232,12 +232,12 @@ fn open_lanes(
         | AttrFlags::WATERMARK;
     attr.set_clock(settings.clock.0 as i32);
     // Any event on a task slows down every context switch of the machine a little.
-    let scope = |cpu| match target.tasks() {
-        Some(_) => Scope::Thread {
+    let scope = |cpu| match plan.streams[plan.tracking()].is_wide {
+        true => Scope::Cpu(cpu),
+        false => Scope::Thread {
             tid: 0,
             cpu: Some(cpu),
         },
-        None => Scope::Cpu(cpu),
     };
     let map = |(is_side_band, cpu), pages: usize| {
         let attr = Attr {

@@ -16,7 +16,7 @@ use crate::CallGraph;
 pub struct Settings {
     /// The events to sample.
     pub events: Vec<Group>,
-    /// The rate of each event that has none of its own.
+    /// The rate of each event that has none of its own. `u64::MAX` Hz is the most that is allowed.
     pub rate: Option<Rate>,
     /// Stands in for 4000 Hz. Unlike [`rate`](Self::rate), it leaves tracepoints at every hit.
     pub default_rate: Option<Rate>,

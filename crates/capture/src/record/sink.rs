@@ -4,25 +4,23 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
 use ksym::{Address, Stack, Symbolizer, Task};
-use perfring::{Attr, AttrFlags, Layout, RawRecord, Sample, SampleType, kind};
+use perfring::{Layout, RawRecord, Sample, SampleType, kind};
 use rustc_hash::FxHashSet;
 use tracefile::perf::{Blob, BuildId, Header, Losses, Writer};
 use tracefs::{Abi, Renderer};
 
 use super::Error;
+use super::unwinder::has_copy;
 use crate::Resolver;
 
 /// Writes a recording that keeps its names without the binaries, also if it is never finished.
-pub struct Sink<W: Write> {
+pub(super) struct Sink<W: Write> {
     writer: Writer<W>,
     resolver: Resolver,
-    /// Of the records that come in.
     layouts: Vec<Layout>,
     /// By event, for the tracepoints whose payloads point at kernel functions.
     renderers: Vec<Option<Renderer>>,
-    keep_stacks: bool,
     stack: Stack,
-    chain: Vec<u64>,
     scratch: Vec<u8>,
     build_ids: FxHashSet<ksym::BuildId>,
     losses: Option<Losses>,
@@ -30,15 +28,8 @@ pub struct Sink<W: Write> {
 }
 
 impl<W: Write> Sink<W> {
-    /// `header` has the attrs of the records as they come in. Unless `keep_stacks` is set, their
-    /// stack copies become call chains. `start` is [`Writer::file`] or [`Writer::pipe`], and
-    /// `resolver` is a live one that has not exported anything yet.
-    pub fn new(
-        mut header: Header,
-        resolver: Resolver,
-        keep_stacks: bool,
-        start: impl FnOnce(&Header) -> io::Result<Writer<W>>,
-    ) -> Result<Self, Error> {
+    /// `writer` was started with `header`, and `resolver` has not exported anything yet.
+    pub fn new(writer: Writer<W>, header: &Header, resolver: Resolver) -> Self {
         let layouts = header
             .events
             .iter()
@@ -49,29 +40,17 @@ impl<W: Write> Sink<W> {
                 .filter(Renderer::names_functions)
         };
         let renderers = header.events.iter().map(renderer).collect();
-        for event in header
-            .events
-            .iter_mut()
-            .filter(|event| !keep_stacks && has_copy(&event.attr))
-        {
-            let attr = &mut event.attr;
-            attr.sample_type -= SampleType::REGS_USER | SampleType::STACK_USER;
-            attr.flags -= AttrFlags::EXCLUDE_CALLCHAIN_USER;
-            (attr.sample_regs_user, attr.sample_stack_user) = (0, 0);
-        }
-        Ok(Self {
-            writer: start(&header)?,
+        Self {
+            writer,
             resolver,
             layouts,
             renderers,
-            keep_stacks,
             stack: Stack::default(),
-            chain: Vec::new(),
             scratch: Vec::new(),
             build_ids: FxHashSet::default(),
             losses: None,
             samples: 0,
-        })
+        }
     }
 
     /// Adds the next record, which is of the header's event number `event`.
@@ -101,26 +80,19 @@ impl<W: Write> Sink<W> {
                 renderer.render(sample.raw(), &mut functions, &mut self.scratch);
             }
             name(&mut self.resolver, &sample, &mut self.stack);
-            if has_copy(layout.attr()) && !self.keep_stacks {
-                Resolver::call_chain(&sample, &self.stack, &mut self.chain);
-                self.scratch.clear();
-                sample.encode_unwound(&self.chain, &mut self.scratch)?;
-                self.samples += 1;
-                return Ok(self.writer.write_records(&self.scratch)?);
-            }
         }
         self.write_named(record)
     }
 
     /// Adds a record as it is: one whose addresses [`call_chain`](Self::call_chain) has seen.
     #[inline]
-    pub(super) fn write_named(&mut self, record: RawRecord<'_>) -> Result<(), Error> {
+    pub fn write_named(&mut self, record: RawRecord<'_>) -> Result<(), Error> {
         self.samples += u64::from(record.kind() == kind::SAMPLE);
         Ok(self.writer.write_records(record.bytes())?)
     }
 
     /// Fills `chain` with the stack of a sample that is not stored itself, and embeds its names.
-    pub(super) fn call_chain(&mut self, sample: &Sample<'_>, chain: &mut Vec<u64>) {
+    pub fn call_chain(&mut self, sample: &Sample<'_>, chain: &mut Vec<u64>) {
         name(&mut self.resolver, sample, &mut self.stack);
         if has_copy(sample.layout().attr()) {
             Resolver::call_chain(sample, &self.stack, chain);
@@ -154,9 +126,9 @@ impl<W: Write> Sink<W> {
         Ok(self.writer.finish()?.1)
     }
 
-    /// For its warnings, and to tell it of lost side-band records.
-    pub fn resolver(&mut self) -> &mut Resolver {
-        &mut self.resolver
+    /// The warnings about names that have arisen since the last call.
+    pub fn take_warnings(&mut self) -> Vec<ksym::Warning> {
+        self.resolver.take_warnings()
     }
 
     /// How many samples have been added.
@@ -217,8 +189,4 @@ fn name(resolver: &mut Resolver, sample: &Sample<'_>, stack: &mut Stack) {
         resolver.leaf(sample, stack);
     }
     resolver.symbolizer().export(stack);
-}
-
-fn has_copy(attr: &Attr) -> bool {
-    attr.sample_type.contains(SampleType::STACK_USER)
 }

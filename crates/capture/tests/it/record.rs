@@ -61,7 +61,9 @@ fn read(path: &Path) -> ([u64; 3], Losses) {
                 .unwrap()
             {
                 Record::Sample(_) => counts[0] += 1,
-                Record::Mmap(mapping) if mapping.path == b"//anon" => counts[1] += 1,
+                Record::Mmap(mapping) if mapping.executable && mapping.path == b"//anon" => {
+                    counts[1] += 1
+                }
                 Record::Lost { count, .. } => counts[2] += count,
                 _ => {}
             }
@@ -94,6 +96,7 @@ fn a_stalled_destination_costs_stacks_then_samples_then_mappings() {
         let settings = Settings {
             events: catalog.parse("syscalls:sys_enter_getppid").unwrap(),
             call_graph: "dwarf,8192".parse().unwrap(),
+            keep_stacks: true,
             ring_pages: Some(8192),
             buffer_limit: Some(limit),
             ..Settings::default()
@@ -128,9 +131,9 @@ fn a_stalled_destination_costs_stacks_then_samples_then_mappings() {
             samples + losses.buffer_samples + losses.kernel_samples,
             CALLS
         );
-        // The exit record may be lost too, and after a loss the mappings are listed again.
+        // The records of its last allocation and its exit may be lost too.
         assert!(
-            (mappings + losses.buffer_other + losses.kernel_other).abs_diff(MAPPINGS) <= 1,
+            (mappings + losses.buffer_other + losses.kernel_other).abs_diff(MAPPINGS) <= 2,
             "{mappings} {losses:?}"
         );
     }

@@ -55,6 +55,10 @@ fn perf_sees_the_same_samples_with_their_callers() {
             "{flags}: {report}"
         );
     }
+    let line = "./work touch ready burn 9000 & until [ -e ready ]; do sleep 0.01; done
+                $PERFWHEN record --call-graph dwarf --keep-stacks -F 200 -p $! --duration 0.3; kill $!; perf script";
+    assert!(bench.shell(line).run().succeeds().stdout.contains(" main+"));
+
     bench.record("./work burn 20");
     let build_ids = bench.shell("perf buildid-list").run().succeeds().stdout;
     assert!(
