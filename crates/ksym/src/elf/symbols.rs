@@ -38,6 +38,7 @@ impl Symbols {
         // Each object file adds a run that is sorted already, which this sort exploits.
         functions.sort_by_key(|function| function.entry.start);
         settle_sizes(&mut functions, complete);
+        functions.shrink_to_fit();
         let strings = elf.section(elf.headers.get(table.link)?)?;
         Some(Self {
             functions,
@@ -96,8 +97,8 @@ fn function<S: Sym<Endian = Endianness>>(elf: &Elf, symbol: &S) -> Option<Functi
     let exported = !symbol.is_local();
     let is_code = match symbol.st_type() {
         elf::STT_FUNC | elf::STT_GNU_IFUNC => true,
-        // Assembly often gives no type. Local labels and Arm's `$x` markers are not functions.
-        elf::STT_NOTYPE => exported || size > 0,
+        // Assembly often gives no type. On Arm, local ones are mostly markers such as `$x`.
+        elf::STT_NOTYPE => exported || size > 0 || elf.machine == elf::EM_X86_64,
         _ => false,
     };
     let section = elf

@@ -264,12 +264,18 @@ fn identity(identity: Identity) -> Vec<u8> {
 
 fn numbers(values: impl IntoIterator<Item = u64>) -> Vec<u8> {
     let mut bytes = Vec::new();
-    for mut value in values {
-        while value >= 0x80 {
-            bytes.push(value as u8 | 0x80);
-            value >>= 7;
-        }
-        bytes.push(value as u8);
-    }
+    values
+        .into_iter()
+        .for_each(|value| push_number(&mut bytes, value));
     bytes
+}
+
+/// Appends `value` as LEB128.
+#[inline]
+pub(crate) fn push_number(bytes: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        bytes.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    bytes.push(value as u8);
 }

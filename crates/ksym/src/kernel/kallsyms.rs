@@ -1,14 +1,15 @@
 //! Reads `/proc/kallsyms`, a copy of it, or a `System.map`.
 
+use std::cmp::Ordering;
 use std::io::{self, BufRead, Read};
 use std::ops::Range;
 
-use crate::table::{self, Symbol, SymbolTable, name_at};
+use super::names::Names;
+use crate::table::{self, Symbol, SymbolTable};
 
 /// The symbols by which recordings say where the kernel was.
 pub(crate) const ANCHORS: [&str; 2] = ["_text", "_stext"];
-/// Marks where the previous function ends.
-const NO_NAME: u32 = u32::MAX;
+const RESERVED_FUNCTIONS: usize = 1 << 19;
 const MAX_LINE_BYTES: u64 = 4096;
 const PAGE: u64 = 4096;
 /// No function is this long, so a larger gap is not code.
@@ -54,14 +55,16 @@ impl<'a> Line<'a> {
     }
 }
 
-/// The functions of the kernel's own image. There are over 100,000, so each takes 8 bytes and its name.
+/// The functions of the kernel's own image. There are over 100,000, so they are stored tightly.
 #[derive(Default)]
 pub(crate) struct Core {
     base: u64,
-    /// Offsets from `base` and into `names`, sorted.
-    entries: Vec<(u32, u32)>,
-    names: Vec<u8>,
-    last_is_exported: bool,
+    /// From `base`, sorted.
+    offsets: Vec<u32>,
+    /// One for each offset. An empty one only marks where the previous function ends.
+    names: Names,
+    /// The best name so far for the last offset, and whether it is exported.
+    last: (Vec<u8>, bool),
     /// The addresses of the [`ANCHORS`].
     pub anchors: [Option<u64>; 2],
     /// The stubs through which interrupts enter.
@@ -73,7 +76,10 @@ impl Core {
     /// Reads up to the end of the image's code. The kernel takes far longer to list symbols than we
     /// take to parse them, so the rest is left for whoever needs it.
     pub fn read(input: &mut dyn BufRead, others: &mut SymbolTable) -> io::Result<Self> {
-        let mut core = Self::default();
+        let mut core = Self {
+            offsets: Vec::with_capacity(RESERVED_FUNCTIONS),
+            ..Self::default()
+        };
         for_each_line(input, |line| {
             core.lines += 1;
             if !core.push(&line) {
@@ -81,8 +87,8 @@ impl Core {
             }
             line.name != b"_etext" || line.address == 0
         })?;
-        core.entries.shrink_to_fit();
-        core.names.shrink_to_fit();
+        core.offsets.shrink_to_fit();
+        core.names.finish();
         Ok(core)
     }
 
@@ -99,59 +105,50 @@ impl Core {
             _ => {}
         }
         let is_function = line.is_function();
-        if self.entries.is_empty() {
+        if self.offsets.is_empty() {
+            if !is_function {
+                return true;
+            }
             self.base = line.address;
         }
-        let (offset, name) = match (
-            line.address.wrapping_sub(self.base).try_into(),
-            self.names.len().try_into(),
-        ) {
-            (Ok(offset), Ok(name)) => (offset, name),
-            _ => return false,
+        let Ok(offset) = u32::try_from(line.address.wrapping_sub(self.base)) else {
+            return false;
         };
-        let exported = line.kind == b'T';
-        match self.entries.last().copied() {
-            Some((last, _)) if offset < last => return false,
-            Some((last, _)) if offset == last && !is_function => return true,
-            None if !is_function => return true,
-            Some((last, NO_NAME)) if offset == last => drop(self.entries.pop()),
-            Some((last, rival)) if offset == last => {
-                let rival = name_at(&self.names, rival as usize);
-                if table::rank(rival, self.last_is_exported) >= table::rank(line.name, exported) {
+        let (name, exported) = (if is_function { line.name } else { b"" }, line.kind == b'T');
+        let (rival, rival_exported) = &mut self.last;
+        match self.offsets.last().map(|last| offset.cmp(last)) {
+            Some(Ordering::Less) => return false,
+            Some(Ordering::Equal) => {
+                let rank = |name: &[u8], exported| (!name.is_empty(), table::rank(name, exported));
+                if rank(rival, *rival_exported) >= rank(name, exported) {
                     return true;
                 }
-                self.entries.pop();
             }
-            _ => {}
+            Some(Ordering::Greater) => {
+                self.names.push(rival);
+                self.offsets.push(offset);
+            }
+            None => self.offsets.push(offset),
         }
-        self.entries
-            .push((offset, if is_function { name } else { NO_NAME }));
-        if is_function {
-            self.last_is_exported = exported;
-            self.names.extend_from_slice(line.name);
-            self.names.push(0);
-        }
+        name.clone_into(rival);
+        *rival_exported = exported;
         true
     }
 
     pub fn range(&self) -> Range<u64> {
-        self.entries
-            .last()
-            .map_or(0..0, |&(last, _)| self.base..self.base + u64::from(last))
+        self.offsets.last().map_or(0..0, |&last| {
+            self.base..self.base.saturating_add(last.into())
+        })
     }
 
-    pub fn get(&self, address: u64) -> Option<(u64, &[u8])> {
-        let offset = u32::try_from(address.checked_sub(self.base)?).ok()?;
-        let after = self.entries.partition_point(|&(start, _)| start <= offset);
-        let &(start, name) = self.entries[..after]
-            .last()
-            .filter(|_| after < self.entries.len())?;
-        (name != NO_NAME).then(|| {
-            (
-                self.base + u64::from(start),
-                name_at(&self.names, name as usize),
-            )
-        })
+    pub fn get(&self, address: u64) -> Option<(u64, Vec<u8>)> {
+        let offset = self
+            .range()
+            .contains(&address)
+            .then(|| (address - self.base) as u32)?;
+        let index = self.offsets.partition_point(|&start| start <= offset) - 1;
+        let name = self.names.get(index).filter(|name| !name.is_empty())?;
+        Some((self.base + u64::from(self.offsets[index]), name))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The kernel's code: its own image, modules, and programs that come and go.
 
 mod kallsyms;
+mod names;
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Cursor};
@@ -267,7 +268,7 @@ impl Kernel {
             return None;
         };
         let found = symbols.core.get(address.wrapping_add(symbols.shift));
-        Some(found.map(|(start, name)| (start.wrapping_sub(symbols.shift), demangle(name))))
+        Some(found.map(|(start, name)| (start.wrapping_sub(symbols.shift), demangle(&name))))
     }
 
     /// The function at an address outside the kernel's own image.

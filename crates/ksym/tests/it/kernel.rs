@@ -229,3 +229,31 @@ fn a_function_interrupted_at_its_start_is_not_taken_for_the_one_before() {
         assert_eq!(named, [true, false]);
     }
 }
+
+#[test]
+fn the_running_kernels_functions_get_their_listed_names() {
+    require!(!Mapping::of_kernel().is_empty(), "visible kernel addresses");
+    let (list, mut symbolizer) = (fs::read_to_string("/proc/kallsyms").unwrap(), live());
+    let lines: Vec<_> = list
+        .lines()
+        .take_while(|line| !line.ends_with(" _etext"))
+        .collect();
+    let is_plain = |line: &str| {
+        line.len() > 19
+            && line[17..18].eq_ignore_ascii_case("t")
+            && line.as_bytes()[19].is_ascii_lowercase()
+    };
+    let alone = lines
+        .chunk_by(|a, b| a[..16] == b[..16])
+        .filter(|same| same.len() == 1 && is_plain(same[0]));
+    let mut checked = 0;
+    for line in alone.step_by(7).map(|same| same[0]) {
+        let address = Address::Instruction(u64::from_str_radix(&line[..16], 16).unwrap());
+        assert_eq!(
+            describe(&mut symbolizer, address),
+            format!("{}+0 [kernel.kallsyms]", &line[19..])
+        );
+        checked += 1;
+    }
+    assert!(checked > 1000);
+}
