@@ -1,5 +1,4 @@
 //! The `perfwhen` command: arguments, signals and exit codes around the workspace's libraries.
-#![allow(dead_code)]
 
 mod args;
 mod commands;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
-use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::event::{EventfdFlags, eventfd};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::low_level;
 
@@ -50,11 +50,6 @@ impl Signals {
     /// Becomes readable when the run should end, and stays so. Poll it; never read it.
     pub fn stop(&self) -> BorrowedFd<'_> {
         self.stop.as_fd()
-    }
-
-    pub fn is_stopped(&self) -> bool {
-        let mut stop = [PollFd::new(&self.stop, PollFlags::IN)];
-        poll(&mut stop, Some(&Timespec::default())) == Ok(1)
     }
 
     /// Is readable from a SIGHUP until [`take_reopen`](Self::take_reopen).

@@ -8,6 +8,8 @@ use crate::flags::Verbosity;
 /// Other tools' long names for our flags. A command's own flag of that name comes first.
 const ALIASES: &[(&str, &str)] = &[
     ("--all-cpus", "--all"),
+    ("--call-stack", "--call-graph"),
+    ("--callchain-useronly", "--no-kernel-callchain"),
     ("--cgroups", "--cgroup"),
     ("--comms", "--comm"),
     ("--compress", "--compression-level"),
@@ -17,6 +19,7 @@ const ALIASES: &[(&str, &str)] = &[
     ("--events", "--event"),
     ("--exclude-hiperf", "--exclude-self"),
     ("--exclude-perf", "--exclude-self"),
+    ("--exclude-tid", "--exclude-thread"),
     ("--no-unwind", "--keep-stacks"),
     ("--off-cpu", "--offcpu"),
     ("--percent-limit", "--threshold"),

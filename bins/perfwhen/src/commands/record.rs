@@ -7,7 +7,8 @@ use std::time::Duration;
 use argh::{ArgsInfo, FromArgs};
 use capture::CallGraph;
 use capture::record::{
-    Clock, Control, Delay, Destination, Ending, Recorder, Scheduler, Settings, branch_filter,
+    Clock, Control, Delay, Destination, Ending, Exclusions, Recorder, Scheduler, Settings,
+    branch_filter,
 };
 use evspec::{Catalog, Rate};
 use tracefile::perf::Compression;
@@ -79,6 +80,12 @@ struct Args {
     /// leave out perfwhen's own samples
     #[argh(switch)]
     exclude_self: bool,
+    /// leave out these processes, by id or name
+    #[argh(option, arg_name = "LIST")]
+    exclude_process: Vec<String>,
+    /// leave out these threads, by id or name
+    #[argh(option, arg_name = "LIST")]
+    exclude_thread: Vec<String>,
     /// monotonic (the default), monotonic_raw, boottime, realtime or tai
     #[argh(option, short = 'k', arg_name = "CLOCK")]
     clockid: Option<Clock>,
@@ -180,6 +187,29 @@ fn claim_standard_output(args: &Args) -> Result<Output> {
 }
 
 impl Args {
+    fn exclusions(&self) -> Exclusions {
+        let ids_and_names = |lists: &[String]| {
+            let items = lists.iter().flat_map(|list| list.split(',')).map(str::trim);
+            let ids: Vec<u32> = items.clone().filter_map(|item| item.parse().ok()).collect();
+            (
+                ids,
+                items
+                    .filter(|item| item.parse::<u32>().is_err())
+                    .map(String::from)
+                    .collect(),
+            )
+        };
+        let (mut pids, process_names) = ids_and_names(&self.exclude_process);
+        let (tids, thread_names) = ids_and_names(&self.exclude_thread);
+        pids.extend(self.exclude_self.then(std::process::id));
+        Exclusions {
+            pids,
+            tids,
+            process_names,
+            thread_names,
+        }
+    }
+
     fn settings(&self, catalog: &mut Catalog, stacks: &Stacks) -> Result<Settings> {
         for definition in &self.kprobe {
             catalog.add_probe(definition).map_err(spec_failure)?;
@@ -232,7 +262,7 @@ impl Args {
                 (false, false) => Scheduler::Off,
             },
             switch_records: self.switch_events,
-            exclude_self: self.exclude_self,
+            exclusions: self.exclusions(),
             delay: self.delay.unwrap_or_default(),
             max_size: self.max_size.filter(|size| *size > 0),
             compression: self.compression_level.unwrap_or_default(),

@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 
 use argh::{ArgsInfo, FromArgs};
 
-#[allow(unused_imports)]
 pub use {
     filters::Filters,
     format::{Document, Formats},

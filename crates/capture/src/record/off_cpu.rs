@@ -13,7 +13,7 @@ use perfring::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{Clock, Error, Sink};
+use super::{Clock, Error, Exclusions, Sink};
 
 /// How much of a sleeping thread's stack is read.
 const STACK_BYTES: usize = 63 << 10;
@@ -40,10 +40,11 @@ struct Follower {
     is_stranger: bool,
 }
 
-pub(super) struct OffCpu {
+pub(super) struct OffCpu<'a> {
     layout: Layout,
     id: u64,
     follows_children: bool,
+    exclusions: &'a Exclusions,
     is_running: bool,
     threads: FxHashMap<u32, Follower>,
     /// The time of each CPU's latest record.
@@ -54,13 +55,19 @@ pub(super) struct OffCpu {
     encoded: Vec<u8>,
 }
 
-impl OffCpu {
+impl<'a> OffCpu<'a> {
     /// `layout` and `id` are those of the samples to write.
-    pub fn new(layout: Layout, id: u64, follows_children: bool) -> Self {
+    pub fn new(
+        layout: Layout,
+        id: u64,
+        follows_children: bool,
+        exclusions: &'a Exclusions,
+    ) -> Self {
         Self {
             layout,
             id,
             follows_children,
+            exclusions,
             is_running: false,
             threads: FxHashMap::default(),
             latest_ns: FxHashMap::default(),
@@ -269,7 +276,9 @@ impl OffCpu {
             };
             self.encoded.clear();
             self.layout.encode_sample(&fields, &mut self.encoded)?;
-            Records::new(&self.encoded).try_for_each(|sample| sink.write_named(sample))?;
+            if !sink.is_excluded(id, self.exclusions) {
+                Records::new(&self.encoded).try_for_each(|sample| sink.write_named(sample))?;
+            }
         }
         follower.chain.clear();
         Ok(())

@@ -12,7 +12,9 @@ use super::off_cpu::OffCpu;
 use super::plan::{Plan, Role, off_cpu_attr};
 use super::running::cgroup_members;
 use super::space::Space;
-use super::{Ending, Error, Notice, Observer, Running, Settings, Sink, Summary, describe_kernel};
+use super::{
+    Ending, Error, Exclusions, Notice, Observer, Running, Settings, Sink, Summary, describe_kernel,
+};
 
 /// While the rings fill fast, several rounds share a checkpoint.
 const CHECKPOINT_NS: u64 = 80_000_000;
@@ -40,9 +42,9 @@ pub(super) struct Pipeline<'a, W: Write> {
     layouts: Layouts,
     sink: Sink<W>,
     space: Space,
-    off_cpu: Option<OffCpu>,
+    off_cpu: Option<OffCpu<'a>>,
     marks: VecDeque<Mark>,
-    excluded_pid: Option<u32>,
+    exclusions: Option<&'a Exclusions>,
     losses: Losses,
     throttles: u64,
     resumes: u32,
@@ -68,7 +70,12 @@ impl<'a, W: Write> Pipeline<'a, W> {
             .position(|stream| stream.role == Role::OffCpu);
         let off_cpu = switches.map(|stream| {
             let layout = Layout::new(&off_cpu_attr(&plan.attrs[stream]));
-            OffCpu::new(layout, ids[stream][0], plan.follows_children)
+            OffCpu::new(
+                layout,
+                ids[stream][0],
+                plan.follows_children,
+                &settings.exclusions,
+            )
         });
         Self {
             plan,
@@ -79,7 +86,7 @@ impl<'a, W: Write> Pipeline<'a, W> {
             space,
             off_cpu,
             marks: VecDeque::new(),
-            excluded_pid: settings.exclude_self.then(std::process::id),
+            exclusions: Some(&settings.exclusions).filter(|it| **it != Exclusions::default()),
             losses: Losses::default(),
             throttles: 0,
             resumes: 0,
@@ -248,14 +255,18 @@ impl<'a, W: Write> Pipeline<'a, W> {
             self.layouts.get(stream),
             self.plan.streams[stream as usize].role,
         );
-        let is_excluded =
-            |pid| role != Role::Scheduler && layout.sample_id(record).pid == Some(pid);
+        if let Some(exclusions) = self.exclusions
+            && role == Role::Samples
+            && record.kind() == kind::SAMPLE
+            && self.sink.is_excluded(layout.sample_id(record), exclusions)
+        {
+            return Ok(());
+        }
         match (role, &mut self.off_cpu) {
             (Role::Tracking, Some(off_cpu)) => {
                 off_cpu.observe(&layout.decode(record)?, layout.sample_id(record))
             }
             (Role::Tracking, None) => {}
-            _ if self.excluded_pid.is_some_and(is_excluded) => return Ok(()),
             (Role::OffCpu, Some(off_cpu)) => {
                 return Ok(off_cpu.switch(layout, record, &mut self.sink)?);
             }

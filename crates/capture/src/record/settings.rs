@@ -4,12 +4,15 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use evspec::{CpuSet, Group, Rate};
-use perfring::BranchSampleType;
+use perfring::{BranchSampleType, SampleId};
 use rustix::time::{ClockId, clock_gettime};
 use tracefile::perf::Compression;
 
 use super::Control;
-use crate::CallGraph;
+use crate::{CallGraph, Resolver};
+
+/// The kernel's `TASK_COMM_LEN`, less the terminator.
+const LONGEST_COMM: usize = 15;
 
 /// What to record. The default is cycles, or else cpu-clock, at 4000 Hz and without stacks.
 #[derive(Debug, Default)]
@@ -39,8 +42,8 @@ pub struct Settings {
     pub scheduler: Scheduler,
     /// Adds the target's context-switch records, which need no privilege.
     pub switch_records: bool,
-    /// Leaves out the samples of this process.
-    pub exclude_self: bool,
+    /// Whose samples are left out. The scheduler's events are always kept.
+    pub exclusions: Exclusions,
     /// When sampling begins.
     pub delay: Delay,
     /// How long to record once the delay has passed, pauses included.
@@ -63,6 +66,41 @@ impl Settings {
     pub(super) fn buffer_bytes(&self) -> usize {
         let by_cpus = || (CpuSet::online().map_or(1, |cpus| cpus.len()) * 16).clamp(64, 256) << 20;
         self.buffer_limit.unwrap_or_else(by_cpus)
+    }
+}
+
+/// Tasks whose samples are left out.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Exclusions {
+    /// Processes, by id.
+    pub pids: Vec<u32>,
+    /// Threads, by id.
+    pub tids: Vec<u32>,
+    /// Processes, by the name of their main thread at the time of the sample.
+    pub process_names: Vec<String>,
+    /// Threads, by their name at the time of the sample.
+    pub thread_names: Vec<String>,
+}
+
+impl Exclusions {
+    pub(super) fn covers(&self, sample: SampleId, resolver: &mut Resolver) -> bool {
+        let (Some(pid), Some(tid), Some(time_ns)) = (sample.pid, sample.tid, sample.time_ns) else {
+            return false;
+        };
+        let mut is_named = |tid, names: &[String]| {
+            let name = (!names.is_empty())
+                .then(|| resolver.thread_name(pid, tid, time_ns))
+                .flatten();
+            name.is_some_and(|name| {
+                names
+                    .iter()
+                    .any(|it| it.bytes().take(LONGEST_COMM).eq(name.bytes()))
+            })
+        };
+        self.pids.contains(&pid)
+            || self.tids.contains(&tid)
+            || is_named(pid, &self.process_names)
+            || is_named(tid, &self.thread_names)
     }
 }
 

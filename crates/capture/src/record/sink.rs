@@ -4,13 +4,13 @@ use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 
 use ksym::{Address, Stack, Symbolizer, Task};
-use perfring::{Layout, RawRecord, Sample, SampleType, kind};
+use perfring::{Layout, RawRecord, Sample, SampleId, SampleType, kind};
 use rustc_hash::FxHashSet;
 use tracefile::perf::{Blob, BuildId, Header, Losses, Writer};
 use tracefs::{Abi, Renderer};
 
-use super::Error;
 use super::unwinder::has_copy;
+use super::{Error, Exclusions};
 use crate::Resolver;
 
 /// Writes a recording that keeps its names without the binaries, also if it is never finished.
@@ -82,6 +82,11 @@ impl<W: Write> Sink<W> {
             name(&mut self.resolver, &sample, &mut self.stack);
         }
         self.write_named(record)
+    }
+
+    /// Whether `exclusions` cover the task that a sample is from.
+    pub fn is_excluded(&mut self, sample: SampleId, exclusions: &Exclusions) -> bool {
+        exclusions.covers(sample, &mut self.resolver)
     }
 
     /// Adds a record as it is: one whose addresses [`call_chain`](Self::call_chain) has seen.

@@ -162,11 +162,26 @@ fn functions_in_payloads_are_named_for_a_reader_without_root() {
 }
 
 #[test]
-fn children_and_our_own_samples_can_be_left_out() {
+fn children_named_tasks_and_our_own_samples_can_be_left_out() {
     require_root!();
     let bench = Bench::new();
     bench.record("--no-inherit ./work child 50");
     assert_eq!(count_in(&bench.samples(), &["burn"]), 0);
+    for (flag, has_work) in [
+        ("-a --exclude-process x,work", false),
+        ("--offcpu --exclude-thread work", false),
+        ("--exclude-thread wor", true),
+    ] {
+        bench.record(&format!("{flag} ./work nap 5 child 20"));
+        assert_eq!(
+            bench
+                .samples()
+                .iter()
+                .any(|sample| sample["comm"] == "work"),
+            has_work,
+            "{flag}"
+        );
+    }
     for (flag, has_own) in [("", true), ("--exclude-self", false)] {
         let mut recorder = bench
             .perfwhen(&format!(
