@@ -109,7 +109,7 @@ class Lists {
     const { view, model } = this;
     const [first, end] = this.range();
     return {
-      columns: [["Time", 130], ["CPU", 32], ["Task", 170], ["Flags", 42], ["Event", 140], ["Fields", 0]],
+      columns: [["Time", 150], ["CPU", 50], ["Task", 180], ["Flags", 60], ["Event", 145], ["Fields", 0]],
       caption: `${counted(end - first, "event")} in view`,
       count: end - first,
       line: (index) => {
@@ -129,7 +129,7 @@ class Lists {
     const { view, model, plot } = this;
     const waits = view.longestWaits();
     return {
-      columns: [["Wait", 100], ["Task", 190], ["From", 140], ["Then ran on", 90], ["After", 0]],
+      columns: [["Wait", 110], ["Task", 190], ["From", 160], ["Then ran on", 110], ["After", 0]],
       caption: waits.length > 0 ? "from a wake-up or a preemption until the task ran" : "no task is known to have waited",
       count: waits.length,
       line: (index) => {
@@ -155,7 +155,7 @@ class Lists {
   hitListing() {
     const { view, model, hits } = this;
     return {
-      columns: [["Time", 130], ["CPU", 32], ["Task", 170], ["Interval", 80], ["Stack", 0]],
+      columns: [["Time", 150], ["CPU", 50], ["Task", 180], ["Interval", 100], ["Stack", 0]],
       caption: counted(hits.length, "hit"),
       count: hits.length,
       line: (index) => {

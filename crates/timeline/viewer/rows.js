@@ -27,7 +27,7 @@ class Palette {
     /** @type {(lightness: number, chroma: number) => string[]} */
     const shades = (lightness, chroma) => model.about.tasks.map(({ tid }) => `oklch(${lightness + (tid % 3) * 0.025} ${chroma} ${((tid * 137.508) % 360).toFixed(1)})`);
     const { faint, sleeping, line } = this.of;
-    this.boxes = [sleeping, sleeping, line].concat(isDark ? shades(0.47, 0.1) : shades(0.78, 0.105));
+    this.boxes = [sleeping, sleeping, line].concat(isDark ? shades(0.5, 0.11) : shades(0.78, 0.105));
     this.ticks = [faint, faint, faint].concat(isDark ? shades(0.7, 0.12) : shades(0.52, 0.14));
     const tile = new OffscreenCanvas(6, 6);
     const pen = /** @type {OffscreenCanvasRenderingContext2D} */ (tile.getContext("2d"));
@@ -176,7 +176,7 @@ class RowPainter {
         const length = Math.min(track.end(index), this.time(x + 1)) - Math.max(track.start(index), this.time(x));
         if (uses[track.value(index)] === Use.shown && length > longest) [color, longest] = [palette.boxes[track.value(index)], length];
       }
-      this.fill(color, x, y, 1, height, 0.45 + 0.55 * shares[Use.shown]);
+      this.fill(color, x, y, 1, height, 0.6 + 0.4 * shares[Use.shown]);
     });
   }
 

@@ -12,3 +12,5 @@ mod report;
 mod script;
 mod stacks;
 mod stat;
+mod timeline;
+mod trace_dat;

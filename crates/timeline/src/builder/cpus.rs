@@ -8,6 +8,8 @@ use crate::{Action, Cpu, Interrupt, State};
 const MOST_CPUS: u32 = 8192;
 /// Without context switches, a CPU that is silent for longer may have done anything.
 const LONGEST_INFERRED_NS: u64 = 20_000_000;
+/// A task logs events, such as its stack, for a moment after its own switch event.
+const LONGEST_SWITCH_NS: u64 = 100_000;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) enum Runner {
@@ -23,7 +25,13 @@ pub(super) struct Core {
     pub since_ns: u64,
     /// Up to here, a switch would have been seen.
     pub heard_ns: u64,
+    /// When its latest stretch of missing switches ended.
+    pub blind_until_ns: u64,
     pub has_switched: bool,
+    /// Who left at the last switch.
+    pub departed: Runner,
+    /// The thread of the latest events, if it is not `runner`, and the time of the first of them.
+    pub witness: Option<(Runner, u64)>,
     /// When it last fell idle.
     pub idled_ns: u64,
     /// Set until the first switch, or the first after a loss, shows who was running.
@@ -36,12 +44,12 @@ pub(super) struct Core {
 }
 
 /// The time before a CPU's first switch.
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Opening {
-    /// Whether it reaches back to the start of the recording, with one thread's events alone.
-    pub is_unbroken: bool,
-    /// The thread of the latest events, and the time of the first of them.
-    pub witness: Option<(Runner, u64)>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Opening {
+    /// It reaches back to the start of the recording, with one thread's events alone.
+    Unbroken,
+    /// It follows a loss, or has seen several threads.
+    Broken,
 }
 
 impl Builder {
@@ -53,13 +61,18 @@ impl Builder {
             Some(core) => core..core + 1,
             None => 0..self.cores.len(),
         };
+        self.patchy_until_ns = self.now_ns.saturating_add(1);
         for core in cores {
             let heard_ns = self.cores[core].heard_ns.min(after_ns.unwrap_or(u64::MAX));
             self.forget(core, heard_ns);
             self.leave_interrupts(core, heard_ns);
-            self.cores[core].opening = Some(Opening::default());
+            let core = &mut self.cores[core];
+            (core.opening, core.witness) = (Some(Opening::Broken), None);
+            core.blind_until_ns = self.patchy_until_ns;
+            if core.has_switched {
+                self.blind_until_ns = self.patchy_until_ns;
+            }
         }
-        self.blind_until_ns = self.now_ns.saturating_add(1);
     }
 
     /// The position of a CPU.
@@ -84,12 +97,8 @@ impl Builder {
             is_selected: wanted.is_none_or(|cpus| number.is_some_and(|it| cpus.contains(&it))),
             ..Cpu::default()
         });
-        let opening = Opening {
-            is_unbroken: true,
-            witness: None,
-        };
         self.cores.push(Core {
-            opening: Some(opening),
+            opening: Some(Opening::Unbroken),
             ..Core::default()
         });
         self.cores.len() - 1
@@ -174,11 +183,13 @@ impl Builder {
         if !matches!(action, Action::Sample { .. } | Action::Mark { .. }) {
             core.heard_ns = now_ns;
         }
-        if let Some(opening) = &mut core.opening
-            && opening.witness.is_none_or(|(seen, _)| seen != runner)
+        if runner == core.runner {
+            core.witness = None;
+        } else if core.witness.is_none_or(|(seen, _)| seen != runner)
+            && (runner != core.departed || now_ns - core.since_ns > LONGEST_SWITCH_NS)
+            && core.witness.replace((runner, now_ns)).is_some()
         {
-            opening.is_unbroken &= opening.witness.is_none();
-            opening.witness = Some((runner, now_ns));
+            core.opening = core.opening.map(|_| Opening::Broken);
         }
     }
 
@@ -214,21 +225,32 @@ impl Builder {
     /// Gives `runner` the time before the CPU's first switch, as far as it can have run then.
     #[cold]
     pub(super) fn close_opening(&mut self, core: usize, opening: Opening, runner: Runner) {
-        let first_ns = self.first_ns.unwrap_or_default();
-        let left_ns = match runner {
-            Runner::Thread(id) if matches!(self.thread(id).state, State::Running(_)) => self.now_ns,
-            Runner::Thread(id) => self.thread(id).left_ns,
-            _ => 0,
-        };
-        let witnessed_ns = opening
-            .witness
-            .filter(|it| it.0 == runner)
-            .map_or(self.now_ns, |it| it.1);
-        let start_ns = match opening.is_unbroken && left_ns == 0 && !self.seen.partial_switches {
-            true => first_ns,
-            false => witnessed_ns.max(left_ns),
-        };
-        self.start_run(core, runner, start_ns);
+        let was_elsewhere = matches!(runner, Runner::Thread(id) if self.thread(id).left_ns > 0 || self.thread(id).last_core.is_some());
+        match opening == Opening::Unbroken && !was_elsewhere && !self.seen.partial_switches {
+            true => self.start_run(core, runner, self.first_ns.unwrap_or_default()),
+            false => self.start_late_run(core, runner, self.witnessed_ns(core, runner)),
+        }
+    }
+
+    /// Since when the CPU's events have been `runner`'s.
+    pub(super) fn witnessed_ns(&self, core: usize, runner: Runner) -> u64 {
+        let witness = self.cores[core].witness.filter(|it| it.0 == runner);
+        witness.map_or(self.now_ns, |it| it.1)
+    }
+
+    /// Starts a run that had begun, unseen, by `at_ns`.
+    #[cold]
+    pub(super) fn start_late_run(&mut self, core: usize, runner: Runner, mut at_ns: u64) {
+        if let Runner::Thread(id) = runner {
+            let thread = self.thread(id);
+            at_ns = at_ns.max(thread.left_ns);
+            match thread.state {
+                State::Running(_) => at_ns = self.now_ns,
+                State::Absent => {}
+                _ => self.set_state(id, State::Unknown, thread.since_ns),
+            }
+        }
+        self.start_run(core, runner, at_ns);
     }
 
     pub(super) fn enter_interrupt(&mut self, core: usize, name: &str, is_soft: bool) {

@@ -39,12 +39,12 @@ impl Builder {
     }
 
     fn close_runs(&mut self) {
-        let is_patchy = self.seen.surprises * 4 > self.seen.switches;
+        let is_patchy = self.seen.is_patchy();
         for core in 0..self.cores.len() {
             if !self.settings.has_switches {
                 self.forget(core, self.cores[core].heard_ns);
             } else if let Some(opening) = self.cores[core].opening.take()
-                && let Some((runner, since_ns)) = opening.witness
+                && let Some((runner, since_ns)) = self.cores[core].witness
                 && self.is_real(core)
                 && !is_patchy
                 && !self.has_left_since(runner, since_ns)
@@ -82,10 +82,12 @@ impl Builder {
 
     fn notes(&self) -> Vec<String> {
         let (seen, has_switches) = (&self.seen, self.settings.has_switches);
+        let advice = "; a recording of whole CPUs (-a), without filters, has them all";
         let surprises = format!(
-            "{} context switches do not follow from the one before, so the time before each is \
-             unknown; a recording of whole CPUs (-a), without filters, has them all",
-            seen.surprises
+            "context switches are missing in {} place{}, where the time is unknown{}",
+            seen.surprises,
+            if seen.surprises == 1 { "" } else { "s" },
+            if seen.is_patchy() { advice } else { "" },
         );
         let notes = [
             (

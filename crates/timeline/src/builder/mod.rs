@@ -63,9 +63,13 @@ pub struct Builder {
     /// The name and process to give a thread when it is first seen.
     hints: FxHashMap<u32, (Vec<u8>, Option<u32>)>,
     first_ns: Option<u64>,
+    /// The later of that and the start of the span that counts.
+    start_ns: u64,
     now_ns: u64,
-    /// When the latest stretch of missing events ended.
+    /// When the latest loss of events ended.
     blind_until_ns: u64,
+    /// The same, counting too the time before a CPU's history begins.
+    patchy_until_ns: u64,
     seen: Seen,
 }
 
@@ -83,10 +87,18 @@ struct Seen {
     surprises: u64,
 }
 
+impl Seen {
+    /// Whether switches are missing by design, as under a filter, and not by accident.
+    fn is_patchy(&self) -> bool {
+        self.surprises * 4 > self.switches
+    }
+}
+
 impl Builder {
     /// Starts an empty timeline.
     pub fn new(settings: Settings) -> Self {
         let mut builder = Self {
+            start_ns: *settings.span_ns.start(),
             settings,
             timeline: Timeline::default(),
             cores: Vec::new(),
@@ -98,6 +110,7 @@ impl Builder {
             first_ns: None,
             now_ns: 0,
             blind_until_ns: 0,
+            patchy_until_ns: 0,
             seen: Seen::default(),
         };
         for cpu in std::mem::take(&mut builder.settings.known_cpus) {
@@ -226,21 +239,24 @@ impl Builder {
 
     #[inline]
     fn advance(&mut self, time_ns: u64) {
-        self.first_ns.get_or_insert(time_ns);
+        if self.first_ns.is_none() {
+            (self.first_ns, self.start_ns) = (Some(time_ns), self.start_ns.max(time_ns));
+        }
         self.now_ns = self.now_ns.max(time_ns);
     }
 
     /// The nearest time within the span that counts.
     #[inline]
     fn clip(&self, time_ns: u64) -> u64 {
-        let span = &self.settings.span_ns;
-        time_ns.max(*span.start()).min(*span.end())
+        time_ns.max(self.start_ns).min(*self.settings.span_ns.end())
     }
 
     /// Where a change at `time_ns` goes in a track, if anywhere.
     #[inline]
     fn track_time(&self, time_ns: u64) -> Option<u64> {
-        let is_kept = !self.settings.totals_only && time_ns <= *self.settings.span_ns.end();
+        let is_kept = !self.settings.totals_only
+            && self.first_ns.is_some()
+            && time_ns.max(self.start_ns) <= *self.settings.span_ns.end();
         is_kept.then(|| self.clip(time_ns))
     }
 

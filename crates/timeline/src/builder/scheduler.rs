@@ -5,6 +5,9 @@ use super::{Builder, Runner, ThreadId};
 use crate::log::Role;
 use crate::{Departure, Named, State, Wake};
 
+/// A wake-up that races with its task's switch to sleep comes at most this long before it.
+const LONGEST_RACE_NS: u64 = 2_000_000;
+
 impl Builder {
     #[inline]
     pub(super) fn switch(&mut self, core: usize, prev: Runner, departure: Departure, next: Runner) {
@@ -14,7 +17,7 @@ impl Builder {
 
     pub(super) fn switch_in(&mut self, core: usize, runner: Runner) {
         self.seen.partial_switches = true;
-        self.cores[core].opening = None;
+        (self.cores[core].opening, self.cores[core].witness) = (None, None);
         self.forget(core, 0);
         self.arrive(core, runner);
     }
@@ -40,9 +43,14 @@ impl Builder {
         } else if is_real && self.cores[core].runner != prev {
             // Switches are missing, and they may have come at any time since the last one.
             self.forget(core, 0);
+            self.start_late_run(core, prev, self.witnessed_ns(core, prev));
             self.seen.surprises += 1;
-            self.blind_until_ns = now_ns;
+            self.cores[core].blind_until_ns = now_ns;
+            if self.seen.is_patchy() {
+                self.blind_until_ns = now_ns;
+            }
         }
+        (self.cores[core].witness, self.cores[core].departed) = (None, prev);
         // On PREEMPT_RT, a softirq can be switched out.
         self.leave_interrupts(core, now_ns);
         self.timeline.cpus[core].switches += u64::from(counts);
@@ -75,7 +83,10 @@ impl Builder {
             thread.life = Life::Alive;
             let has_moved = thread.last_core.is_some_and(|last| last != core);
             // Another CPU can log the wake-up before this one has logged the switch to sleep.
-            if std::mem::take(&mut thread.was_woken_early)
+            if thread
+                .early_wake_ns
+                .take()
+                .is_some_and(|it| thread.since_ns.saturating_sub(it) <= LONGEST_RACE_NS)
                 && matches!(thread.state, State::Sleeping | State::Blocked)
             {
                 let since_ns = thread.since_ns;
@@ -95,10 +106,7 @@ impl Builder {
         if !is_waiting && !matches!(thread.state, State::Sleeping | State::Blocked) {
             return;
         }
-        let moved_unseen = self.seen.migrations && thread.queue.is_some_and(|queue| queue != core);
-        let was_passed_over =
-            !self.settings.covers_all_cpus && self.cores[core].idled_ns > since_ns;
-        if since_ns < self.blind_until_ns || is_waiting && (moved_unseen || was_passed_over) {
+        if self.may_have_run_unseen(id, core) {
             return self.set_state(id, State::Unknown, since_ns);
         }
         let wait = self.clip(since_ns)..self.clip(self.now_ns);
@@ -110,6 +118,23 @@ impl Builder {
                 task.longest_wait_ns = wait;
             }
         }
+    }
+
+    /// Whether a gap in the recording could hide a run of a thread that seems to be off all CPUs.
+    #[inline]
+    fn may_have_run_unseen(&self, id: ThreadId, core: usize) -> bool {
+        let (thread, queue) = (self.thread(id), &self.cores[core]);
+        let since_ns = thread.since_ns;
+        let lacks_cpus = !self.settings.covers_all_cpus || since_ns < self.patchy_until_ns;
+        since_ns < self.blind_until_ns
+            || match thread.state {
+                State::Waiting => {
+                    since_ns < queue.blind_until_ns
+                        || self.seen.migrations && thread.queue.is_some_and(|it| it != core)
+                        || lacks_cpus && queue.idled_ns > since_ns
+                }
+                _ => since_ns < self.patchy_until_ns,
+            }
     }
 
     #[inline]
@@ -133,22 +158,22 @@ impl Builder {
             cpu.map(|_| self.core(cpu)),
             stage == Wake::Done && self.seen.wakings,
         );
-        let blind_until_ns = self.blind_until_ns;
-        let thread = self.thread_mut(id);
-        thread.queue = queue;
-        match thread.state {
+        let (now_ns, thread) = (self.now_ns, self.thread(id));
+        let (state, since_ns) = (thread.state, thread.since_ns);
+        let is_doubtful = self.may_have_run_unseen(id, thread.queue.unwrap_or(0));
+        self.thread_mut(id).queue = queue;
+        match state {
             _ if is_echo => return (Role::Plain, woken),
-            State::Running(_) => thread.was_woken_early = true,
-            State::Waiting if thread.since_ns >= blind_until_ns => {}
-            state => {
+            State::Running(_) => self.thread_mut(id).early_wake_ns = Some(now_ns),
+            State::Waiting if !is_doubtful => {}
+            _ => {
                 // A thread that is not known to sleep may turn out to have been running.
-                thread.was_woken_early =
-                    stage != Wake::New && matches!(state, State::Absent | State::Unknown);
-                if thread.since_ns < blind_until_ns && state != State::Absent {
-                    let since_ns = thread.since_ns;
+                let may_run = stage != Wake::New && matches!(state, State::Absent | State::Unknown);
+                self.thread_mut(id).early_wake_ns = may_run.then_some(now_ns);
+                if is_doubtful && state != State::Absent {
                     self.set_state(id, State::Unknown, since_ns);
                 }
-                self.set_state(id, State::Waiting, self.now_ns);
+                self.set_state(id, State::Waiting, now_ns);
             }
         }
         (Role::Wake, woken)

@@ -28,8 +28,8 @@ pub(super) struct Thread {
     pub last_core: Option<usize>,
     /// The CPU that it waits for.
     pub queue: Option<usize>,
-    /// Whether a wake-up came while it still ran, and none since.
-    pub was_woken_early: bool,
+    /// When a wake-up came while it still ran, if none came since.
+    pub early_wake_ns: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,10 +51,18 @@ impl Builder {
             return self.suggest(named, pid);
         }
         if let Runner::Thread(id) = self.living(Named::new(named.tid, b"")) {
-            let at_ns = time_ns.max(self.thread(id).since_ns);
             if self.first_ns.is_some() {
-                self.advance(at_ns);
+                self.advance(time_ns);
             }
+            // A wait stays in one piece.
+            let Thread {
+                state, since_ns, ..
+            } = *self.thread(id);
+            let at_ns = if state == State::Waiting {
+                since_ns
+            } else {
+                self.now_ns
+            };
             self.thread_mut(id).is_named |= !self.thread(id).comm.is_empty();
             self.name(id, named.comm, at_ns);
         }
@@ -131,7 +139,8 @@ impl Builder {
             return self.runner(named);
         };
         let thread = self.thread(id);
-        if thread.life == Life::Dead && (!self.seen.forks || thread.left_ns < self.blind_until_ns) {
+        if thread.life == Life::Dead && (!self.seen.forks || thread.left_ns < self.patchy_until_ns)
+        {
             id = self.new_thread(named.tid);
         }
         self.called(id, named.comm)
@@ -146,7 +155,7 @@ impl Builder {
                 return self.called(id, child.comm);
             }
             Some(earlier) => {
-                self.set_state(earlier, State::Absent, self.now_ns);
+                self.bury(earlier);
                 self.new_thread(child.tid)
             }
             None => self.new_thread(child.tid),
@@ -158,6 +167,22 @@ impl Builder {
         let thread = self.thread_mut(id);
         (thread.life, thread.left_ns) = (Life::Newborn, now_ns);
         self.called(id, child.comm)
+    }
+
+    /// Ends a thread whose id is taken by another. Its own end may have gone unseen.
+    fn bury(&mut self, id: ThreadId) {
+        match *self.thread(id) {
+            Thread {
+                state: State::Absent,
+                ..
+            } => return,
+            Thread {
+                state: State::Running(core),
+                ..
+            } => self.forget(core.into(), 0),
+            Thread { since_ns, .. } => self.set_state(id, State::Unknown, since_ns),
+        }
+        self.set_state(id, State::Absent, self.now_ns);
     }
 
     #[cold]
@@ -176,7 +201,7 @@ impl Builder {
             left_ns: 0,
             last_core: None,
             queue: None,
-            was_woken_early: false,
+            early_wake_ns: None,
         });
         self.set_comm(id, &comm);
         self.thread_of_tid.insert(tid, id);

@@ -9,6 +9,9 @@ use super::pages::{Layout, Pages};
 use super::storage::Storage;
 use crate::error::Result;
 
+/// In the clock's units, which are nearly always nanoseconds.
+const LATE_START: u64 = 100_000_000;
+
 /// One trace event.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -60,6 +63,8 @@ struct Stream {
     statistics: Statistics,
     lost: u64,
     may_be_partial: bool,
+    /// Whether its start was removed, by a recorder that keeps only the latest part.
+    is_trimmed: bool,
 }
 
 /// One pass over a recording's events.
@@ -89,6 +94,7 @@ impl<'a> Events<'a> {
                     },
                     statistics: counted.copied().unwrap_or_default(),
                     lost: 0,
+                    is_trimmed: false,
                     may_be_partial: buffer.is_salvaged && position + 1 == buffer.extents.len(),
                 });
             }
@@ -111,6 +117,7 @@ impl<'a> Events<'a> {
         };
         let (stream, abi) = (&mut self.streams[index], self.header.tracing.abi);
         let missed = std::mem::take(&mut stream.pages.missed);
+        let is_trimmed = std::mem::take(&mut stream.is_trimmed);
         stream.lost = stream.lost.saturating_add(missed);
         let (gap, time_ns) = (stream.gap, self.header.timing.nanoseconds(timestamp));
         stream.gap.after_ns = time_ns;
@@ -127,23 +134,39 @@ impl<'a> Events<'a> {
             id: id as u16,
             tid: tid as u32,
             payload,
-            gap: (missed > 0).then_some(gap),
+            gap: (missed > 0 || is_trimmed).then_some(gap),
         }))
     }
 
     #[inline]
     fn advance(&mut self) -> Result<()> {
         if !std::mem::replace(&mut self.has_started, true) {
-            for (index, Stream { pages, .. }) in self.streams.iter_mut().enumerate() {
-                if pages.advance(self.storage)? {
-                    self.heap.push(Reverse((pages.timestamp, index)));
-                }
-            }
+            self.start()?;
         } else if let Some(mut top) = self.heap.peek_mut() {
             let pages = &mut self.streams[top.0.1].pages;
             match pages.advance(self.storage)? {
                 true => top.0.0 = pages.timestamp,
                 false => drop(PeekMut::pop(top)),
+            }
+        }
+        Ok(())
+    }
+
+    fn start(&mut self) -> Result<()> {
+        for (index, Stream { pages, .. }) in self.streams.iter_mut().enumerate() {
+            if pages.advance(self.storage)? {
+                self.heap.push(Reverse((pages.timestamp, index)));
+            }
+        }
+        // A CPU that begins late was either silent, or has far fewer events than the kernel counted.
+        let first = self.heap.peek().map_or(0, |top| top.0.0);
+        for &Reverse((timestamp, index)) in &self.heap {
+            let stream = &mut self.streams[index];
+            if timestamp - first > LATE_START {
+                let mut pages = stream.pages.clone();
+                let mut more =
+                    (1..stream.statistics.events / 2).map(|_| pages.advance(self.storage));
+                stream.is_trimmed = more.any(|more| matches!(more, Ok(false))) && !pages.is_cut;
             }
         }
         Ok(())

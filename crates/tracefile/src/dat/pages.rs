@@ -39,7 +39,7 @@ impl Layout {
 }
 
 /// Steps through one CPU's events.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Pages {
     layout: Layout,
     page_size: usize,
