@@ -20,6 +20,24 @@ fn finding_tracefs_leaves_no_mount_and_no_descriptor_behind() {
 }
 
 #[test]
+fn where_nothing_is_mounted_root_gets_a_private_mount() {
+    testkit::require_root!();
+    testkit::require_programs!("unshare", "umount");
+    let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
+    if !mounts.contains(" tracefs ") {
+        assert!(Tracefs::find().unwrap().is_private());
+        return;
+    }
+    // Run this module's tests again, in a namespace of their own that has no tracefs.
+    let script = r#"umount --all --types tracefs && exec "$0" live::finding live::where_nothing"#;
+    let mut again = Command::new("unshare");
+    again.args(["--mount", "--propagation", "private", "sh", "-c", script]);
+    let output = again.arg(std::env::current_exe().unwrap()).output().unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(report.contains("2 passed; 0 failed"), "{output:?}");
+}
+
+#[test]
 fn every_format_of_this_kernel_parses() {
     testkit::require_root!();
     let (total, followed) = crate::tree::read_every_format(&Tracefs::find().unwrap(), Abi::NATIVE);
