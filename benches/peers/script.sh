@@ -9,12 +9,17 @@ record=(perf record -q -N --no-bpf-event -m 8M)
 
 "${record[@]}" -o fp.data -e cpu-clock -F 20000 -g server 6.5
 race "script, 250k stacks" 5 "perfwhen script -i fp.data" "perf script" "perf script -i fp.data" --runs 3
+# perf looks for no inlined calls in these stacks.
+race "script --no-inline, 250k stacks" 5 "perfwhen script --no-inline -i fp.data" \
+    "perf script" "perf script -i fp.data" --runs 3
 
 "${record[@]}" -o small.data -e cpu-clock -g server 0.05
 race "script, 400 stacks" 2 "perfwhen script -i small.data" "perf script" "perf script -i small.data" --runs 5
 
 "${record[@]}" -o dwarf.data -e cpu-clock -F 4000 --call-graph dwarf server 3
 race "script, 24k DWARF stacks" 5 "perfwhen script -i dwarf.data" \
+    "perf script --no-inline" "perf script --no-inline -i dwarf.data" --runs 3
+race "script --no-inline, 24k DWARF stacks" 5 "perfwhen script --no-inline -i dwarf.data" \
     "perf script --no-inline" "perf script --no-inline -i dwarf.data" --runs 3
 
 ((EUID == 0)) || exit 0

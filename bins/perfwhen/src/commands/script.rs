@@ -90,12 +90,14 @@ fn print_perf_data(
     for event in recording.events() {
         printer.add_event(&event.name, event.tracepoint());
     }
+    let is_live = recording.header().is_pipe;
     let summary = recording::read(path, recording, |item, resolver| match item {
         Item::Sample(sample) => Ok(printer.sample(&sample, resolver)?),
-        Item::Progress { .. } => Ok(printer.flush()?),
-        Item::Record { .. } => Ok(()),
+        Item::Progress { .. } if is_live => Ok(printer.flush(resolver.symbolizer())?),
+        _ => Ok(()),
     });
-    printer.flush()?;
+    printer.flush(recording.resolver().symbolizer())?;
+    recording::warn_about_names(recording.resolver());
     Ok(summary?.samples.iter().sum())
 }
 
@@ -150,7 +152,7 @@ fn print_trace_dat(
             printed += 1;
         }
     };
-    printer.flush()?;
+    printer.flush(&mut symbolizer)?;
     read.map_err(|error| recording::unreadable(path, error))?;
     recording::warn_about_trace_dat(path, recording, &events.ending());
     Ok(printed)

@@ -58,7 +58,7 @@ impl<W: Write> Printer<W> {
         }
         out.extend_from_slice(br#","stack":"#);
         match row.stack {
-            Some(stack) => self.stacks.write(out, stack, symbolizer),
+            Some(stack) => self.stacks.write(out, stack, true, symbolizer),
             None => out.extend_from_slice(b"[]"),
         }
         out.extend_from_slice(match row.stack.is_some_and(|stack| stack.is_truncated()) {

@@ -2,6 +2,7 @@
 
 mod columns;
 mod json;
+mod stacks;
 mod text;
 
 use std::io::{self, Write};
@@ -14,7 +15,7 @@ use tracefile::TracingData;
 use tracefs::{Abi, Field, Renderer};
 
 pub use self::columns::{Columns, UnknownColumn};
-use crate::stack::{StackWriter, Style};
+use self::stacks::Stacks;
 
 /// How much is gathered for one write.
 const BUFFER_SIZE: usize = 60 << 10;
@@ -70,7 +71,7 @@ pub struct Printer<W: Write> {
     settings: Settings,
     tracing: Option<TracingData>,
     events: Vec<Event>,
-    stacks: StackWriter,
+    stacks: Stacks,
     buffer: Vec<u8>,
     /// Kept from sample to sample, to save allocations.
     stack: Stack,
@@ -85,11 +86,7 @@ impl<W: Write> Printer<W> {
             settings,
             tracing,
             events: Vec::new(),
-            stacks: StackWriter::recorded(if settings.json {
-                Style::Json
-            } else {
-                Style::Script
-            }),
+            stacks: Stacks::new(settings.json),
             buffer: Vec::new(),
             stack: Stack::default(),
             comm: String::new(),
@@ -185,17 +182,24 @@ impl<W: Write> Printer<W> {
                     self.settings,
                     &mut kernel,
                 );
-                text::write_stack(&mut self.buffer, row, &mut self.stacks, symbolizer);
+                match row.stack {
+                    Some(stack) => {
+                        self.stacks
+                            .write(&mut self.buffer, stack, row.has_callers, symbolizer)
+                    }
+                    None => self.buffer.push(b'\n'),
+                }
             }
         }
-        match self.buffer.len() >= BUFFER_SIZE {
-            true => self.flush(),
+        match self.stacks.is_due(self.buffer.len()) {
+            true => self.flush(symbolizer),
             false => Ok(()),
         }
     }
 
     /// Writes what has been gathered. Call it last.
-    pub fn flush(&mut self) -> io::Result<()> {
+    pub fn flush(&mut self, symbolizer: &mut Symbolizer) -> io::Result<()> {
+        self.stacks.fill_in(&mut self.buffer, symbolizer);
         let written = self.output.write_all(&self.buffer);
         self.buffer.clear();
         written.and_then(|()| self.output.flush())

@@ -1,10 +1,8 @@
 //! A sample as text, laid out as `perf script` does, since other tools parse that.
 
-use ksym::Symbolizer;
 use perfring::Branch;
 
 use super::{Columns, Event, Row, Settings, append};
-use crate::stack::StackWriter;
 use crate::text::escape;
 
 /// Everything up to the stack, without a line end.
@@ -67,32 +65,6 @@ pub(super) fn write_line(
     if out.len() > start && !out.ends_with(b": ") {
         out.pop();
     }
-}
-
-/// The end of the line: a block of frames and an empty line, or the sampled instruction.
-pub(super) fn write_stack(
-    out: &mut Vec<u8>,
-    row: &Row<'_>,
-    stacks: &mut StackWriter,
-    symbolizer: &mut Symbolizer,
-) {
-    match row.stack {
-        Some(stack) if row.has_callers => {
-            out.push(b'\n');
-            stacks.write(out, stack, symbolizer);
-        }
-        Some(stack) if !stack.locations().is_empty() => {
-            let start = out.len();
-            stacks.write(out, stack, symbolizer);
-            // Of inlined calls and their function, one line has room for the function.
-            let last_line = out[start..].iter().rposition(|&byte| byte == b'\t');
-            out.drain(start..start + last_line.unwrap_or(0));
-            out[start] = b' ';
-            return;
-        }
-        _ => {}
-    }
-    out.push(b'\n');
 }
 
 fn write_comm(out: &mut Vec<u8>, row: &Row<'_>) {

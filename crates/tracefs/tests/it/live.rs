@@ -32,7 +32,10 @@ fn where_nothing_is_mounted_root_gets_a_private_mount() {
     let script = r#"umount --all --types tracefs && exec "$0" live::finding live::where_nothing"#;
     let mut again = Command::new("unshare");
     again.args(["--mount", "--propagation", "private", "sh", "-c", script]);
-    let output = again.arg(std::env::current_exe().unwrap()).output().unwrap();
+    let output = again
+        .arg(std::env::current_exe().unwrap())
+        .output()
+        .unwrap();
     let report = String::from_utf8_lossy(&output.stdout);
     assert!(report.contains("2 passed; 0 failed"), "{output:?}");
 }
