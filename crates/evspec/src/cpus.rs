@@ -25,6 +25,15 @@ impl CpuSet {
 
     /// Parses a user's `list`, all of whose CPUs must be online.
     pub fn select(list: &str) -> Result<Self, Error> {
+        let mut numbers = list
+            .split([',', '-'])
+            .filter_map(|number| number.trim().parse().ok());
+        if let Some(cpu) = numbers.find(|cpu| *cpu >= CPU_LIMIT) {
+            return Err(Error::NoSuchCpu {
+                cpu,
+                online: Self::online()?,
+            });
+        }
         let (chosen, online) = (Self::parse(list)?, Self::online()?);
         if chosen.is_empty() {
             return Err(Error::CpuList(list.into()));

@@ -1,6 +1,7 @@
 //! The commands. Each is a few calls into the libraries.
 
 mod completions;
+mod demo;
 mod doctor;
 mod hrtimer;
 mod info;
@@ -31,6 +32,7 @@ pub const ALL: &[Command] = &[
     // This machine, and perfwhen itself.
     list::COMMAND,
     doctor::COMMAND,
+    demo::COMMAND,
     completions::COMMAND,
     man::COMMAND,
 ];

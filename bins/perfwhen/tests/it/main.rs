@@ -14,3 +14,4 @@ mod stacks;
 mod stat;
 mod timeline;
 mod trace_dat;
+mod watch;

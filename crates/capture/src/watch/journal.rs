@@ -76,8 +76,8 @@ impl Journal {
                 .collect(),
             counts: origin.counts.clone(),
         };
+        let (file, pending) = Pending::create(&path, Access::Private).map_err(Error::Create)?;
         let start = || -> io::Result<_> {
-            let (file, pending) = Pending::create(&path, Access::Private)?;
             let header = Header::new(vec![transcript.event(EVENT)]);
             let mut records = Vec::new();
             let kernel = describe_kernel(&transcript.layout, Transcript::nobody(), &mut records)
@@ -90,9 +90,9 @@ impl Journal {
             )?;
             writer.write_build_ids(kernel.as_slice())?;
             writer.write_records(&records)?;
-            writer.flush().map(|()| (writer, pending))
+            writer.flush().map(|()| writer)
         };
-        let (writer, pending) = start().map_err(|cause| Error::Write {
+        let writer = start().map_err(|cause| Error::Write {
             path: path.clone(),
             cause,
         })?;
@@ -117,10 +117,7 @@ impl Journal {
             .pending
             .take()
             .map_or(Ok(()), Pending::commit_keeping_old);
-        committed.map_err(|cause| Error::Write {
-            path: self.path.clone(),
-            cause,
-        })
+        committed.map_err(Error::Create)
     }
 
     /// A failure waits for the next checkpoint.

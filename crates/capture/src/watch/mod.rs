@@ -152,6 +152,9 @@ pub enum Error {
     Sampler(#[from] sampler::Error),
     #[error("cannot keep scheduler events for snapshots: {0}")]
     FlightRecorder(#[from] evspec::Error),
+    /// It names the path itself.
+    #[error(transparent)]
+    Create(io::Error),
     #[error("cannot write {}: {cause}", .path.display())]
     Write { path: PathBuf, cause: io::Error },
     #[error(transparent)]

@@ -71,11 +71,7 @@ pub(super) struct Snapshots {
 
 impl Snapshots {
     pub fn open(settings: SnapshotSettings, cpus: &CpuSet) -> Result<Self, Error> {
-        let folder = Folder::open(&settings.folder, settings.max_bytes);
-        let folder = folder.map_err(|cause| Error::Write {
-            path: settings.folder,
-            cause,
-        })?;
+        let folder = Folder::open(&settings.folder, settings.max_bytes).map_err(Error::Create)?;
         let flight = Flight::open(cpus, settings.before.max(settings.after))?;
         let [before_ns, after_ns] =
             [settings.before, settings.after].map(|time| time.as_nanos().min(1 << 62) as u64);

@@ -25,7 +25,7 @@ fn cpu_lists_are_merged_and_checked() {
         CpuSet::parse("8, 0-2,1 - 3,8,\n").unwrap().to_string(),
         "0-3,8"
     );
-    for list in ["", "x", "3-1", "-1", "0-", "0-99999999", "1.5"] {
+    for list in ["", "x", "3-1", "-1", "0-", "0-99999999999", "1.5"] {
         assert!(
             matches!(CpuSet::select(list), Err(Error::CpuList(_))),
             "{list}"

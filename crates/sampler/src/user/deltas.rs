@@ -117,6 +117,21 @@ impl Deltas {
         open_ns + self.cpus.get(&cpu).map_or(0, |state| state.throttled_ns)
     }
 
+    /// How often the timer fired in an interval. Samples do not say, so this goes by what is likely.
+    ///
+    /// Some kernels run an idle CPU's timer without taking a sample. The timer keeps its phase
+    /// then, while a tick that is merely late comes at any time.
+    fn periods(&self, clock_ns: u64, is_idle: bool) -> u64 {
+        let rounded = ((clock_ns + self.period_ns / 2) / self.period_ns).max(1);
+        let is_in_phase =
+            clock_ns.abs_diff(rounded * self.period_ns) <= (self.period_ns / 8).min(200_000);
+        if self.kernel_hidden || is_idle && is_in_phase {
+            rounded
+        } else {
+            1
+        }
+    }
+
     /// Fills in `tick` from a timer's sample. Returns false if the sample is only a new baseline.
     pub fn measure(&mut self, cpu: u32, sample: &Sample<'_>, tick: &mut Tick) -> bool {
         let (pid, tid) = (task_id(sample.pid()), task_id(sample.tid()));
@@ -162,16 +177,12 @@ impl Deltas {
             return false;
         }
 
-        let rounded_periods = (clock_ns + self.period_ns / 2) / self.period_ns;
-        let periods = if self.kernel_hidden {
-            rounded_periods.max(1)
-        } else {
-            1
-        };
+        tick.words[word::AFRESH] = std::mem::take(&mut baseline.afresh).into();
+        let periods = self.periods(clock_ns, sample.tid() == Some(0));
         for count in tick.counts_mut() {
             *count = (*count as u64).div_ceil(periods) as i64;
         }
-        tick.words[word::AFRESH] = std::mem::take(&mut baseline.afresh).into();
+
         tick.words[word::TIME] = now_ns as i64;
         tick.words[word::INTERVAL] = clock_ns as i64;
         tick.words[word::PERIODS] = periods as i64;

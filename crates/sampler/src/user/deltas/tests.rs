@@ -102,3 +102,11 @@ fn a_thread_that_returns_to_a_cpu_is_not_judged_by_its_last_visit() {
     assert_eq!(read(deltas, 0, 45, 20, 5000), None);
     assert_eq!(read(deltas, 0, 55, 30, 5001), Some((10, 1, 1)));
 }
+
+#[test]
+fn an_idle_cpu_that_keeps_its_phase_has_had_its_ticks() {
+    let deltas = deltas(Reach::Cpus, false);
+    assert_eq!(deltas.periods(80 * MS + 6_000, true), 8);
+    assert_eq!(deltas.periods(83 * MS, true), 1);
+    assert_eq!(deltas.periods(80 * MS + 6_000, false), 1);
+}

@@ -1,0 +1,101 @@
+//! The variables that describe a tick, and the flags that stand for them.
+
+use super::*;
+use crate::common::Run;
+
+/// The share of the worker's ticks, in percent, that are hits with `flags` and `condition`.
+fn share(lab: &Lab, flags: &str, condition: &str, steps: &str) -> usize {
+    let ran = lab
+        .watch(&format!("hrtimer -F 500 -v {flags}"), condition, steps)
+        .run()
+        .succeeds();
+    let mut ticks = all_ticks(&ran);
+    ticks.retain(|tick| tick["comm"] == "worker");
+    assert!(ticks.len() >= 5, "{flags} {condition}: {}", ran.stdout);
+    100 * ticks.iter().filter(|tick| tick["type"] == "hit").count() / ticks.len()
+}
+
+#[test]
+fn policy_and_priority_are_the_tasks_own() {
+    let lab = root_lab!();
+    let (fifo, batch) = (
+        "fifo=7 name=worker spin=40",
+        "nice=-15 batch name=worker spin=60",
+    );
+    for (flags, condition, steps, expected) in [
+        ("", "policy == 1 && prio == 92", fifo, 100),
+        ("--eval user", "policy == 1 && prio == 92", fifo, 100),
+        ("", "policy == 3 && prio == 105", batch, 100),
+        ("--sched_policy 1 --prio 0-99", "", fifo, 100),
+        ("--sched_policy 1", "", batch, 0),
+        ("--prio 0-99,120", "1", batch, 0),
+        ("--prio 90,105", "1", batch, 100),
+        ("--exclude-guest --irqs_disabled=0", "1", fifo, 100),
+        ("--exclude-host", "1", fifo, 0),
+        ("--exclude_pid 1", "1", fifo, 100),
+    ] {
+        assert_eq!(
+            share(&lab, flags, condition, steps),
+            expected,
+            "{flags} {condition}"
+        );
+    }
+}
+
+#[test]
+fn the_name_and_the_mode_are_right_wherever_the_condition_runs() {
+    let lab = root_lab!();
+    for eval in EVALUATIONS.map(|eval| format!("--eval {eval}")) {
+        let spin = "fifo=1 name=worker spin=60";
+        assert_eq!(
+            share(
+                &lab,
+                &eval,
+                r#"comm == "worker" && comm ~ "w*k?r" && comm != "work""#,
+                spin
+            ),
+            100
+        );
+        assert_eq!(share(&lab, &eval, r#"comm ~ "x*" || idle"#, spin), 0);
+        assert!(share(&lab, &eval, "in_kernel", spin) <= 20);
+        assert!(share(&lab, &eval, "in_kernel", "fifo=1 name=worker kernel=60") >= 80);
+        assert!(share(&lab, &format!("{eval} --exclude-kernel"), "1", spin) >= 80);
+    }
+}
+
+#[test]
+fn the_run_queue_counts_the_tasks_that_wait() {
+    let lab = root_lab!();
+    let crowded = "rival rival rival sleep=20 fifo=1 name=worker spin=60";
+    assert_eq!(
+        share(&lab, "", "nr_running >= 4 && nr_running < 1000", crowded),
+        100
+    );
+    assert_eq!(share(&lab, "--nr_running_min 4", "", crowded), 100);
+    assert_eq!(share(&lab, "--nr_running_max 3", "", crowded), 0);
+    assert_eq!(
+        share(&lab, "--nr_running_min 1", "", "fifo=1 name=worker spin=30"),
+        100
+    );
+}
+
+#[test]
+fn nothing_asks_a_real_time_task_to_leave() {
+    let lab = root_lab!();
+    assert!(
+        share(
+            &lab,
+            "--tif_need_resched",
+            "",
+            "fifo=90 name=worker spin=60"
+        ) <= 20
+    );
+    assert!(
+        share(
+            &lab,
+            "--tif_need_resched=0",
+            "",
+            "fifo=90 name=worker spin=60"
+        ) >= 80
+    );
+}

@@ -1,0 +1,124 @@
+//! Neighbouring hits, `--for` and `--max-rate`.
+
+use super::*;
+use crate::common::Run;
+
+const WORKER: &str = r#"comm == "worker""#;
+
+#[test]
+fn ten_spins_give_ten_incidents_of_the_right_length() {
+    let lab = root_lab!();
+    for eval in EVALUATIONS {
+        let steps = "fifo=90 repeat=10 name=worker spin=60 name=resting spin=25 sleep=25";
+        let ran = lab
+            .watch(
+                &format!("hrtimer --period 5ms -g --eval {eval}"),
+                WORKER,
+                steps,
+            )
+            .run()
+            .succeeds();
+        let (incidents, spins) = (ran.json("incident"), spins(&ran));
+        assert_eq!(incidents.len(), 10, "{eval}: {incidents:?}");
+        let ends_match =
+            incidents
+                .iter()
+                .zip(spins.iter().step_by(2))
+                .filter(|(incident, (start, end))| {
+                    number(incident, "start_ns").abs_diff(*start) <= 7 * MS
+                        && number(incident, "end_ns").abs_diff(*end) <= 7 * MS
+                });
+        assert!(ends_match.count() >= 8, "{incidents:?} {spins:?}");
+        assert_eq!(
+            incidents.iter().map(|it| number(it, "hits")).sum::<u64>(),
+            ran.json("hit").len() as u64
+        );
+        assert_eq!(
+            (
+                count_in(&incidents, "spin"),
+                number(&summary(&ran), "incidents")
+            ),
+            (10, 10)
+        );
+        let task = &incidents[0]["tasks"][0];
+        assert!(
+            task["comm"] == "worker" && task["cgroup"].as_str().unwrap().starts_with('/'),
+            "{task}"
+        );
+    }
+}
+
+#[test]
+fn only_a_long_enough_streak_fires_and_its_incident_starts_with_its_first_tick() {
+    let lab = root_lab!();
+    for eval in EVALUATIONS {
+        let steps = "fifo=90 name=worker spin=30 name=resting spin=40 name=worker spin=300 name=resting spin=30";
+        let ran = lab
+            .watch(
+                &format!("hrtimer --period 5ms --for 20 --eval {eval}"),
+                WORKER,
+                steps,
+            )
+            .run()
+            .succeeds();
+        let (incidents, long) = (ran.json("incident"), spins(&ran)[2]);
+        assert_eq!(incidents.len(), 1);
+        assert!(number(&incidents[0], "start_ns") < long.0 + 50 * MS);
+        assert!(number(&ran.json("hit")[0], "time_ns") >= long.0 + 90 * MS);
+    }
+}
+
+#[test]
+fn a_long_incident_is_announced_and_a_storm_is_capped_but_counted() {
+    let lab = root_lab!();
+    for eval in EVALUATIONS {
+        let ran = lab
+            .watch(
+                &format!("hrtimer --period 1ms --max-rate 20 --eval {eval}"),
+                "1",
+                "spin=1300",
+            )
+            .run()
+            .succeeds();
+        let (summary, delivered) = (summary(&ran), ran.json("hit").len() as u64);
+        let seconds =
+            (number(&summary, "observed_ns") + number(&summary, "unobserved_ns")) as f64 / 1e9;
+        assert!(
+            delivered >= 10 && delivered as f64 <= 20.0 * seconds + 4.0,
+            "{summary}"
+        );
+        assert_eq!(
+            (number(&summary, "hits"), delivered),
+            (
+                number(&summary, "ticks"),
+                number(&summary, "hits") - number(&summary, "capped")
+            )
+        );
+        let (open, ended) = (ran.json("incident_open"), ran.json("incident"));
+        // Stolen time can end a streak.
+        if let [incident] = &ended[..] {
+            assert_eq!(
+                (open.len(), &open[0]["start_ns"], &incident["hits"]),
+                (1, &incident["start_ns"], &summary["hits"])
+            );
+        }
+    }
+}
+
+#[test]
+fn an_idle_machine_reports_no_stall_with_interrupts_off() {
+    let lab = root_lab!();
+    let ran = perfwhen_in(lab.path(), "irq-off -v --json --duration 1")
+        .run()
+        .succeeds();
+    assert!(
+        ran.json("incident")
+            .iter()
+            .all(|incident| incident["cause"].as_str().unwrap() != "irqs-off"),
+        "{}",
+        ran.stdout
+    );
+    assert_most(&all_ticks(&ran), 20, |tick| {
+        number(tick, "late_ns") < 10 * MS && number(tick, "period_ns") > MS
+    });
+}
