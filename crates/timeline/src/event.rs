@@ -27,6 +27,7 @@ pub struct Event<'a> {
 
 impl<'a> Event<'a> {
     /// An event without a process, flags, fields or a stack.
+    #[inline(always)]
     pub fn new(time_ns: u64, cpu: Option<u32>, kind: KindId, tid: u32, action: Action<'a>) -> Self {
         Self {
             time_ns,
@@ -52,6 +53,7 @@ pub struct Named<'a> {
 
 impl<'a> Named<'a> {
     /// `comm` has no NUL.
+    #[inline]
     pub fn new(tid: u32, comm: &'a [u8]) -> Self {
         Self { tid, comm }
     }

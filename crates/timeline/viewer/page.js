@@ -142,11 +142,7 @@ function chooseFirstView(view, lists) {
   if (hits.length > 0) lists.open("hits");
   const linked = /^#(\d+),(\d+)$/.exec(location.hash);
   if (linked) view.show(Number(linked[1]), Number(linked[2]));
-  let resting = 0;
-  view.addEventListener("span", () => {
-    clearTimeout(resting);
-    resting = setTimeout(() => location.replace(`#${Math.round(view.start)},${Math.round(view.end)}`), 400);
-  });
+  view.addEventListener("rest", () => location.replace(`#${Math.round(view.start)},${Math.round(view.end)}`));
 }
 
 async function start() {

@@ -4,7 +4,7 @@ const OVERVIEW = 26;
 const HEAD = OVERVIEW + 24;
 const MARGIN = 12;
 /** With more events than this in view, arrows would hide the rest. */
-const MOST_FOR_ARROWS = 500;
+const MOST_FOR_ARROWS = 300;
 
 class Plot {
   /** @param {View} view */
@@ -129,7 +129,8 @@ class Plot {
     const colors = painter.palette.of;
     for (const { x, label } of gradations) {
       painter.fill(colors.line, x, OVERVIEW + 6, 1, HEAD - OVERVIEW - 6);
-      painter.label([label], colors.faint, x + 5, OVERVIEW + 13, width - x - 5);
+      const edges = view.markers.map((time) => painter.x(time ?? Infinity) - 8).filter((edge) => edge > x - 12);
+      painter.label([label], colors.faint, x + 5, OVERVIEW + 13, Math.min(width, ...edges) - x - 5);
     }
     painter.label([`${duration(view.end - view.start)} in view`], colors.ink, 16, OVERVIEW + 13, GUTTER);
     painter.fill(colors.line, 0, HEAD - 1, width, 1);
@@ -175,7 +176,7 @@ class Plot {
     const [colors, top] = [painter.palette.of, this.top(row)];
     if (row.type === "heading") {
       painter.fill(colors.panel, 0, top, width, row.height - 2);
-      painter.label([`${counted(row.index, "task")}, by run time`], colors.faint, 16, top + 12, GUTTER);
+      painter.label([`${counted(row.index, "task")}, busiest first`], colors.faint, 16, top + 12, GUTTER);
     } else if (row.type === "cpu") {
       const { busy, idle } = model.about.cpus[row.index];
       const unknown = model.length - busy - idle;
@@ -207,7 +208,10 @@ class Plot {
       if (mark.cpu !== row.index || mark.end < view.start || mark.start > view.end) continue;
       const start = Math.floor(Math.max(painter.x(mark.start), 0));
       const end = Math.floor(Math.min(painter.x(mark.end), painter.right + 2 * MARGIN));
-      if (mark.incident) painter.fill(color, start, top, Math.max(end - start, 1), row.height - 1, 0.13);
+      if (mark.incident) {
+        painter.fill(color, start, top, end - start, row.height - 1, 0.13);
+        for (const edge of [start, end]) painter.fill(color, edge, HEAD, 1, this.scroller.clientHeight, 0.7);
+      }
       if (mark.incident || end === lastEnd) continue;
       lastEnd = end;
       painter.fill(color, start + 1, top + 1, Math.max(end - start - 1, 1), 2);

@@ -1,6 +1,7 @@
 // What is looked at: the span, the filters, the selection and the markers.
 
 const NARROWEST = 20;
+const SETTLING_MS = 400;
 const MOST_WAITS = 1000;
 /** The classes of a CPU's occupants. */
 const Use = { idle: 0, shown: 1, hidden: 2, unknown: 3 };
@@ -30,6 +31,7 @@ class View extends EventTarget {
     /** @type {(number | undefined)[]} */
     this.markers = [undefined, undefined];
     this.query = "";
+    this.settling = 0;
     /** @type {Uint32Array} The events that pass the filters. */
     this.events = new Uint32Array();
     /** @type {Uint32Array[]} */
@@ -47,7 +49,7 @@ class View extends EventTarget {
     this.applyFilters();
   }
 
-  /** @param {"span" | "filters" | "selection" | "look"} what */
+  /** @param {"span" | "rest" | "filters" | "selection" | "look"} what */
   announce(what) {
     this.dispatchEvent(new Event(what));
     this.dispatchEvent(new Event("change"));
@@ -63,6 +65,9 @@ class View extends EventTarget {
     this.start = Math.min(Math.max((start + end - length) / 2, 0), whole - length);
     this.end = this.start + length;
     this.announce("span");
+    // Rows that came and went during a drag or a zoom could not be followed.
+    clearTimeout(this.settling);
+    this.settling = setTimeout(() => (this.layOut(), this.announce("rest")), SETTLING_MS);
   }
 
   /**
@@ -73,6 +78,7 @@ class View extends EventTarget {
   frame(start, end) {
     const margin = (end - start) * 0.3;
     this.show(start - margin, end + margin);
+    this.layOut();
   }
 
   /**
@@ -166,12 +172,24 @@ class View extends EventTarget {
     return lists;
   }
 
+  /**
+   * Whether a task does more than sleep in the view.
+   * @param {number} task
+   */
+  isActive(task) {
+    const track = this.model.states[task];
+    const index = track.indexAt(this.start);
+    const isResting = [State.absent, State.unknown, State.sleeping].includes(track.value(index));
+    return !isResting || (index + 1 < track.times.length && track.end(index) <= this.end);
+  }
+
   layOut() {
     let top = 0;
     /** @type {(type: Row["type"], index: number) => Row} */
     const row = (type, index) => ({ type, index, height: ROW_HEIGHTS[type], top: (top += ROW_HEIGHTS[type]) - ROW_HEIGHTS[type] });
     const cpus = this.cpuOrder.filter((cpu) => !this.hidden.cpus[cpu]).map((cpu) => row("cpu", cpu));
-    const tasks = this.taskOrder.filter((task) => !this.hidden.tasks[task] && this.model.states[task].values.length > 0);
+    const isNarrowed = this.hidden.tasks.includes(1);
+    const tasks = this.taskOrder.filter((task) => !this.hidden.tasks[task] && (isNarrowed || this.isActive(task)));
     this.rows = tasks.length === 0 ? cpus : cpus.concat(row("heading", tasks.length), tasks.map((task) => row("task", task)));
   }
 

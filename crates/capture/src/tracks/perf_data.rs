@@ -128,7 +128,7 @@ impl PerfTracks {
     }
 
     /// Takes the next item.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, item: &Item<'_>, resolver: &mut Resolver) -> Result<(), Error> {
         match item {
             Item::Sample(sample) => self.sample(sample, resolver),
@@ -154,7 +154,7 @@ impl PerfTracks {
             .finish(self.builder, host, summary.lost, summary.ending.is_complete)
     }
 
-    #[inline]
+    #[inline(always)]
     fn sample(&mut self, sample: &Sample<'_>, resolver: &mut Resolver) {
         let (data, payload, time_ns) = (&sample.data, sample.payload, sample.time_ns);
         if time_ns == 0 {
@@ -175,25 +175,25 @@ impl PerfTracks {
         let Some(kind) = &mut self.kinds[sample.event_index] else {
             return;
         };
-        let (tid, pid) = (
+        let (cpu, mut tid, mut pid) = (
+            data.cpu(),
             data.tid().filter(|&it| it != GONE),
             data.pid().filter(|&it| it != GONE),
         );
-        let mut event = Event {
-            tid,
-            pid,
-            stack,
-            ..Event::new(time_ns, data.cpu(), kind.id, 0, kind.plain)
-        };
-        if let Action::Mark { length_ns, .. } = &mut event.action {
-            *length_ns = sample.period;
-        }
+        let follows_payloads = !self.follows_records && self.builder.has_switches();
         let Some(tracepoint) = kind.tracepoint.as_mut().filter(|_| !payload.is_empty()) else {
-            if self.is_contained && !self.follows_records {
-                (event.tid, event.pid) = (None, None);
+            let mut event = Event::new(time_ns, cpu, kind.id, 0, kind.plain);
+            (event.tid, event.pid) = if self.is_contained && follows_payloads {
+                (None, None)
+            } else {
+                (tid, pid)
+            };
+            if let Action::Mark { length_ns, .. } = &mut event.action {
+                *length_ns = sample.period;
             }
-            return self.builder.add(&event);
+            return self.builder.add(&Event { stack, ..event });
         };
+        let (mut fields, mut flags) = Default::default();
         if is_kept {
             let (symbolizer, tracing) = (resolver.symbolizer(), self.tracing.as_ref());
             let kernel = &mut KernelNames {
@@ -201,29 +201,43 @@ impl PerfTracks {
                 tracing,
                 time_ns,
             };
-            event.fields = self
+            fields = self
                 .texts
                 .fields(tracepoint, payload, kernel, &mut self.builder);
-            event.flags = tracepoint.flags(payload);
+            flags = tracepoint.flags(payload);
         }
         let true_tid = tracepoint.tid(payload);
-        self.is_contained |= tid.zip(true_tid).is_some_and(|(seen, real)| seen != real);
-        event.action = tracepoint.action(payload);
-        match event.action {
-            Action::Switch { departure, .. } if self.follows_records => {
-                self.departures.extend(tid.map(|tid| (tid, departure)));
-                event.action = Action::Trace;
+        if tid != true_tid {
+            self.is_contained |= tid.is_some() && true_tid.is_some();
+            if follows_payloads {
+                (tid, pid) = (true_tid, None);
             }
-            Action::Switch { .. } if event.cpu.is_none() => event.action = Action::Trace,
-            Action::Wake { .. } | Action::Migrate { .. } | Action::Fork(_)
-                if self.follows_records && self.is_contained =>
-            {
-                event.action = Action::Trace
-            }
-            _ => {}
         }
-        if !self.follows_records && self.builder.has_switches() {
-            (event.tid, event.pid) = (true_tid, pid.filter(|_| tid == true_tid));
+        let mut event = Event {
+            time_ns,
+            cpu,
+            kind: kind.id,
+            tid,
+            pid,
+            action: Action::Trace,
+            flags,
+            fields,
+            stack,
+        };
+        tracepoint.read_action(payload, &mut event.action);
+        if !follows_payloads || cpu.is_none() {
+            match event.action {
+                Action::Switch { departure, .. } => {
+                    self.departures.extend(tid.map(|tid| (tid, departure)));
+                    event.action = Action::Trace;
+                }
+                Action::Wake { .. } | Action::Migrate { .. } | Action::Fork(_)
+                    if self.is_contained =>
+                {
+                    event.action = Action::Trace
+                }
+                _ => {}
+            }
         }
         self.builder.add(&event);
     }
@@ -284,6 +298,7 @@ impl PerfTracks {
         stack
     }
 
+    #[inline(never)]
     fn record(&mut self, event_index: usize, time_ns: u64, id: &SampleId, record: &Record<'_>) {
         let ids_match = self.follows_records || !self.is_contained || !self.builder.has_switches();
         // Recorders give the time 0 to what they make up for the tasks that already ran.

@@ -61,7 +61,7 @@ pub fn read_trace_dat(
             let switch_buffer = &mut switch_buffers[event.cpu as usize];
             if !tracepoint.is_switch() || *switch_buffer.get_or_insert(event.buffer) == event.buffer
             {
-                added.action = tracepoint.action(payload);
+                tracepoint.read_action(payload, &mut added.action);
             }
         }
         builder.add(&added);

@@ -8,6 +8,7 @@ use tracefs::{Abi, Field, Format, Kernel, Renderer};
 
 /// How many payloads are remembered with their text.
 const REMEMBERED: usize = 1 << 15;
+const ONES: u128 = u128::from_le_bytes([1; 16]);
 
 /// A pair of fields, such as `next_pid` and `next_comm`.
 struct TaskFields {
@@ -24,13 +25,22 @@ impl TaskFields {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn read<'a>(&self, payload: &'a [u8], abi: Abi) -> Option<Named<'a>> {
-        let comm = self.comm.as_ref().and_then(|comm| comm.text(payload, abi));
-        Some(Named::new(
-            self.tid.integer(payload, abi)? as u32,
-            comm.unwrap_or_default(),
-        ))
+        let comm = self
+            .comm
+            .as_ref()
+            .and_then(|comm| comm.bytes(payload, abi))
+            .unwrap_or_default();
+        // Nearly always 16 bytes, whose first NUL one subtraction finds.
+        let length = match <[u8; 16]>::try_from(comm).map(u128::from_le_bytes) {
+            Ok(word) => (word.wrapping_sub(ONES) & !word & ONES << 7).trailing_zeros() as usize / 8,
+            Err(_) => comm.iter().take_while(|&&byte| byte != 0).count(),
+        };
+        Some(Named {
+            tid: self.tid.integer(payload, abi)? as u32,
+            comm: &comm[..length],
+        })
     }
 }
 
@@ -134,31 +144,27 @@ impl Tracepoint {
     }
 
     /// The running thread, by the id that it has outside any namespace.
-    #[inline]
+    #[inline(always)]
     pub fn tid(&self, payload: &[u8]) -> Option<u32> {
         Some(self.common[0].as_ref()?.integer(payload, self.abi)? as u32)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn flags(&self, payload: &[u8]) -> Option<[u8; 2]> {
         let byte = |field: &Option<Field>| payload.get(field.as_ref()?.offset).copied();
         Some([byte(&self.common[1])?, byte(&self.common[2])?])
     }
 
-    #[inline]
-    pub fn action<'a>(&'a mut self, payload: &'a [u8]) -> Action<'a> {
-        self.decode(payload).unwrap_or(Action::Trace)
-    }
-
-    #[inline]
-    fn decode<'a>(&'a mut self, payload: &'a [u8]) -> Option<Action<'a>> {
+    /// Sets `action` if the payload means anything. Filling it in place saves a slow copy.
+    #[inline(always)]
+    pub fn read_action<'a>(&'a mut self, payload: &'a [u8], action: &mut Action<'a>) -> Option<()> {
         let (abi, renderer) = (self.abi, &self.renderer);
         let text = || {
             let mut text = Vec::new();
             renderer.render(payload, &mut (), &mut text);
             String::from_utf8_lossy(&text).into_owned()
         };
-        Some(match self.meaning.as_ref()? {
+        *action = match self.meaning.as_ref()? {
             Meaning::Switch { prev, state, next } => {
                 let state = state.integer(payload, abi)?;
                 let known = self.departures.iter().find(|known| known.0 == state);
@@ -194,7 +200,8 @@ impl Tracepoint {
                 }
             }
             Meaning::Return { is_soft } => Action::Return { is_soft: *is_soft },
-        })
+        };
+        Some(())
     }
 }
 
@@ -244,7 +251,9 @@ impl Texts {
         kernel: &mut dyn Kernel,
         builder: &mut Builder,
     ) -> FieldsId {
-        self.remembered.resize(REMEMBERED, Default::default());
+        if self.remembered.is_empty() {
+            self.remembered.resize(REMEMBERED, Default::default());
+        }
         let (known, fields) =
             &mut self.remembered[FxBuildHasher.hash_one(payload) as usize % REMEMBERED];
         if known != payload {

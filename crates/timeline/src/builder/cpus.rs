@@ -111,7 +111,7 @@ impl Builder {
     }
 
     /// Ends the CPU's current run at `at_ns`, which may lie in the past, and starts another.
-    #[inline]
+    #[inline(always)]
     pub(super) fn set_runner(&mut self, core: usize, runner: Runner, at_ns: u64) {
         if !self.is_real(core) {
             return;
@@ -140,7 +140,7 @@ impl Builder {
     }
 
     /// Puts `runner` on the CPU from `at_ns`. If it was thought to run elsewhere, that ends.
-    #[inline]
+    #[inline(always)]
     pub(super) fn start_run(&mut self, core: usize, runner: Runner, at_ns: u64) {
         let mut at_ns = at_ns.max(self.cores[core].since_ns);
         if let Runner::Thread(id) = runner {
@@ -170,8 +170,8 @@ impl Builder {
     }
 
     /// Takes note that `runner` logged an event on `core`.
-    #[inline]
-    pub(super) fn witness(&mut self, core: usize, runner: Runner, action: Action<'_>) {
+    #[inline(always)]
+    pub(super) fn witness(&mut self, core: usize, runner: Runner, action: &Action<'_>) {
         if runner == Runner::Unknown {
             return;
         }
@@ -194,7 +194,7 @@ impl Builder {
     }
 
     /// A run lasts from one event to the next, if that comes soon enough.
-    fn infer(&mut self, core: usize, runner: Runner, action: Action<'_>) {
+    fn infer(&mut self, core: usize, runner: Runner, action: &Action<'_>) {
         if !self.is_real(core) {
             return;
         }
@@ -212,7 +212,7 @@ impl Builder {
         if self.cores[core].runner != runner {
             self.start_run(core, runner, self.now_ns);
         }
-        let reach_ns = match action {
+        let reach_ns = match *action {
             Action::Sample {
                 interval_ns: Some(interval_ns),
             } => interval_ns.saturating_mul(2),

@@ -159,12 +159,11 @@ impl Builder {
     }
 
     /// Adds an event. One that is older than the last counts as simultaneous with it.
-    #[inline]
     pub fn add(&mut self, event: &Event<'_>) {
         self.advance(event.time_ns);
         let core = self.core(event.cpu);
-        let runner = match (event.action, event.tid) {
-            (Action::Switch { prev, .. }, _) => self.runner_on(core, prev),
+        let runner = match (&event.action, event.tid) {
+            (Action::Switch { prev, .. }, _) => self.runner_on(core, *prev),
             (Action::SwitchIn, Some(tid)) => self.living(Named::new(tid, b"")),
             (
                 Action::Mark {
@@ -178,7 +177,7 @@ impl Builder {
         if let (Runner::Thread(thread), Some(pid)) = (runner, event.pid) {
             self.task_mut(thread).pid = Some(pid);
         }
-        let (role, other) = self.apply(core, runner, event.action);
+        let (role, other) = self.apply(core, runner, &event.action);
         if !self.keeps(self.now_ns) {
             return;
         }
@@ -206,18 +205,20 @@ impl Builder {
             stack,
         };
         let log = &mut self.timeline.log;
+        let known = log.shapes.get_index_of(&shape);
+        let shape = known.unwrap_or_else(|| log.shapes.insert_full(shape).0);
         log.entries.push(Entry {
             time_ns: self.now_ns,
-            shape: log.shapes.insert_full(shape).0 as u32,
+            shape: shape as u32,
             fields: event.fields,
         });
     }
 
     /// Returns the other task that the event is about, if any.
-    #[inline]
-    fn apply(&mut self, core: usize, runner: Runner, action: Action<'_>) -> (Role, Runner) {
+    #[inline(always)]
+    fn apply(&mut self, core: usize, runner: Runner, action: &Action<'_>) -> (Role, Runner) {
         self.witness(core, runner, action);
-        match action {
+        match *action {
             Action::Trace | Action::Sample { .. } | Action::Mark { .. } => {}
             Action::Switch {
                 departure, next, ..

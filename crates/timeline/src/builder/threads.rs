@@ -110,7 +110,7 @@ impl Builder {
     }
 
     /// As [`runner`](Self::runner), but quick for the thread that `core` is known to run.
-    #[inline]
+    #[inline(always)]
     pub(super) fn runner_on(&mut self, core: usize, named: Named<'_>) -> Runner {
         match self.cores[core].runner {
             Runner::Thread(id) if self.thread(id).tid == named.tid => self.called(id, named.comm),
@@ -133,7 +133,7 @@ impl Builder {
     }
 
     /// A thread that is about to run. Where forks go unseen, a dead one's id must have been reused.
-    #[inline]
+    #[inline(always)]
     pub(super) fn living(&mut self, named: Named<'_>) -> Runner {
         let Some(&(mut id)) = self.thread_of_tid.get(&named.tid) else {
             return self.runner(named);
@@ -224,7 +224,7 @@ impl Builder {
     }
 
     /// Nothing says when a name that differs was taken, so it gets all of the current state.
-    #[inline]
+    #[inline(always)]
     fn called(&mut self, id: ThreadId, comm: &[u8]) -> Runner {
         let thread = self.thread(id);
         if !(comm.is_empty() || thread.is_named && thread.comm == comm) {
@@ -258,7 +258,7 @@ impl Builder {
     }
 
     /// Ends the thread's state at `at_ns`, which may lie in the past, and starts another.
-    #[inline]
+    #[inline(always)]
     pub(super) fn set_state(&mut self, id: ThreadId, state: State, at_ns: u64) {
         let thread = self.thread_mut(id);
         let before = std::mem::replace(&mut thread.state, state);

@@ -71,7 +71,7 @@ impl<'a> Pending<'a> {
     }
 
     /// The code of the change at `time_ns`, plus one; 0 if there is none.
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, time_ns: u64) -> u32 {
         while let Some(&change_ns) = self.times_ns.get(self.next).filter(|&&it| it <= time_ns) {
             self.next += 1;
@@ -118,8 +118,14 @@ impl Columns {
         for entry in &log.entries {
             let shape = &log.shapes[entry.shape as usize];
             let cpu = 2 * usize::from(shape.cpu);
-            let changes = [cpu, cpu + 1, track_of(shape.task), track_of(shape.other)]
-                .map(|track| tracks.get_mut(track).map_or(0, |it| it.take(entry.time_ns)));
+            let mut take =
+                |track: usize| tracks.get_mut(track).map_or(0, |it| it.take(entry.time_ns));
+            let changes = [
+                take(cpu),
+                take(cpu + 1),
+                take(track_of(shape.task)),
+                take(track_of(shape.other)),
+            ];
             let step = match &mut last_steps[entry.shape as usize] {
                 Some((last, step)) if *last == changes => *step,
                 last => {
@@ -242,9 +248,12 @@ fn state_code(state: State) -> u32 {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn put<const N: usize>(out: &mut Vec<u8>, values: [u64; N]) {
     for value in values {
-        encode_varint(value, out);
+        match u8::try_from(value) {
+            Ok(byte @ ..0x80) => out.push(byte),
+            _ => encode_varint(value, out),
+        }
     }
 }
