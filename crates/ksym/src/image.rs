@@ -113,7 +113,7 @@ impl Image {
             name: Some(name),
             ..outermost
         });
-        Ok((calls, address - start))
+        Ok((calls, address.wrapping_sub(start)))
     }
 
     fn load_symbols(&mut self, files: &Files) -> Result<&mut [Symbols], Reason> {

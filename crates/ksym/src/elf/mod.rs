@@ -145,7 +145,7 @@ impl Elf {
     pub fn address_of(&self, offset: u64) -> Option<u64> {
         let load = self
             .loads()
-            .find(|load| offset.wrapping_sub(load.offset) < load.size)?;
+            .find(|load| offset >= load.offset && offset - load.offset < load.size)?;
         load.address.checked_add(offset - load.offset)
     }
 

@@ -133,7 +133,7 @@ fn x86_64_stub(elf: &Elf, section: &Header, address: u64) -> Option<(u64, u64)> 
         .map_or(Some(rest), |rest| rest.get(4..))?;
     let rest = rest.strip_prefix(&[0xf2]).unwrap_or(rest);
     let (displacement, rest) = rest.strip_prefix(&[0xff, 0x25])?.split_first_chunk()?;
-    let next = start + (stub.len() - rest.len()) as u64;
+    let next = start.checked_add((stub.len() - rest.len()) as u64)?;
     Some((
         start,
         next.wrapping_add_signed(i32::from_le_bytes(*displacement).into()),
@@ -155,7 +155,7 @@ fn arm64_stub(elf: &Elf, section: &Header, address: u64) -> Option<(u64, u64)> {
     let start = (0..6)
         .filter_map(|back| last.checked_sub(4 * back))
         .find(is_adrp)?;
-    let (adrp, ldr) = (word(start)?, word(start + 4)?);
+    let (adrp, ldr) = (word(start)?, word(start.checked_add(4)?)?);
     let pages = ((adrp >> 5 & 0x7_ffff) << 2 | adrp >> 29 & 3) as i32;
     let page = (start & !0xfff).wrapping_add_signed(i64::from(pages << 11 >> 11) << 12);
     let slot = page.wrapping_add(u64::from(ldr >> 10 & 0xfff) * 8);

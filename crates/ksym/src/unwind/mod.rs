@@ -13,7 +13,7 @@ pub use self::registers::{Arch, Registers};
 pub(crate) use self::tables::CallFrames;
 use self::tables::{Cfa, Row, Rule, Step};
 use crate::modules::{Module, ModuleId};
-use crate::{Address, Reason, StackBuilder};
+use crate::{Address, Location, Reason, StackBuilder};
 
 /// A 64 kB copy holds no more, at 16 bytes a frame.
 const MAX_FRAMES: usize = 4096;
@@ -61,8 +61,7 @@ impl StackBuilder<'_> {
             let location = &mut self.stack.locations[first + depth];
             if depth > 0 && location.module == ModuleId::unknown(Reason::Unmapped) {
                 // Not a return address after all.
-                self.stack.locations.pop();
-                self.stack.addresses.pop();
+                self.pop();
                 break;
             }
             let symbolizer = &mut *self.symbolizer;
@@ -81,7 +80,7 @@ impl StackBuilder<'_> {
                 Step::Root => Outcome::Root,
                 Step::Row(row) => {
                     location.is_return &= !row.is_signal;
-                    if by_frame_pointer && arch == Arch::Arm64 {
+                    if std::mem::take(&mut by_frame_pointer) && arch == Arch::Arm64 {
                         recover_stack_pointer(row, &mut registers);
                     }
                     follow_row(row, location.is_return, &mut registers, &memory)
@@ -92,10 +91,12 @@ impl StackBuilder<'_> {
                     Outcome::Root
                 }
                 Step::FramePointer => {
-                    follow_frame_pointer(&mut registers, &memory).unwrap_or(Outcome::Cut)
+                    by_frame_pointer = true;
+                    (self.frameless_caller(&mut registers, &memory))
+                        .or_else(|| follow_frame_pointer(&mut registers, &memory))
+                        .unwrap_or(Outcome::Cut)
                 }
             };
-            by_frame_pointer = matches!(step, Step::FramePointer);
             match outcome {
                 Outcome::Caller(caller) => address = caller,
                 Outcome::Root => return,
@@ -103,6 +104,50 @@ impl StackBuilder<'_> {
             }
         }
         self.mark_truncated();
+    }
+
+    /// The caller of an interrupted arm64 function that has no tables and has pushed no frame, as in
+    /// the vDSO. The link register then points into another function, which the last frame record does not.
+    #[cold]
+    fn frameless_caller(
+        &mut self,
+        registers: &mut Registers,
+        memory: &Memory<'_>,
+    ) -> Option<Outcome> {
+        let (fp, _, pc) = registers.arch.fp_sp_pc();
+        let leaf = *self
+            .stack
+            .locations
+            .last()
+            .filter(|it| registers.arch == Arch::Arm64 && !it.is_return)?;
+        let link = registers.get(gimli::AArch64::X30.0)? & ADDRESS_BITS;
+        let saved_link = registers
+            .get(fp)
+            .and_then(|record| memory.read(record.checked_add(8)?));
+        if saved_link.is_some_and(|saved| saved & ADDRESS_BITS == link) {
+            return None;
+        }
+        self.push_user(Address::Return(link));
+        let linked = self.pop().filter(|it| it.module.reason().is_none())?;
+        let mut function_start = |location: Location| {
+            let function = self
+                .symbolizer
+                .frames(location)
+                .last()
+                .filter(|it| it.symbol.is_ok())?;
+            Some(location.offset.wrapping_sub(function.offset))
+        };
+        (linked.module != leaf.module || function_start(linked)? != function_start(leaf)?).then(
+            || {
+                registers.set(pc, Some(link));
+                Outcome::Caller(Address::Return(link))
+            },
+        )
+    }
+
+    fn pop(&mut self) -> Option<Location> {
+        self.stack.addresses.pop();
+        self.stack.locations.pop()
     }
 }
 

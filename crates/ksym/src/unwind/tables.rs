@@ -130,7 +130,13 @@ impl Image {
             .as_ref()?
             .as_ref()
             .and_then(|table| table.step(address, arch));
-        step.or_else(|| {
+        let frameless = || {
+            let offset =
+                (arch == Arch::X86_64 && !location.is_return).then_some(location.offset)?;
+            let depth = x86_64_frameless_depth(&self.elf.source.read(offset, 5)?)?;
+            Some(row(depth, vec![(pc, -8)], pc, false))
+        };
+        step.or_else(frameless).or_else(|| {
             (self.elf.entry > 0 && address.wrapping_sub(self.elf.entry) < ENTRY_BYTES)
                 .then_some(Step::Root)
         })
@@ -284,6 +290,17 @@ impl Table {
             is_signed: row.register(gimli::AArch64::RA_SIGN_STATE)
                 == Some(RegisterRule::Constant(1)),
         }))
+    }
+}
+
+/// The bytes on the stack, if `code` is a prologue that has not yet set the frame pointer, or a return.
+fn x86_64_frameless_depth(code: &[u8]) -> Option<i64> {
+    match code {
+        // `ret`, `push %rbp; mov %rsp, %rbp`, and `endbr64; push %rbp`.
+        [0xc3, ..] | [0x55, 0x48, 0x89, 0xe5, _] | [0xf3, 0x0f, 0x1e, 0xfa, 0x55] => Some(8),
+        // `mov %rsp, %rbp`
+        [0x48, 0x89, 0xe5, ..] => Some(16),
+        _ => None,
     }
 }
 

@@ -54,6 +54,24 @@ fn a_damaged_file_costs_at_most_its_names_and_one_warning() {
             };
             let mut symbolizer = recorded(options, running.task, &mappings);
             let sweep = running.sweep(&mut symbolizer, 23);
+            #[cfg(feature = "unwind")]
+            if let Some(arch) = ksym::Arch::native() {
+                // Every register and every word of the stack points somewhere into the code.
+                let mut in_code = || {
+                    running.bias
+                        + running.code.start
+                        + random() as u64 % (running.code.end - running.code.start)
+                };
+                let registers = ksym::Registers::from_perf(
+                    arch,
+                    arch.register_mask(),
+                    std::iter::repeat_with(&mut in_code),
+                );
+                let bytes: Vec<_> = (0..64).flat_map(|_| in_code().to_le_bytes()).collect();
+                symbolizer
+                    .stack(running.task, 0, &mut ksym::Stack::default())
+                    .unwind(registers, &bytes);
+            }
             let warnings = symbolizer.take_warnings();
             assert!(warnings.len() <= 1, "round {round}: {warnings:?}");
             if round % 20 == 0 {

@@ -2,6 +2,7 @@
 
 mod builds;
 mod embedded;
+mod heap;
 mod hostile;
 mod kernel;
 mod processes;

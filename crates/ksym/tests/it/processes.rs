@@ -371,3 +371,37 @@ fn descriptors_and_modules_are_bounded_while_programs_come_and_go() {
         Err(Reason::ProcessGone)
     );
 }
+
+#[test]
+fn memory_is_flat_while_short_processes_come_and_go() {
+    require_programs!("cc");
+    let folder = scratch();
+    let running = Running::start(&build(folder.path(), "p", &["-g"]));
+    let (mut symbolizer, mut mappings) = (live(), running.mappings());
+    mappings.push(anonymous(0x1000, 0x1000));
+    let mut held = Vec::new();
+    for number in 0..10_000 {
+        let child = task(NO_SUCH_PID + number);
+        symbolizer.prepare(child, true);
+        symbolizer.expect(child, Change::Replaced, now_ns());
+        symbolizer.fork(running.task, child, now_ns());
+        exec(&mut symbolizer, child, &mappings);
+        symbolizer.rename(child, b"p", now_ns());
+        assert_eq!(
+            name_at(&mut symbolizer, child, now_ns(), running.work).unwrap(),
+            "work"
+        );
+        assert_eq!(
+            name_at(&mut symbolizer, child, now_ns(), 0x1000),
+            Err(Reason::NoJitSymbol)
+        );
+        symbolizer.exit(child, now_ns());
+        if number % 2500 == 2499 {
+            held.push(crate::heap::held_by_this_thread());
+        }
+    }
+    assert!(
+        held[3] - held[0] < 200_000 && held[3] < 2_000_000,
+        "{held:?}"
+    );
+}
