@@ -31,7 +31,7 @@ on_1 context -F 50 -v 'comm ~ "w*r" && policy == 1 && prio == 92 && nr_running >
     phases cpu=1 rival rival sleep=100 fifo=7 name=worker spin=400
 on_1 in-user -F 50 -v 'in_kernel || need_resched' -- phases cpu=1 fifo=90 name=worker spin=500
 on_1 in-kernel -F 50 -v in_kernel -- phases cpu=1 fifo=90 name=worker kernel=500
-on_1 skipped -F 100 -v 'period > 19ms' -- phases cpu=1 fifo=90 name=worker lookups=1000
+on_1 skipped -F 20 -v 'period > 95ms' -- phases cpu=1 fifo=90 name=worker lookups=4000
 perfwhen hrtimer -e syscalls:sys_enter_getppid -C 1 -F 20 --json -o snapshot --snapshot /tmp/kept 'sys_enter_getppid > 0' -- \
     phases cpu=1 calls=5 spin=200
 perfwhen info --json /tmp/kept/* >snapshot-info
@@ -87,7 +87,7 @@ EOF
     expect "the task's context" context "$(of_worker '== 1')"
     expect "a spin is in user space, and undisturbed" in-user "$(of_worker '< 0.3')"
     expect "a system call is in the kernel" in-kernel "$(of_worker '> 0.7')"
-    expect "skipped ticks are no stalls" skipped 'last | .skipped > 5 and .hits * 5 < .skipped'
+    expect "skipped ticks are no stalls" skipped 'map(select(.periods > 1)) | length >= 3 and all(.type == "tick")'
     expect "a snapshot is saved" snapshot-info '.[0] | .complete and any(.events[]; .name == "sched:sched_switch" and .samples > 0)'
     [[ $kernel != *arm64 ]] || continue
     for eval in kernel user; do

@@ -1,0 +1,54 @@
+//! A custom analyzer, for what no condition can say: it learns a command's usual rate of page
+//! faults, and reports the ticks that are far above it.
+//!
+//!     cargo run -p examples --example analyzer -- COMMAND...
+
+use condexpr::DivideByZero;
+use evspec::{Catalog, Target, TargetSpec};
+use sampler::{Analyzer, Config, Sampler, Schema, Tick};
+
+#[derive(Default)]
+struct Surprise {
+    /// A moving average of the faults per tick.
+    usual: Option<f64>,
+}
+
+impl Analyzer for Surprise {
+    fn holds(&mut self, tick: &Tick) -> Result<bool, DivideByZero> {
+        let faults = tick.counts()[0] as f64;
+        let usual = self.usual.get_or_insert(faults);
+        let is_surprising = faults > 4.0 * *usual + 10.0;
+        *usual += (faults - *usual) / 8.0;
+        Ok(is_surprising)
+    }
+}
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let command: Vec<_> = std::env::args_os().skip(1).collect();
+    command.first().ok_or("name a command to watch")?;
+    let target = Target::open(&TargetSpec {
+        command,
+        ..TargetSpec::default()
+    })?;
+    let config = Config::new(
+        Schema::new(Catalog::new().events(&["page-faults"])?)?,
+        2_000_000,
+    );
+
+    let summary = Sampler::open(config, Surprise::default(), target)?.run(
+        &mut |tick: &Tick, _: &perfring::Sample| {
+            println!(
+                "{} faults in thread {} at {} ns",
+                tick.counts()[0],
+                tick.tid(),
+                tick.time_ns()
+            );
+        },
+    )?;
+    println!(
+        "{} of {} ticks were surprising",
+        summary.total().hits,
+        summary.total().ticks
+    );
+    Ok(())
+}

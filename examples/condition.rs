@@ -1,0 +1,38 @@
+//! `condexpr` alone: parses a condition, runs it in the VM, and compiles it to eBPF.
+//!
+//!     cargo run -p examples --example condition -- 'latency > 5ms && route ~ "/api/*"'
+
+use condexpr::bpf::{Assembler, Register};
+use condexpr::{Condition, Variables, text_slots};
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let text = std::env::args()
+        .nth(1)
+        .unwrap_or(r#"latency > 5ms && route ~ "/api/*""#.into());
+    let mut variables = Variables::new();
+    let (latency, route) = (variables.integer("latency")?, variables.text("route")?);
+    let condition =
+        Condition::parse(&text, &variables).inspect_err(|error| eprintln!("{error}"))?;
+
+    let mut slots = vec![0; variables.slot_count()];
+    for (path, nanoseconds) in [
+        ("/api/users", 9_000_000),
+        ("/api/ping", 40_000),
+        ("/logo.png", 9_000_000),
+    ] {
+        slots[latency] = nanoseconds;
+        slots[route..route + 2].copy_from_slice(&text_slots(path.as_bytes()));
+        println!(
+            "{path} in {nanoseconds} ns: {}",
+            condition.eval(&slots)? != 0
+        );
+    }
+
+    // The same condition for the kernel, with its slots at the address in R6.
+    let mut asm = Assembler::new();
+    let divided_by_zero = asm.label();
+    condition.emit(&mut asm, Register::R6, 0, divided_by_zero);
+    asm.exit().bind(divided_by_zero).mov(Register::R0, 0).exit();
+    println!("{} eBPF instructions", asm.finish()?.instructions().len());
+    Ok(())
+}

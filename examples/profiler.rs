@@ -1,0 +1,91 @@
+//! A sampling profiler: runs a command, and prints the functions that it spent most time in.
+//!
+//!     cargo run -p examples --example profiler -- COMMAND...
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use capture::Resolver;
+use evspec::{Target, TargetSpec};
+use ksym::{Options, Stack};
+use perfring::{Attr, AttrFlags, Event, Layout, Merge, Record, Ring, SampleType, Scope};
+
+const CLOCK_MONOTONIC: i32 = 1;
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let command = std::env::args_os().skip(1).collect();
+    let mut target = Target::open(&TargetSpec {
+        command,
+        ..TargetSpec::default()
+    })?;
+    let tid = target.workload().ok_or("name a command to profile")?.pid();
+
+    // A sample every millisecond, in user space only, which needs no privileges.
+    let mut attr = Attr::cpu_clock(1_000_000);
+    attr.sample_type = SampleType::IP;
+    attr.flags = AttrFlags::DISABLED
+        | AttrFlags::ENABLE_ON_EXEC
+        | AttrFlags::INHERIT
+        | AttrFlags::EXCLUDE_KERNEL;
+    attr.set_clock(CLOCK_MONOTONIC);
+    Resolver::request_side_band(&mut attr, true);
+    let mut rings = Vec::new();
+    for cpu in target.cpus.iter() {
+        let event = Event::open(
+            &attr,
+            Scope::Thread {
+                tid,
+                cpu: Some(cpu),
+            },
+            None,
+        )?;
+        rings.push((Ring::map(&event, 64)?, event));
+    }
+    target.release()?;
+
+    let (layout, mut merge) = (Layout::new(&attr), Merge::default());
+    let (mut resolver, mut stack) = (Resolver::live(Options::default()), Stack::default());
+    let mut samples = HashMap::<String, u64>::new();
+    let mut is_over = false;
+    while !is_over {
+        std::thread::sleep(Duration::from_millis(20));
+        is_over = target.has_exited();
+        for (ring, _) in &mut rings {
+            for record in ring.batch()?.records() {
+                merge.push(0, layout.time_ns(record).unwrap_or(0), record);
+            }
+        }
+        // A mapping made on one CPU must be known before a sample in it on another.
+        let horizon_ns = if is_over {
+            u64::MAX
+        } else {
+            merge.finish_round()
+        };
+        merge.release(horizon_ns, |_, time_ns, record| {
+            match layout.decode(record)? {
+                Record::Sample(sample) => {
+                    resolver.stack(&sample, &mut stack);
+                    let function = stack
+                        .locations()
+                        .first()
+                        .and_then(|leaf| resolver.frames(*leaf).last());
+                    let name =
+                        function.map(|frame| frame.symbol.as_deref().unwrap_or(&frame.module));
+                    *samples
+                        .entry(name.unwrap_or("[unknown]").into())
+                        .or_default() += 1;
+                }
+                Record::Lost { .. } => resolver.side_band_lost(),
+                other => resolver.observe(&other, time_ns),
+            }
+            Ok::<_, perfring::RecordError>(())
+        })?;
+    }
+
+    let mut samples = Vec::from_iter(samples);
+    samples.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+    for (function, count) in samples.iter().take(10) {
+        println!("{count:6} ms  {}", function.escape_debug());
+    }
+    Ok(())
+}

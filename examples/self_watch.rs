@@ -1,0 +1,92 @@
+//! A program that watches itself for stalls: it takes a stack whenever one request has kept its
+//! event loop busy for more than 20 ms.
+//!
+//!     cargo run -p examples --example self_watch
+
+use std::hint::black_box;
+use std::sync::{Mutex, mpsc};
+use std::time::{Duration, Instant};
+
+use capture::{CallGraph, Resolver};
+use evspec::{Target, TargetSpec};
+use ksym::{Options, Stack};
+use sampler::{Config, Sampler, Schema, Tick, monotonic_ns};
+
+const TOO_LONG_NS: u64 = 20_000_000;
+
+/// When each request began. Ticks are judged a little after they happen, so the latest is not enough.
+static STARTS_NS: Mutex<Vec<u64>> = Mutex::new(Vec::new());
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let (send_tid, tid) = mpsc::channel();
+    let (go, wait) = mpsc::channel();
+    std::thread::spawn(move || {
+        let _ = send_tid.send(std::fs::read_link("/proc/thread-self"));
+        wait.recv().map(|()| event_loop())
+    });
+    let tid = tid
+        .recv()??
+        .file_name()
+        .ok_or("no thread id")?
+        .to_string_lossy()
+        .into_owned();
+
+    let mut config = Config::new(Schema::new(Vec::new())?, 5_000_000);
+    "dwarf".parse::<CallGraph>()?.configure(&mut config.sample);
+    let is_stalled = |tick: &Tick| {
+        let starts = STARTS_NS.lock().expect("nobody panics with the lock");
+        let start_ns = starts.iter().rfind(|start_ns| **start_ns <= tick.time_ns());
+        start_ns.is_some_and(|start_ns| tick.time_ns() - start_ns > TOO_LONG_NS)
+    };
+    let target = Target::open(&TargetSpec {
+        tids: vec![tid],
+        ..TargetSpec::default()
+    })?;
+    let sampler = Sampler::open(config, is_stalled, target)?;
+
+    let (mut resolver, mut stack) = (Resolver::live(Options::default()), Stack::default());
+    go.send(())?;
+    sampler.run(&mut |_: &Tick, sample: &perfring::Sample| {
+        resolver.stack(sample, &mut stack);
+        let frames = stack
+            .locations()
+            .iter()
+            .flat_map(|location| resolver.frames(*location).to_vec());
+        let ours = frames.filter_map(|frame| {
+            frame
+                .symbol
+                .ok()
+                .filter(|name| name.starts_with("self_watch::"))
+        });
+        println!("stalled in {}", ours.collect::<Vec<_>>().join(" < "));
+    })?;
+    Ok(())
+}
+
+#[inline(never)]
+fn event_loop() {
+    for request in 0..200 {
+        STARTS_NS
+            .lock()
+            .expect("nobody panics with the lock")
+            .push(monotonic_ns());
+        match request {
+            100 => compact_the_index(),
+            _ => work_for(Duration::from_millis(1)),
+        }
+    }
+}
+
+#[inline(never)]
+fn compact_the_index() {
+    work_for(Duration::from_millis(100));
+    black_box(());
+}
+
+#[inline(never)]
+fn work_for(time: Duration) {
+    let start = Instant::now();
+    while start.elapsed() < time {
+        black_box((0..1000_u64).map(black_box).sum::<u64>());
+    }
+}
