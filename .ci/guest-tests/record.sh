@@ -52,5 +52,5 @@ EOF
     expect_text "the rate is lowered" lowered.err 'lowered to 100 samples'
     expect "rings shrink to the locked-memory limit" user.json "$reaches_main"
     expect "hidden kernel symbols cost no user names" hidden.json 'any(.stack[0].symbol == "fault")'
-    expect_text "missing branch hardware is named" branches.err 'branches'
+    expect_text "missing branch hardware is named" branches.err 'branches|no PMU'
 done

@@ -348,6 +348,8 @@ impl Planner<'_> {
 
     fn add_sampled(&mut self, event: Event, is_member: bool) -> Result<(), Error> {
         let mut stream = self.sampled(event.clone())?;
+        // First, or a refusal of the rate would pass for one of the event or its precision.
+        let mut lowered = limit_rate(&mut stream);
         let is_cycles = event.generic == Generic::named("cycles");
         let is_unsupported = |error: Error| matches!(error, Error::Spec(it) if it.refusal() == Some(Refusal::Unsupported));
         let settings = self.settings;
@@ -377,8 +379,9 @@ impl Planner<'_> {
             clock.rate = event.rate;
             self.notices.push(Notice::NoCycles);
             stream = self.sampled(clock)?;
+            lowered = limit_rate(&mut stream);
         }
-        self.limit_rate(&mut stream);
+        self.notices.extend(lowered);
         self.streams.push(Stream {
             is_member,
             ..stream
@@ -426,29 +429,6 @@ impl Planner<'_> {
             sampling.branch_sample_type = settings.branches;
         }
         Ok(stream)
-    }
-
-    fn limit_rate(&mut self, stream: &mut Stream) {
-        let allowed = fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate");
-        let mut per_second = allowed
-            .ok()
-            .and_then(|it| it.trim().parse().ok())
-            .unwrap_or(u64::MAX);
-        if stream.event.is_clock() {
-            per_second = per_second.clamp(1, FASTEST_CLOCK_HZ);
-        }
-        let asked = stream.sampling.sample_period;
-        stream.sampling.sample_period = match stream.sampling.flags.contains(AttrFlags::FREQ) {
-            true => asked.min(per_second),
-            false if stream.event.is_clock() => asked.max(NANOSECONDS.div_ceil(per_second)),
-            false => asked,
-        };
-        if stream.sampling.sample_period != asked && asked != u64::MAX {
-            self.notices.push(Notice::RateLowered {
-                event: stream.event.name.clone(),
-                per_second,
-            });
-        }
     }
 
     fn try_open(&self, stream: &Stream) -> Result<(), Error> {
@@ -515,6 +495,28 @@ impl Planner<'_> {
         self.streams.push(self.stream(event, role));
         Ok(&mut self.streams[index].sampling)
     }
+}
+
+fn limit_rate(stream: &mut Stream) -> Option<Notice> {
+    let allowed = fs::read_to_string("/proc/sys/kernel/perf_event_max_sample_rate");
+    let mut per_second = allowed
+        .ok()
+        .and_then(|it| it.trim().parse().ok())
+        .unwrap_or(u64::MAX);
+    if stream.event.is_clock() {
+        per_second = per_second.clamp(1, FASTEST_CLOCK_HZ);
+    }
+    let asked = stream.sampling.sample_period;
+    stream.sampling.sample_period = match stream.sampling.flags.contains(AttrFlags::FREQ) {
+        true => asked.min(per_second),
+        false if stream.event.is_clock() => asked.max(NANOSECONDS.div_ceil(per_second)),
+        false => asked,
+    };
+    let is_lowered = stream.sampling.sample_period != asked && asked != u64::MAX;
+    is_lowered.then(|| Notice::RateLowered {
+        event: stream.event.name.clone(),
+        per_second,
+    })
 }
 
 fn is_hardware(event: &Event) -> bool {
