@@ -1,6 +1,6 @@
-//! Finds layouts, enum values and variables in the kernel's type information (BTF).
+//! Finds layouts and variables in the kernel's type information (BTF).
 //!
-//! Loading only notes where each of some 100,000 types starts; a question scans that index.
+//! Loading keeps only what layouts need, without functions and enumerators; a question scans that.
 
 use std::collections::HashSet;
 use std::{fs, io};
@@ -71,7 +71,7 @@ pub struct PerCpuVariable {
 /// Type information in this machine's byte order.
 pub struct Btf {
     bytes: Vec<u8>,
-    /// Where the type with id `n + 1` starts and ends: `bounds[n]..bounds[n + 1]`.
+    /// Where the type with id `n + 1` starts and ends: `bounds[n]..bounds[n + 1]`, if it was kept.
     bounds: Vec<u32>,
     strings: usize,
 }
@@ -93,7 +93,7 @@ impl<'a> Type<'a> {
         self.word(1) >> 24 & 0x1f
     }
 
-    /// For an enum, that it is signed; for a struct, that offsets also hold bit fields' widths.
+    /// For a struct, that offsets also hold bit fields' widths.
     fn flag(self) -> bool {
         self.word(1) >> 31 == 1
     }
@@ -111,24 +111,37 @@ impl<'a> Type<'a> {
 impl Btf {
     /// Reads the running kernel's BTF.
     pub fn kernel() -> Result<Self, Error> {
-        Self::index(fs::read(KERNEL_BTF).map_err(Error::Unavailable)?).ok_or(Error::Malformed)
+        let file = fs::File::open(KERNEL_BTF).map_err(Error::Unavailable)?;
+        Self::read(io::BufReader::new(file))
     }
 
-    fn index(bytes: Vec<u8>) -> Option<Self> {
-        let word = |at: usize| Some(u32::from_ne_bytes(*bytes.get(at..)?.first_chunk()?));
+    /// Reads BTF whose types come before its strings, as the kernel's do.
+    pub fn read(source: impl io::BufRead) -> Result<Self, Error> {
+        Self::index(source).ok_or(Error::Malformed)
+    }
+
+    fn index(mut source: impl io::BufRead) -> Option<Self> {
+        let [
+            magic,
+            header_size,
+            types_at,
+            types_size,
+            strings_at,
+            strings_size,
+        ] = words(&mut source)?;
         let [low, high] = MAGIC.to_ne_bytes();
-        if !bytes.starts_with(&[low, high, 1]) {
+        if !magic.to_ne_bytes().starts_with(&[low, high, 1]) {
             return None;
         }
-        let mut at = word(4)?.checked_add(word(8)?)?;
-        let end = at.checked_add(word(12)?)?;
-        let strings = word(4)?.checked_add(word(16)?)? as usize;
-        bytes.get(..end as usize)?;
-        let mut bounds = vec![at];
-        while at < end {
-            let info = word(at as usize + 4)?;
-            let entries = info & 0xff_ffff;
-            let payload = match info >> 24 & 0x7f {
+        skip(
+            &mut source,
+            header_size.checked_sub(24)?.checked_add(types_at)?,
+        )?;
+        let (mut bytes, mut bounds, mut left) = (Vec::new(), vec![0], types_size);
+        while left > 0 {
+            let header @ [_, info, _] = words(&mut source)?;
+            let (kind, entries) = (info >> 24 & 0x7f, info & 0xff_ffff);
+            let payload = match kind {
                 POINTER | FORWARD | TYPEDEF | VOLATILE | CONST | RESTRICT | FUNCTION | FLOAT
                 | TYPE_TAG => 0,
                 INT | VARIABLE | DECL_TAG => 4,
@@ -137,10 +150,23 @@ impl Btf {
                 STRUCT | UNION | SECTION | ENUM64 => 12 * entries,
                 _ => return None,
             };
-            at = at.checked_add(TYPE_HEADER as u32 + payload)?;
-            bounds.push(at);
+            left = left.checked_sub(TYPE_HEADER as u32 + payload)?;
+            if !matches!(kind, FUNCTION | PROTOTYPE | DECL_TAG) {
+                bytes.extend(header.into_iter().flat_map(u32::to_ne_bytes));
+            }
+            match kind {
+                ARRAY | STRUCT | UNION | SECTION => append(&mut source, payload, &mut bytes)?,
+                _ => skip(&mut source, payload)?,
+            }
+            bounds.push(bytes.len() as u32);
         }
-        (at == end).then_some(Self {
+        skip(
+            &mut source,
+            strings_at.checked_sub(types_at.checked_add(types_size)?)?,
+        )?;
+        let strings = bytes.len();
+        append(&mut source, strings_size, &mut bytes)?;
+        Some(Self {
             bytes,
             bounds,
             strings,
@@ -155,32 +181,6 @@ impl Btf {
             .named(STRUCT, structure.as_bytes())
             .filter_map(|(_, root)| self.follow(root, path));
         unanimous(found, &format!("{structure}.{path}"))
-    }
-
-    /// The value of the enumerator `name`.
-    pub fn enum_value(&self, name: &str) -> Result<i64, Error> {
-        let mut found = Vec::new();
-        for (_, ty) in self.types() {
-            let is_wanted = |offset: u32| self.is_named(offset, name.as_bytes());
-            if ty.kind() == ENUM {
-                let widen = |value: u32| {
-                    if ty.flag() {
-                        (value as i32).into()
-                    } else {
-                        i64::from(value)
-                    }
-                };
-                found.extend(
-                    ty.entries()
-                        .filter(|&[name, _]| is_wanted(name))
-                        .map(|[_, value]| widen(value)),
-                );
-            } else if ty.kind() == ENUM64 {
-                let entries = ty.entries().filter(|&[name, _, _]| is_wanted(name));
-                found.extend(entries.map(|[_, low, high]| i64::from(high) << 32 | i64::from(low)));
-            }
-        }
-        unanimous(found.into_iter(), name)
     }
 
     /// Finds the per-CPU variable `name`, such as `runqueues`.
@@ -202,11 +202,11 @@ impl Btf {
             .bounds
             .get((id as usize).checked_sub(1)?..)?
             .first_chunk()?;
-        Some(Type(self.bytes[start as usize..end as usize].as_chunks().0))
+        (start < end).then(|| Type(self.bytes[start as usize..end as usize].as_chunks().0))
     }
 
     fn types(&self) -> impl Iterator<Item = (u32, Type<'_>)> {
-        (1..).map_while(|id| Some((id, self.get(id)?)))
+        (1..self.bounds.len() as u32).filter_map(|id| Some((id, self.get(id)?)))
     }
 
     fn named(&self, kind: u32, name: &[u8]) -> impl Iterator<Item = (u32, Type<'_>)> {
@@ -289,6 +289,36 @@ impl Btf {
     }
 }
 
+fn words<const N: usize>(source: &mut impl io::Read) -> Option<[u32; N]> {
+    let mut words = [[0; 4]; N];
+    source.read_exact(words.as_flattened_mut()).ok()?;
+    Some(words.map(u32::from_ne_bytes))
+}
+
+/// Passes the next `size` bytes to `take`, in pieces.
+fn pass(source: &mut impl io::BufRead, size: u32, mut take: impl FnMut(&[u8])) -> Option<()> {
+    let mut left = size as usize;
+    while left > 0 {
+        let buffered = source
+            .fill_buf()
+            .ok()
+            .filter(|buffered| !buffered.is_empty())?;
+        let piece = left.min(buffered.len());
+        take(&buffered[..piece]);
+        source.consume(piece);
+        left -= piece;
+    }
+    Some(())
+}
+
+fn skip(source: &mut impl io::BufRead, size: u32) -> Option<()> {
+    pass(source, size, |_| {})
+}
+
+fn append(source: &mut impl io::BufRead, size: u32, bytes: &mut Vec<u8>) -> Option<()> {
+    pass(source, size, |piece| bytes.extend_from_slice(piece))
+}
+
 /// C lets two files use one name for different things, and a guess could read the wrong memory.
 fn unanimous<T: PartialEq>(mut answers: impl Iterator<Item = T>, name: &str) -> Result<T, Error> {
     let first = answers
@@ -336,7 +366,7 @@ mod tests {
 
     #[test]
     fn paths_cross_unions_typedefs_and_pointers() {
-        let btf = Btf::index(sample()).unwrap();
+        let btf = Btf::index(&sample()[..]).unwrap();
         let member = |pointers: &[u32], offset, size| Member {
             pointers: pointers.to_vec(),
             offset,
@@ -357,8 +387,6 @@ mod tests {
             btf.member("queue", "length"),
             Err(Error::Ambiguous(_))
         ));
-        assert_eq!(btf.enum_value("LOW").unwrap(), -2);
-        assert_eq!(btf.enum_value("BIG").unwrap(), (2 << 32) + 1);
         assert_eq!(
             btf.per_cpu_variable("runqueues").unwrap(),
             PerCpuVariable {
@@ -374,10 +402,12 @@ mod tests {
         for at in 0..whole.len() {
             let changed =
                 (0..=u8::MAX).map(|byte| [&whole[..at], &[byte], &whole[at + 1..]].concat());
-            for btf in changed.chain([whole[..at].to_vec()]).filter_map(Btf::index) {
+            for btf in changed
+                .chain([whole[..at].to_vec()])
+                .filter_map(|bytes| Btf::index(&bytes[..]))
+            {
                 let _ = (
                     btf.member("task", "comm"),
-                    btf.enum_value("LOW"),
                     btf.per_cpu_variable("runqueues"),
                 );
                 answered += usize::from(btf.member("task", "queue.length").is_ok());
@@ -394,7 +424,6 @@ mod tests {
         assert_eq!((config.offset, config.size), (56, 8));
         let comm = btf.member("task_struct", "group_leader.comm").unwrap();
         assert_eq!((comm.pointers.len(), comm.size), (1, 16));
-        assert_eq!(btf.enum_value("BPF_PROG_TYPE_PERF_EVENT").unwrap(), 7);
         assert!(btf.per_cpu_variable("runqueues").is_ok());
     }
 }
