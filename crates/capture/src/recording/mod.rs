@@ -10,7 +10,7 @@ mod trace_dat;
 use evspec::Generic;
 use ksym::{Arch, Options};
 use perfring::{Attr, Layout, ReadFormat, Record, SampleId, SampleType, kind};
-use tracefile::perf::{Batch, Ending, Entry, Header, Reader};
+use tracefile::perf::{Batch, Ending, Header, Reader};
 use tracefile::{Error, Source};
 use tracefs::Format;
 
@@ -158,6 +158,11 @@ impl Recording {
         self.state.is_wanted[index] = false;
     }
 
+    /// Lets samples of the event at `index` be dropped where they lie less than `gap_ns` apart.
+    pub fn thin_event(&mut self, index: usize, gap_ns: u64) {
+        self.reader.thin_samples_of(index, gap_ns);
+    }
+
     /// Reads the recording to its end, and gives `sink` its samples and other records in time order.
     pub fn for_each<E: From<Error>>(
         &mut self,
@@ -208,7 +213,7 @@ impl Recording {
                 )?;
             }
         }
-        match batch.entries().next_back().as_ref().map(Entry::offset) {
+        match batch.last_offset() {
             Some(bytes_read) => sink(Item::Progress { bytes_read }, &mut state.resolver),
             None => Ok(()),
         }

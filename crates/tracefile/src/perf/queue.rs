@@ -63,21 +63,48 @@ pub struct Batch {
 impl Batch {
     /// The records, oldest first. Those with equal times keep the order of the file.
     #[inline]
-    pub fn entries(&self) -> impl DoubleEndedIterator<Item = Entry<'_>> {
-        self.keys.iter().filter_map(|key| {
-            let chunk = self.chunks[usize::from(key.slot)].as_deref()?;
-            Some(Entry {
-                event: key.event.into(),
-                time_ns: key.time_ns,
-                record: RawRecord::first(&chunk.bytes[key.position as usize..])?,
-                chunk,
-                position: key.position,
-            })
+    pub fn entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        Entries {
+            batch: self,
+            keys: self.keys.iter(),
+        }
+    }
+
+    /// Where the newest record lies in the file.
+    pub fn last_offset(&self) -> Option<u64> {
+        Some(self.entry(self.keys.last()?)?.offset())
+    }
+
+    /// Every key that the queue releases leads to a record.
+    #[inline(always)]
+    fn entry(&self, key: &Key) -> Option<Entry<'_>> {
+        let chunk = self.chunks[usize::from(key.slot)].as_deref()?;
+        Some(Entry {
+            event: key.event.into(),
+            time_ns: key.time_ns,
+            record: RawRecord::first(&chunk.bytes[key.position as usize..])?,
+            chunk,
+            position: key.position,
         })
     }
 
     pub(super) fn is_empty(&self) -> bool {
         self.keys.is_empty()
+    }
+}
+
+/// Unlike an adapter with a closure, this is always inlined, so entries stay in registers.
+struct Entries<'a> {
+    batch: &'a Batch,
+    keys: std::slice::Iter<'a, Key>,
+}
+
+impl<'a> Iterator for Entries<'a> {
+    type Item = Entry<'a>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Entry<'a>> {
+        self.batch.entry(self.keys.next()?)
     }
 }
 

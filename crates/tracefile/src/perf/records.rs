@@ -28,14 +28,40 @@ pub(super) struct Long {
     missing: u64,
 }
 
+/// Which of an event's samples are worth sorting.
+#[derive(Clone, Copy)]
+pub(super) enum Sieve {
+    All,
+    Nothing,
+    Apart { gap_ns: u64, kept_ns: Option<u64> },
+}
+
+impl Sieve {
+    #[inline]
+    fn keeps(&mut self, time_ns: Option<u64>) -> bool {
+        match self {
+            Self::All => true,
+            Self::Nothing => false,
+            Self::Apart { gap_ns, kept_ns } => {
+                let distance_ns = time_ns.zip(*kept_ns).map(|(a, b)| a.abs_diff(b));
+                let is_apart = distance_ns.is_none_or(|distance_ns| distance_ns >= *gap_ns);
+                if is_apart {
+                    *kept_ns = time_ns;
+                }
+                is_apart
+            }
+        }
+    }
+}
+
 /// Sorts records into the queue, the notes, and those that are only counted.
 #[derive(Default)]
 pub(super) struct Records {
     pub big_endian: bool,
     layouts: Vec<Layout>,
     event_of_id: FxHashMap<u64, u16>,
-    /// By event, whether its samples are of no interest.
-    pub is_skipped: Vec<bool>,
+    /// By event; one beyond the end keeps all its samples.
+    pub sieves: Vec<Sieve>,
     pub queue: Queue,
     pub notes: Vec<Note>,
     pub long: Option<Long>,
@@ -155,13 +181,14 @@ impl Records {
             self.unknown += 1;
             return;
         };
+        let time_ns = self.layouts[usize::from(event)].time_ns(record);
         if record.kind() == kind::SAMPLE {
             self.has_started = true;
-            if self.is_skipped.get(usize::from(event)) == Some(&true) {
+            let sieve = self.sieves.get_mut(usize::from(event));
+            if sieve.is_some_and(|sieve| !sieve.keeps(time_ns)) {
                 return;
             }
         }
-        let time_ns = self.layouts[usize::from(event)].time_ns(record);
         let key = Key {
             // perf writes all ones for "unknown".
             time_ns: time_ns.filter(|&it| it != u64::MAX).unwrap_or(0),

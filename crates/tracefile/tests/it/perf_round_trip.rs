@@ -136,3 +136,22 @@ fn perfs_tracepoints_survive_being_written_again() {
         );
     }
 }
+
+#[test]
+fn samples_can_be_skipped_or_thinned_before_they_are_sorted() {
+    let folder = testkit::scratch();
+    let path = folder.path().join("perf.data");
+    let recording = Recording::each_form(20, 3000, 10).next().unwrap();
+    std::fs::write(&path, recording.bytes()).unwrap();
+    let mut reader = Reader::new(Source::open(&path).unwrap()).unwrap();
+    reader.skip_samples_of(0);
+    reader.thin_samples_of(1, 100);
+    let mut later = Vec::new();
+    while let Some(batch) = reader.next_batch().unwrap() {
+        // The first samples were read along with the header.
+        let entries = batch.entries().filter(|it| it.time_ns > 50_000);
+        later.extend(entries.map(|it| (it.event, it.time_ns)));
+    }
+    assert!(later.len() > 700 && later.iter().all(|it| it.0 == 1));
+    assert!(later.windows(2).all(|pair| pair[1].1 - pair[0].1 == 100));
+}
