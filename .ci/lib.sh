@@ -31,3 +31,9 @@ host_binary() {
     [[ -n ${PERFWHEN-} ]] || (cd "$ROOT" && cargo build -q --release --locked) || return
     realpath -e "${PERFWHEN:-$TARGET/release/perfwhen}"
 }
+
+# holds TEXT PATTERN: fails, and shows the text, unless one of its lines matches.
+holds() { grep -qE -- "$2" <<<"$1" || { printf 'no /%s/ in:\n%s\n' "$2" "$1" >&2 && false; }; }
+
+# Runs a command as nobody, with no environment.
+without_root() { setpriv --reuid 65534 --regid 65534 --clear-groups env -i "$@"; }
