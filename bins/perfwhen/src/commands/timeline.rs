@@ -24,10 +24,7 @@ pub const COMMAND: Command = command!(run(
 ))
 .without(&["--cgroup", "--no-inherit"]);
 
-/// Show who ran on each CPU and who waited, from a perf.data, a trace.dat or a new recording.
-///
-/// With a command, --duration or -a, it first records the scheduler's events. The filters then
-/// choose what is shown.
+/// Show who ran on each CPU and who waited, from a recording or as a command runs.
 #[derive(FromArgs, ArgsInfo)]
 #[argh(
     subcommand,

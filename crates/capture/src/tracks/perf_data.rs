@@ -23,6 +23,8 @@ pub const INCIDENT_EVENT: &str = "perfwhen:incident";
 const SWITCH_KINDS: [&str; 4] = ["switch", "switch-in", "switch-out", "exit"];
 /// The id in a record of a task that has been reaped.
 const GONE: u32 = u32::MAX;
+/// `sched_stat_runtime` fires at every switch, but totals need it only where switches are rare.
+const THINNING_NS: u64 = 50_000;
 
 struct Kind {
     id: KindId,
@@ -30,6 +32,8 @@ struct Kind {
     /// What a sample without a payload does.
     plain: Action<'static>,
     has_callers: bool,
+    /// The CPU and time of its last sample, if most are skipped.
+    thinned: Option<(Option<u32>, u64)>,
 }
 
 /// Takes the items of a [`Recording`], to which no filter was set.
@@ -175,6 +179,12 @@ impl PerfTracks {
         let Some(kind) = &mut self.kinds[sample.event_index] else {
             return;
         };
+        if let Some((last_cpu, last_ns)) = &mut kind.thinned {
+            if data.cpu() == *last_cpu && time_ns.abs_diff(*last_ns) < THINNING_NS {
+                return;
+            }
+            (*last_cpu, *last_ns) = (data.cpu(), time_ns);
+        }
         let (cpu, mut tid, mut pid) = (
             data.cpu(),
             data.tid().filter(|&it| it != GONE),
@@ -246,6 +256,9 @@ impl PerfTracks {
     fn introduce(&mut self, sample: &Sample<'_>) {
         let (event, attr) = (sample.event, &sample.event.attr);
         let abi = self.tracing.as_ref().map_or(Abi::NATIVE, |it| it.abi);
+        let is_thinned = self.request.totals_only
+            && self.builder.has_switches()
+            && event.name.ends_with("sched_stat_runtime");
         let is_clock = attr.kind == Attr::SOFTWARE && attr.config <= Attr::cpu_clock(0).config + 1;
         let interval_ns = match attr.flags.contains(AttrFlags::FREQ) {
             true => 1_000_000_000_u64.checked_div(attr.sample_period),
@@ -263,6 +276,7 @@ impl PerfTracks {
                 },
                 _ => Action::Sample { interval_ns },
             },
+            thinned: is_thinned.then_some((None, 0)),
             has_callers: attr
                 .sample_type
                 .intersects(SampleType::CALLCHAIN | SampleType::STACK_USER),

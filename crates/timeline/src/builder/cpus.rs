@@ -195,8 +195,15 @@ impl Builder {
 
     /// A run lasts from one event to the next, if that comes soon enough.
     fn infer(&mut self, core: usize, runner: Runner, action: &Action<'_>) {
+        let length_ns = match *action {
+            Action::Sample {
+                interval_ns: Some(interval_ns),
+            } => interval_ns.saturating_mul(2),
+            _ => LONGEST_INFERRED_NS,
+        };
+        let next_reach_ns = self.now_ns.saturating_add(length_ns);
         if !self.is_real(core) {
-            return;
+            return self.infer_anywhere(core, runner, next_reach_ns);
         }
         let Core {
             runner: before,
@@ -212,14 +219,31 @@ impl Builder {
         if self.cores[core].runner != runner {
             self.start_run(core, runner, self.now_ns);
         }
-        let reach_ns = match *action {
-            Action::Sample {
-                interval_ns: Some(interval_ns),
-            } => interval_ns.saturating_mul(2),
-            _ => LONGEST_INFERRED_NS,
-        };
         let core = &mut self.cores[core];
-        (core.heard_ns, core.reach_ns) = (self.now_ns, self.now_ns.saturating_add(reach_ns));
+        (core.heard_ns, core.reach_ns) = (self.now_ns, next_reach_ns);
+    }
+
+    /// Where CPUs are not recorded, each thread's own events stand in for a CPU's.
+    fn infer_anywhere(&mut self, core: usize, runner: Runner, next_reach_ns: u64) {
+        let Runner::Thread(id) = runner else {
+            return;
+        };
+        let (now_ns, running) = (self.now_ns, State::Running(core as u16));
+        if now_ns > self.thread(id).reach_ns {
+            self.end_inferred_run(id);
+        }
+        if !matches!(self.thread(id).state, State::Running(_)) {
+            self.set_state(id, running, now_ns);
+        }
+        let thread = self.thread_mut(id);
+        (thread.heard_ns, thread.reach_ns) = (now_ns, next_reach_ns);
+    }
+
+    pub(super) fn end_inferred_run(&mut self, id: ThreadId) {
+        let thread = self.thread(id);
+        if matches!(thread.state, State::Running(core) if !self.is_real(core.into())) {
+            self.set_state(id, State::Unknown, thread.heard_ns.max(thread.since_ns));
+        }
     }
 
     /// Gives `runner` the time before the CPU's first switch, as far as it can have run then.

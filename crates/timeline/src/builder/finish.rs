@@ -68,6 +68,9 @@ impl Builder {
     /// A wait that is still going on counts with its length so far.
     fn close_waits(&mut self) {
         for id in (0..self.threads.len() as u32).map(ThreadId) {
+            if !self.settings.has_switches {
+                self.end_inferred_run(id);
+            }
             let thread = self.thread(id);
             let is_watched = |&core: &usize| {
                 self.settings.covers_all_cpus && self.cores[core].runner != Runner::Unknown
@@ -85,8 +88,8 @@ impl Builder {
         let advice = "; a recording of whole CPUs (-a), without filters, has them all";
         let surprises = format!(
             "context switches are missing in {} place{}, where the time is unknown{}",
-            seen.surprises,
-            if seen.surprises == 1 { "" } else { "s" },
+            seen.shown_surprises,
+            if seen.shown_surprises == 1 { "" } else { "s" },
             if seen.is_patchy() { advice } else { "" },
         );
         let notes = [
@@ -99,7 +102,7 @@ impl Builder {
                 seen.partial_switches,
                 "the recording follows only some tasks, so the rest of each CPU's time is unknown",
             ),
-            (seen.surprises > 0, &surprises),
+            (seen.shown_surprises > 0, &surprises),
             (
                 seen.switches > 0 && !seen.wakes,
                 "the recording has no wake-ups, so only the waits after a preemption are known, \

@@ -85,6 +85,8 @@ struct Seen {
     partial_switches: bool,
     /// Switches away from a task that was not known to run.
     surprises: u64,
+    /// Those that touch the span and the CPUs that count.
+    shown_surprises: u64,
 }
 
 impl Seen {

@@ -42,6 +42,9 @@ impl Builder {
             }
         } else if is_real && self.cores[core].runner != prev {
             // Switches are missing, and they may have come at any time since the last one.
+            let is_shown = self.timeline.cpus[core].is_selected
+                && (counts || self.clip(self.cores[core].since_ns) < self.clip(now_ns));
+            self.seen.shown_surprises += u64::from(is_shown);
             self.forget(core, 0);
             self.start_late_run(core, prev, self.witnessed_ns(core, prev));
             self.seen.surprises += 1;

@@ -25,6 +25,9 @@ pub(super) struct Thread {
     pub since_ns: u64,
     /// When it last left a CPU, or was born.
     pub left_ns: u64,
+    /// Its last event without a CPU, and how far it may be assumed to run on.
+    pub heard_ns: u64,
+    pub reach_ns: u64,
     pub last_core: Option<usize>,
     /// The CPU that it waits for.
     pub queue: Option<usize>,
@@ -171,6 +174,7 @@ impl Builder {
 
     /// Ends a thread whose id is taken by another. Its own end may have gone unseen.
     fn bury(&mut self, id: ThreadId) {
+        self.end_inferred_run(id);
         match *self.thread(id) {
             Thread {
                 state: State::Absent,
@@ -199,6 +203,8 @@ impl Builder {
             state: State::Absent,
             since_ns: 0,
             left_ns: 0,
+            heard_ns: 0,
+            reach_ns: 0,
             last_core: None,
             queue: None,
             early_wake_ns: None,

@@ -1,4 +1,5 @@
 // Drives the pages of page.rs as a user would, and reads the canvas's pixels.
+/* global ready, byId */
 import assert from "node:assert/strict";
 
 const MS = 1e6;

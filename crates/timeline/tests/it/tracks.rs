@@ -190,3 +190,33 @@ fn a_tasks_filter_keeps_the_switches_into_it_and_its_wake_ups() {
     assert_eq!(timeline.event_count(), 3);
     assert_eq!(usage(&timeline, 0), [300, 0, 0]);
 }
+
+#[test]
+fn without_cpus_each_threads_runs_are_inferred_from_its_own_samples() {
+    let mut builder = Builder::new(Settings {
+        has_switches: false,
+        ..Settings::default()
+    });
+    let (kind, sample) = (
+        builder.kind("cycles"),
+        Action::Sample {
+            interval_ns: Some(100),
+        },
+    );
+    for (time_ns, tid) in [
+        (100, 1),
+        (150, 2),
+        (200, 1),
+        (250, 2),
+        (300, 1),
+        (900, 1),
+        (1000, 1),
+    ] {
+        builder.add(&timeline::Event::new(time_ns, None, kind, tid, sample));
+    }
+    let timeline = builder.finish(&Selection::ALL);
+    assert_eq!(
+        [1, 2].map(|tid| task(&timeline, (tid, "")).run_ns),
+        [300, 100]
+    );
+}
