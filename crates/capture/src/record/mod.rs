@@ -25,6 +25,7 @@ mod off_cpu;
 mod outcome;
 mod pipeline;
 mod plan;
+mod planner;
 mod reader;
 mod running;
 mod session;
@@ -44,7 +45,7 @@ use tracefile::perf::Writer;
 
 pub use control::{Control, Remote};
 pub use outcome::{Ending, Error, Notice, Observer, Summary};
-pub use plan::{IRQ_EVENTS, SCHED_EVENTS};
+pub use planner::{IRQ_EVENTS, SCHED_EVENTS};
 pub use settings::{Clock, Delay, Exclusions, Precision, Scheduler, Settings, branch_filter};
 pub(crate) use {running::describe_kernel, running::user_mmap, sink::embed};
 
