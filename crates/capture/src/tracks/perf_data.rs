@@ -32,8 +32,6 @@ struct Kind {
     /// What a sample without a payload does.
     plain: Action<'static>,
     has_callers: bool,
-    /// The CPU and time of its last sample, if most are skipped.
-    thinned: Option<(Option<u32>, u64)>,
 }
 
 /// Takes the items of a [`Recording`], to which no filter was set.
@@ -110,9 +108,15 @@ impl PerfTracks {
             ..request.settings(source.is_some())
         });
         let tracing = header.tracing.clone();
+        let runtimes = events
+            .iter()
+            .position(|it| it.name.ends_with("sched_stat_runtime"));
         // These repeat what the tracks show, and perf gives them times at the end of time.
         if let Some(off_cpu) = events.iter().position(|event| event.name == OFF_CPU) {
             recording.skip_event(off_cpu);
+        }
+        if let Some(runtimes) = runtimes.filter(|_| request.totals_only && source.is_some()) {
+            recording.thin_event(runtimes, THINNING_NS);
         }
         Ok(Self {
             request,
@@ -179,12 +183,6 @@ impl PerfTracks {
         let Some(kind) = &mut self.kinds[sample.event_index] else {
             return;
         };
-        if let Some((last_cpu, last_ns)) = &mut kind.thinned {
-            if data.cpu() == *last_cpu && time_ns.abs_diff(*last_ns) < THINNING_NS {
-                return;
-            }
-            (*last_cpu, *last_ns) = (data.cpu(), time_ns);
-        }
         let (cpu, mut tid, mut pid) = (
             data.cpu(),
             data.tid().filter(|&it| it != GONE),
@@ -256,9 +254,6 @@ impl PerfTracks {
     fn introduce(&mut self, sample: &Sample<'_>) {
         let (event, attr) = (sample.event, &sample.event.attr);
         let abi = self.tracing.as_ref().map_or(Abi::NATIVE, |it| it.abi);
-        let is_thinned = self.request.totals_only
-            && self.builder.has_switches()
-            && event.name.ends_with("sched_stat_runtime");
         let is_clock = attr.kind == Attr::SOFTWARE && attr.config <= Attr::cpu_clock(0).config + 1;
         let interval_ns = match attr.flags.contains(AttrFlags::FREQ) {
             true => 1_000_000_000_u64.checked_div(attr.sample_period),
@@ -276,7 +271,6 @@ impl PerfTracks {
                 },
                 _ => Action::Sample { interval_ns },
             },
-            thinned: is_thinned.then_some((None, 0)),
             has_callers: attr
                 .sample_type
                 .intersects(SampleType::CALLCHAIN | SampleType::STACK_USER),
