@@ -14,7 +14,7 @@ use crate::ui;
 pub const COMMAND: Command = command!(run(Args, Results));
 
 const FLAGS: &str = "hrtimer -e page-faults --period 5ms --call-graph dwarf";
-const CONDITION: &str = "page_faults > 100";
+const CONDITION: &str = "page_faults > 200";
 
 /// Watch a small built-in server that hiccups twice. It needs no root.
 #[derive(FromArgs, ArgsInfo)]
