@@ -24,31 +24,16 @@ impl Analyzer for Surprise {
 }
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let command: Vec<_> = std::env::args_os().skip(1).collect();
-    command.first().ok_or("name a command to watch")?;
-    let target = Target::open(&TargetSpec {
-        command,
-        ..TargetSpec::default()
-    })?;
-    let config = Config::new(
-        Schema::new(Catalog::new().events(&["page-faults"])?)?,
-        2_000_000,
-    );
+    let target = Target::open(&TargetSpec::launch(std::env::args_os().skip(1)))?;
+    target.workload().ok_or("name a command to watch")?;
+    let schema = Schema::new(Catalog::new().events(&["page-faults"])?)?;
+    let sampler = Sampler::open(Config::new(schema, 2_000_000), Surprise::default(), target)?;
 
-    let summary = Sampler::open(config, Surprise::default(), target)?.run(
-        &mut |tick: &Tick, _: &perfring::Sample| {
-            println!(
-                "{} faults in thread {} at {} ns",
-                tick.counts()[0],
-                tick.tid(),
-                tick.time_ns()
-            );
-        },
-    )?;
-    println!(
-        "{} of {} ticks were surprising",
-        summary.total().hits,
-        summary.total().ticks
-    );
+    let summary = sampler.run(&mut |tick: &Tick, _: &perfring::Sample| {
+        let (faults, tid, time_ns) = (tick.counts()[0], tick.tid(), tick.time_ns());
+        println!("{faults} faults in thread {tid} at {time_ns} ns");
+    })?;
+    let total = summary.total();
+    println!("{} of {} ticks were surprising", total.hits, total.ticks);
     Ok(())
 }

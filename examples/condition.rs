@@ -11,8 +11,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         .unwrap_or(r#"latency > 5ms && route ~ "/api/*""#.into());
     let mut variables = Variables::new();
     let (latency, route) = (variables.integer("latency")?, variables.text("route")?);
-    let condition =
-        Condition::parse(&text, &variables).inspect_err(|error| eprintln!("{error}"))?;
+    let condition = Condition::parse(&text, &variables).unwrap_or_else(|mistake| {
+        // It displays with a caret under the mistake, and a hint.
+        eprintln!("{mistake}");
+        std::process::exit(2)
+    });
 
     let mut slots = vec![0; variables.slot_count()];
     for (path, nanoseconds) in [

@@ -10,14 +10,8 @@ use evspec::{Target, TargetSpec};
 use ksym::{Options, Stack};
 use perfring::{Attr, AttrFlags, Event, Layout, Merge, Record, Ring, SampleType, Scope};
 
-const CLOCK_MONOTONIC: i32 = 1;
-
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let command = std::env::args_os().skip(1).collect();
-    let mut target = Target::open(&TargetSpec {
-        command,
-        ..TargetSpec::default()
-    })?;
+    let mut target = Target::open(&TargetSpec::launch(std::env::args_os().skip(1)))?;
     let tid = target.workload().ok_or("name a command to profile")?.pid();
 
     // A sample every millisecond, in user space only, which needs no privileges.
@@ -27,18 +21,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         | AttrFlags::ENABLE_ON_EXEC
         | AttrFlags::INHERIT
         | AttrFlags::EXCLUDE_KERNEL;
-    attr.set_clock(CLOCK_MONOTONIC);
+    attr.set_monotonic_clock();
     Resolver::request_side_band(&mut attr, true);
     let mut rings = Vec::new();
-    for cpu in target.cpus.iter() {
-        let event = Event::open(
-            &attr,
-            Scope::Thread {
-                tid,
-                cpu: Some(cpu),
-            },
-            None,
-        )?;
+    for cpu in target.cpus.iter().map(Some) {
+        let event = Event::open(&attr, Scope::Thread { tid, cpu }, None)?;
         rings.push((Ring::map(&event, 64)?, event));
     }
     target.release()?;

@@ -18,18 +18,13 @@ const TOO_LONG_NS: u64 = 20_000_000;
 static STARTS_NS: Mutex<Vec<u64>> = Mutex::new(Vec::new());
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    let (send_tid, tid) = mpsc::channel();
+    let (introduce, introduction) = mpsc::channel();
     let (go, wait) = mpsc::channel();
     std::thread::spawn(move || {
-        let _ = send_tid.send(std::fs::read_link("/proc/thread-self"));
+        let _ = introduce.send(TargetSpec::this_thread());
         wait.recv().map(|()| event_loop())
     });
-    let tid = tid
-        .recv()??
-        .file_name()
-        .ok_or("no thread id")?
-        .to_string_lossy()
-        .into_owned();
+    let target = Target::open(&introduction.recv()?)?;
 
     let mut config = Config::new(Schema::new(Vec::new())?, 5_000_000);
     "dwarf".parse::<CallGraph>()?.configure(&mut config.sample);
@@ -38,27 +33,19 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         let start_ns = starts.iter().rfind(|start_ns| **start_ns <= tick.time_ns());
         start_ns.is_some_and(|start_ns| tick.time_ns() - start_ns > TOO_LONG_NS)
     };
-    let target = Target::open(&TargetSpec {
-        tids: vec![tid],
-        ..TargetSpec::default()
-    })?;
     let sampler = Sampler::open(config, is_stalled, target)?;
 
     let (mut resolver, mut stack) = (Resolver::live(Options::default()), Stack::default());
     go.send(())?;
     sampler.run(&mut |_: &Tick, sample: &perfring::Sample| {
         resolver.stack(sample, &mut stack);
-        let frames = stack
-            .locations()
-            .iter()
-            .flat_map(|location| resolver.frames(*location).to_vec());
-        let ours = frames.filter_map(|frame| {
-            frame
-                .symbol
-                .ok()
-                .filter(|name| name.starts_with("self_watch::"))
-        });
-        println!("stalled in {}", ours.collect::<Vec<_>>().join(" < "));
+        let mut names = Vec::new();
+        for location in stack.locations() {
+            let frames = resolver.frames(*location).iter();
+            names.extend(frames.flat_map(|frame| frame.symbol.clone()));
+        }
+        names.retain(|name| name.starts_with("self_watch::"));
+        println!("stalled in {}", names.join(" < "));
     })?;
     Ok(())
 }

@@ -144,7 +144,7 @@ fn news_attr(wakes_at_once: bool) -> Attr {
     attr.flags |= AttrFlags::TASK | AttrFlags::COMM | AttrFlags::WATERMARK;
     attr.wakeup = wakes_at_once.into();
     attr.sample_type = SampleType::TIME;
-    attr.set_clock(rustix::time::ClockId::Monotonic as i32);
+    attr.set_monotonic_clock();
     attr
 }
 

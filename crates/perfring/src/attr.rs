@@ -179,6 +179,11 @@ impl Attr {
         self.flags |= AttrFlags::USE_CLOCKID;
         self.clockid = clockid;
     }
+
+    /// Stamps records with `CLOCK_MONOTONIC`, which user space can read too.
+    pub fn set_monotonic_clock(&mut self) {
+        self.set_clock(libc::CLOCK_MONOTONIC);
+    }
 }
 
 /// A field's bytes, at the start of a slice that is long enough.

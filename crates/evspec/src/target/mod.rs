@@ -45,6 +45,24 @@ pub struct TargetSpec {
     pub command: Vec<OsString>,
 }
 
+impl TargetSpec {
+    /// A command to launch: a program and its arguments.
+    pub fn launch(command: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
+        Self {
+            command: command.into_iter().map(Into::into).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// The calling thread, for another thread to watch.
+    pub fn this_thread() -> Self {
+        Self {
+            tids: vec![rustix::thread::gettid().as_raw_nonzero().to_string()],
+            ..Self::default()
+        }
+    }
+}
+
 /// Whose events count.
 #[derive(Debug)]
 pub enum Subject {
