@@ -118,7 +118,7 @@ pub(crate) fn unknown_name(
         return fault.help(format!("write `{event}`"));
     }
     let fault = Fault::new(span.clone(), format!("unknown variable `{name}`"));
-    if let Some(nearest) = nearest(name, variables) {
+    if let Some(nearest) = spelling::nearest(name, variables.names()) {
         return fault.help(format!("did you mean `{nearest}`?"));
     }
     let mut names: Vec<&str> = variables.names().take(LISTED + 1).collect();
@@ -129,17 +129,6 @@ pub(crate) fn unknown_name(
         *last = "...";
     }
     fault.help(format!("the variables are {}", names.join(", ")))
-}
-
-/// The variable within a few typing errors of `name`, or else one that contains it.
-fn nearest<'a>(name: &str, variables: &'a Variables) -> Option<&'a str> {
-    let name = name.to_lowercase();
-    let distance = |known: &str| strsim::osa_distance(&name, &known.to_lowercase());
-    let closest = variables.names().min_by_key(|known| distance(known));
-    let contains = |known: &&str| name.len() > 2 && known.to_lowercase().contains(&name);
-    closest
-        .filter(|known| distance(known) <= (name.len() / 3).max(1))
-        .or_else(|| variables.names().find(contains))
 }
 
 fn call(span: Range<usize>) -> Fault {

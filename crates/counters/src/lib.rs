@@ -20,7 +20,6 @@
 
 mod capacity;
 mod derive;
-mod hotplug;
 mod lineage;
 mod meter;
 mod nursery;

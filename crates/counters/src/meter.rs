@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use evspec::hotplug::{Change, Hotplug};
 use evspec::{Kind, Refusal, Subject, Target, Tasks, Thread};
 use perfring::AttrFlags;
 
-use crate::hotplug::Hotplug;
 use crate::lineage::{Lineage, MOST_RINGS, Method, Root};
 use crate::nursery::Nursery;
 use crate::plan::{Bank, Counter, Plan};
@@ -144,7 +144,11 @@ impl Meter {
     /// Takes on the threads and the CPUs that have arrived.
     pub fn attend(&mut self, plan: &mut Plan, target: &Target) -> Result<(), Error> {
         self.lineage.iter_mut().try_for_each(|it| it.listen(plan))?;
-        let arrivals = self.hotplug.iter().flat_map(Hotplug::arrivals);
+        let changes = Vec::from_iter(std::iter::from_fn(|| self.hotplug.as_ref()?.next()));
+        let arrivals = changes.into_iter().filter_map(|change| match change {
+            Change::Online(cpu) => Some(cpu),
+            Change::Offline(_) | Change::Missed => None,
+        });
         for cpu in arrivals.filter(|&cpu| !target.has_chosen_cpus || target.cpus.contains(cpu)) {
             // A CPU that came just before its counters were opened must not count twice.
             let is_there = |bank: &&Bank| bank.0.iter().any(|counter| counter.cpu == Some(cpu));

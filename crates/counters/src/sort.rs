@@ -38,7 +38,7 @@ impl SortKey {
             found.map(|&(_, key)| key).ok_or_else(|| {
                 let names = NAMES.map(|(name, _)| name);
                 let hint =
-                    tracefs::nearest(&name, names).map(|it| format!(" did you mean `{it}`?"));
+                    spelling::nearest(&name, names).map(|it| format!(" did you mean `{it}`?"));
                 let (hint, names) = (hint.unwrap_or_default(), names.join(", "));
                 Error::Settings(format!(
                     "unknown sort key `{typed}`;{hint} the keys are {names}"

@@ -19,6 +19,7 @@ mod error;
 mod event;
 mod explain;
 mod fork;
+pub mod hotplug;
 mod target;
 
 pub use closer::close_in_background;

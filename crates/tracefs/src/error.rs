@@ -84,17 +84,3 @@ pub(crate) fn did_you_mean(nearest: &Option<String>) -> String {
     let hint = |name| format!("; did you mean `{name}`?");
     nearest.as_ref().map(hint).unwrap_or_default()
 }
-
-/// The candidate that `typed` most likely misspells, if any is close.
-pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let typed = typed.to_lowercase();
-    let scored = candidates.into_iter().filter_map(|candidate| {
-        let lower = candidate.to_lowercase();
-        let distance = strsim::osa_distance(&typed, &lower);
-        let misspelt = distance <= typed.len().div_ceil(3);
-        let shortened = typed.len() >= 3 && lower.contains(&typed);
-        (misspelt || shortened).then_some((distance, candidate))
-    });
-    let best = scored.min_by_key(|&(distance, _)| distance);
-    best.map(|(_, candidate)| candidate)
-}

@@ -2,7 +2,9 @@
 
 use crate::error::did_you_mean;
 use crate::field::{is_identifier_character, parse_c_integer};
-use crate::{Field, Format, Storage, nearest};
+use spelling::nearest;
+
+use crate::{Field, Format, Storage};
 
 /// The kernel's `MAX_FILTER_STR_VAL`, less the terminator.
 const LONGEST_STRING: usize = 255;

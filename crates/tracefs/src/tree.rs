@@ -8,7 +8,9 @@ use std::{fmt, fs};
 
 use glob::Pattern;
 
-use crate::{Error, Format, mount, nearest};
+use spelling::nearest;
+
+use crate::{Error, Format, mount};
 
 /// The name of a tracepoint, shown as `system:name`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -101,7 +101,7 @@ impl Filter {
         let Some(typed) = self.events.iter().find(is_unknown) else {
             return Ok(());
         };
-        let hint = match tracefs::nearest(typed, names.clone().flat_map(spellings)) {
+        let hint = match spelling::nearest(typed, names.clone().flat_map(spellings)) {
             Some(nearest) => format!("did you mean `{nearest}`?"),
             None if names.clone().count() > 20 => "`perfwhen info` lists its events".into(),
             None => format!("it has {}", names.collect::<Vec<_>>().join(", ")),

@@ -79,11 +79,6 @@ impl Assembler {
         self.push(Instruction::LoadWide(dst, Wide::MapValue { fd, offset }))
     }
 
-    /// Points `dst` at the variable that has this id in the kernel's BTF.
-    pub fn load_kernel_variable(&mut self, dst: Register, btf_id: u32) -> &mut Self {
-        self.push(Instruction::LoadWide(dst, Wide::KernelVariable { btf_id }))
-    }
-
     /// `dst = *(size *)(base + offset)`
     pub fn load(&mut self, size: Size, dst: Register, base: Register, offset: i16) -> &mut Self {
         self.push(Instruction::Load(dst, Address { size, base, offset }))

@@ -104,7 +104,6 @@ pub(super) enum Wide {
     Constant(i64),
     Map { fd: i32 },
     MapValue { fd: i32, offset: i32 },
-    KernelVariable { btf_id: u32 },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -188,7 +187,6 @@ impl Instruction {
                     Wide::Constant(value) => (0, value as i32, (value >> 32) as i32),
                     Wide::Map { fd } => (1, fd, 0),
                     Wide::MapValue { fd, offset } => (2, fd, offset),
-                    Wide::KernelVariable { btf_id } => (3, btf_id as i32, 0),
                 };
                 word(LOAD_WIDE, dst, kind, 0, low);
                 word(0, Register::R0, 0, 0, high);
@@ -223,9 +221,6 @@ impl fmt::Display for Instruction {
             Self::LoadWide(dst, Wide::Map { fd }) => write!(f, "{dst} = map[fd:{fd}]"),
             Self::LoadWide(dst, Wide::MapValue { fd, offset }) => {
                 write!(f, "{dst} = map[fd:{fd}][0]{offset:+}")
-            }
-            Self::LoadWide(dst, Wide::KernelVariable { btf_id }) => {
-                write!(f, "{dst} = variable[btf:{btf_id}]")
             }
             Self::Load(dst, address) => write!(f, "{dst} = {address}"),
             Self::Store(address, operand) => write!(f, "{address} = {operand}"),

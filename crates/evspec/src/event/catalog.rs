@@ -293,7 +293,7 @@ impl Catalog {
         }
         let prefix = ["hw-", "sw-"].into_iter().find(|it| name.starts_with(it));
         let bare = &name[prefix.map_or(0, str::len)..];
-        let close = tracefs::nearest(bare, known.iter().map(String::as_str));
+        let close = spelling::nearest(bare, known.iter().map(String::as_str));
         let tracepoint = self
             .tracefs()
             .ok()

@@ -163,7 +163,7 @@ fn file_offset(path: &Path, function: &str) -> Result<u64, String> {
         [offset] => Ok(offset),
         [] => {
             let names = functions().filter_map(|symbol| symbol.name().ok());
-            let hint = suggest(tracefs::nearest(function, names), "");
+            let hint = suggest(spelling::nearest(function, names), "");
             Err(format!("{shown} has no function `{function}`{hint}"))
         }
         _ => {

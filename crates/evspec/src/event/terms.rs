@@ -119,7 +119,7 @@ pub(super) fn pmu_event(name: &str, pmu: &Pmu, terms: &[Term<'_>]) -> Result<Eve
 
 fn unknown_term(key: &str, mut known: Vec<String>) -> String {
     known.extend(SETTINGS.map(String::from));
-    let nearest = tracefs::nearest(key, known.iter().map(String::as_str));
+    let nearest = spelling::nearest(key, known.iter().map(String::as_str));
     let hint = suggest(nearest, &format!("; there are {}", known.join(", ")));
     format!("unknown term `{key}`{hint}")
 }
