@@ -24,9 +24,11 @@ verdict() { if (($(calculate "$1"))); then echo met; else echo MISSED; fi; }
 
 # row WORK TARGET UNIT OURS PEER THEIRS: a cost, of which THEIRS / OURS should reach TARGET.
 row() {
-    local ratio
+    local ratio shown
     ratio=$(calculate "$6 / ($4 > 0 ? $4 : 1e-9)")
-    report "$1" "$(figure "$4") $3" "$5" "$(figure "$6") $3" "$(figure "$ratio")x" "${2}x" "$(verdict "$ratio >= $2")"
+    shown=$(figure "$ratio")x
+    (($(calculate "$4 > 0"))) || shown="no cost"
+    report "$1" "$(figure "$4") $3" "$5" "$(figure "$6") $3" "$shown" "${2}x" "$(verdict "$ratio >= $2")"
 }
 
 # limit WORK COMPARISON UNIT OURS: a figure without a peer, where COMPARISON is like '<= 100'.

@@ -30,7 +30,10 @@ __attribute__((noinline)) static void descend(int depth, int measures) {
 int main(int count, char **words) { descend(count > 1 ? atoi(words[1]) : 10, count > 2); }
 EOF
 
-stop() { kill "$@" && wait "$@" 2>/dev/null || true; }
+stop() {
+    kill "$@"
+    wait "$@" 2>/dev/null || true
+}
 
 # steady COMMAND...: sets cpu (ms a second), wakes (a second) and peak (MB) of a settled run.
 steady() {
@@ -81,7 +84,7 @@ building() {
     echo 'int main(void) { return 0; }' >small.c
     local builders=()
     for job in 1 2; do
-        sh -c "while :; do cc -O2 -include stdio.h small.c -o small$job; done" &
+        sh -c "while :; do cc -O2 -include stdio.h small.c -o small$job; done" 2>/dev/null &
         builders+=($!)
     done
     never_true "beside a build"
@@ -117,13 +120,13 @@ promptness() {
     limit "from a hit to the pipe, median" "<= 100" ms "$(median <<<"$delays")"
     limit "from a hit to the pipe, worst" "<= 100" ms "$(sort -g <<<"$delays" | tail -n 1)"
 
-    local first="hrtimer -e sched:sched_switch -C $LAST_CPU --period 1ms -g -N 1 'sched_switch < 1000000'" events
-    ours=$(wall_ms "perfwhen $first" --runs 10 --prepare "sleep 0.4")
-    beside "start with -g, to the first hit and the exit" 3 ms "$ours" "${peer:+$(wall_ms "$PERF_PROF $first --watermark 0" --runs 5)}"
+    local first="hrtimer -e sched:sched_switch -C $LAST_CPU --period 1ms -g -N 1 'sched_switch < 1000000'" events took
+    took=$(wall_ms "perfwhen $first" --runs 10 --prepare "sleep 0.4")
+    beside "start with -g, to the first hit and the exit" 3 ms "$took" "${peer:+$(wall_ms "$PERF_PROF $first --watermark 0" --runs 5)}"
     events=$(perfwhen list --json 'sched:*' 'timer:*' | jq -rs '.[:32] | map(.name) | join(",")')
     first="hrtimer -e $events -C $LAST_CPU --period 1ms -N 1 0"
-    ours=$(wall_ms "perfwhen $first" --runs 2 --prepare "sleep 2.5")
-    beside "start and exit with 32 tracepoints" 5 ms "$ours" "${peer:+$(wall_ms "$PERF_PROF $first --watermark 0" --runs 2)}"
+    took=$(wall_ms "perfwhen $first" --runs 2 --prepare "sleep 2.5")
+    beside "start and exit with 32 tracepoints" 5 ms "$took" "${peer:+$(wall_ms "$PERF_PROF $first --watermark 0" --runs 2 --prepare "sleep 2.5")}"
     stop $spinner
 }
 

@@ -14,6 +14,7 @@ use super::journal::Journal;
 use super::pipeline::{Origin, Pipeline};
 use super::snapshots::{SnapshotSettings, Snapshots};
 use super::transcript::Entry;
+use super::transient::Transients;
 use super::{Ending, Error, Listener, Totals};
 use crate::{CallGraph, Resolver};
 
@@ -51,6 +52,7 @@ struct State {
     pipeline: Pipeline,
     journal: Option<Journal>,
     snapshots: Option<Snapshots>,
+    transients: Transients,
 }
 
 impl Watch {
@@ -101,6 +103,7 @@ impl Watch {
                 pipeline,
                 journal,
                 snapshots,
+                transients: Transients::default(),
             },
             pause_ns,
         })
@@ -233,6 +236,7 @@ impl<L: Listener> Sink for Feed<'_, L> {
             pipeline,
             journal,
             snapshots,
+            ..
         } = &mut *self.0;
         let has_task = tick.tid() != 0;
         let cgroup = has_task
@@ -276,6 +280,9 @@ impl<L: Listener> Sink for Feed<'_, L> {
     }
 
     fn side_band(&mut self, record: &Record<'_>, time_ns: u64) -> io::Result<()> {
+        if self.0.transients.is_needless(record, time_ns) {
+            return Ok(());
+        }
         self.0.resolver.observe(record, time_ns);
         self.0
             .journal
@@ -289,6 +296,7 @@ impl<L: Listener> Sink for Feed<'_, L> {
     }
 
     fn preview(&mut self, record: &Record<'_>, time_ns: u64) {
+        self.0.transients.preview(record, time_ns);
         match record {
             Record::Lost { .. } => self.0.resolver.side_band_lost(),
             _ => self.0.resolver.preview(record, time_ns),

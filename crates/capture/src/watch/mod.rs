@@ -11,6 +11,7 @@ mod pipeline;
 mod replay;
 mod snapshots;
 mod transcript;
+mod transient;
 
 use std::fmt::Display;
 use std::io;

@@ -1,0 +1,49 @@
+#!/usr/bin/env bash
+# Real programs that nothing was tuned to: recording each beside perf, then reading perf's recording with both.
+source "$(dirname "$0")/lib.sh"
+have perf hyperfine || exit 0
+
+# compare NAME COMMAND...: COMMAND runs twice, for about two seconds each.
+compare() {
+    local name=$1 ours theirs
+    shift
+    # The recorder's own CPU time, without its children's, as its command sees it at the end.
+    # shellcheck disable=SC2016
+    local report=(sh -c '"$@" >/dev/null 2>&1; awk "{ ns += \$1 } END { print ns / 1e6 }" /proc/$PPID/task/*/schedstat' sh "$@")
+    ours=$(perfwhen record -q -a -g -o ours.data -- "${report[@]}")
+    theirs=$(perf record -q -a -g -e cpu-clock -F 4000 --no-bpf-event -N -o perf.data -- "${report[@]}")
+    limit "$name: record's CPU, with naming (perf: $(figure "$theirs") ms, without)" ">= 0" ms "$ours"
+    race "$name: report" 2 "perfwhen report -q --no-inline" "perf report" "perf report --stdio --no-inline -g none" --runs 2
+    race "$name: script" 2 "perfwhen script -q --no-inline" "perf script" "perf script --no-inline" --runs 2
+    race "$name: report of each one's own file" 2 "perfwhen report -q -i ours.data" \
+        "perf report" "perf report --stdio --no-inline -g none" --runs 2
+}
+
+if have python3; then
+    compare Python python3 -c 'import json, re
+for _ in range(60): re.findall(r"\d+", json.dumps([{"n": n, "s": str(n)} for n in range(30000)]))'
+fi
+if have node; then
+    compare node node --perf-basic-prof --no-logfile-per-isolate --logfile=/dev/null -e \
+        'for (let i = 0; i < 60; i++) JSON.parse(JSON.stringify(Array.from({length: 1e5}, (_, n) => ({n})))).sort((a, b) => b.n - a.n)'
+fi
+if have rustc; then
+    compare "a Rust build" rustc --edition 2024 -O --test -o probe "$ROOT/crates/printer/src/text.rs"
+fi
+# shellcheck disable=SC2016
+compare "2,000 short processes" sh -c 'for _ in $(seq 2000); do /bin/true; done'
+if have stress-ng; then
+    compare "many threads" stress-ng --pthread 2 --pthread-max 1000 --timeout 2
+fi
+
+PATH=$PATH:$(printf '%s\n' /usr/lib/postgresql/*/bin | tail -n 1)
+if have pgbench initdb setpriv; then
+    as_nobody=(setpriv --reuid 65534 --regid 65534 --clear-groups)
+    chmod 755 . && install -d -o 65534 database
+    "${as_nobody[@]}" initdb -D database -U bench --no-sync >/dev/null
+    "${as_nobody[@]}" postgres -D database -k "$WORK/database" -c listen_addresses= -c fsync=off 2>/dev/null &
+    export PGHOST=$WORK/database PGUSER=bench PGDATABASE=postgres
+    until pg_isready -q; do sleep 0.1; done
+    pgbench -q -i -s 2 2>/dev/null
+    compare PostgreSQL pgbench -c 4 -T 2
+fi
