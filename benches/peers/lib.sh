@@ -34,6 +34,9 @@ row() {
 # limit WORK COMPARISON UNIT OURS: a figure without a peer, where COMPARISON is like '<= 100'.
 limit() { report "$1" "$(figure "$4") $3" - - - "$2 $3" "$(verdict "$4 $2")"; }
 
+# measured WORK UNIT OURS: a figure with neither a peer nor a target.
+measured() { report "$1" "$(figure "$3") $2" - - - - -; }
+
 # race WORK TARGET COMMAND PEER PEER_COMMAND [HYPERFINE OPTION]...: a row of wall times.
 race() {
     local ours theirs

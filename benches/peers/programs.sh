@@ -12,7 +12,7 @@ compare() {
     local report=(sh -c '"$@" >/dev/null 2>&1; awk "{ ns += \$1 } END { print ns / 1e6 }" /proc/$PPID/task/*/schedstat' sh "$@")
     ours=$(perfwhen record -q -a -g -o ours.data -- "${report[@]}")
     theirs=$(perf record -q -a -g -e cpu-clock -F 4000 --no-bpf-event -N -o perf.data -- "${report[@]}")
-    limit "$name: record's CPU, with naming (perf: $(figure "$theirs") ms, without)" ">= 0" ms "$ours"
+    row "$name: record's own CPU" 2 ms "$ours" "perf record" "$theirs"
     race "$name: report" 2 "perfwhen report -q --no-inline" "perf report" "perf report --stdio --no-inline -g none" --runs 2
     race "$name: script" 2 "perfwhen script -q --no-inline" "perf script" "perf script --no-inline" --runs 2
     race "$name: report of each one's own file" 2 "perfwhen report -q -i ours.data" \
@@ -40,7 +40,7 @@ PATH=$PATH:$(printf '%s\n' /usr/lib/postgresql/*/bin | tail -n 1)
 if have pgbench initdb setpriv; then
     as_nobody=(setpriv --reuid 65534 --regid 65534 --clear-groups)
     chmod 755 . && install -d -o 65534 database
-    "${as_nobody[@]}" initdb -D database -U bench --no-sync >/dev/null
+    "${as_nobody[@]}" initdb -D database -U bench --auth trust --no-sync >/dev/null
     "${as_nobody[@]}" postgres -D database -k "$WORK/database" -c listen_addresses= -c fsync=off 2>/dev/null &
     export PGHOST=$WORK/database PGUSER=bench PGDATABASE=postgres
     until pg_isready -q; do sleep 0.1; done

@@ -49,7 +49,7 @@ steady() {
 }
 
 # beside WORK TARGET UNIT OURS THEIRS
-beside() { if [[ $peer ]]; then row "${@:1:4}" perf-prof "$5"; else limit "$1" ">= 0" "$3" "$4"; fi; }
+beside() { if [[ $peer ]]; then row "${@:1:4}" perf-prof "$5"; else measured "$1" "$3" "$4"; fi; }
 
 never_true() {
     if [[ $peer ]]; then steady "$PERF_PROF" "${TIMER[@]}" "$NEVER"; else steady perfwhen "${TIMER[@]}" --eval user "$NEVER"; fi
@@ -106,7 +106,7 @@ workload() {
 
     switch_ns() { "$@" taskset -c "$LAST_CPU" perf bench sched pipe -l 200000 | awk '/usecs\/op/ { print $1 * 1000 / 2 }'; }
     local watch=(perfwhen hrtimer -a --period 50ms -o /dev/null 0)
-    limit "what --snapshot adds to a switch and its wake-up" ">= 0" ns \
+    measured "what --snapshot adds to a switch and its wake-up" ns \
         "$(calculate "$(switch_ns "${watch[@]}" --snapshot snapshots --) - $(switch_ns "${watch[@]}" --)")"
 }
 
