@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use evspec::{CpuSet, Group, Rate};
 use perfring::{BranchSampleType, SampleId};
-use rustix::time::{ClockId, clock_gettime};
+use rustix::time::ClockId;
 use tracefile::perf::Compression;
 
 use super::Control;
@@ -155,8 +155,7 @@ pub struct Clock(pub(super) ClockId);
 
 impl Clock {
     pub(super) fn now_ns(self) -> u64 {
-        let time = clock_gettime(self.0);
-        time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+        perfclock::now_ns(self.0)
     }
 }
 

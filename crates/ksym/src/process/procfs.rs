@@ -16,12 +16,7 @@ use crate::Identity;
 
 /// Now, by `CLOCK_MONOTONIC`: the clock of a live [`Symbolizer`](crate::Symbolizer).
 pub fn now_ns() -> u64 {
-    clock_ns(ClockId::Monotonic)
-}
-
-fn clock_ns(clock: ClockId) -> u64 {
-    let time = clock_gettime(clock);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+    perfclock::now_ns(ClockId::Monotonic)
 }
 
 /// The time of day at `time_ns` of the monotonic clock.
@@ -115,7 +110,9 @@ pub(super) fn owner(pid: u32) -> Option<Owner> {
     let after_name = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
     let ticks: u64 = after_name.split_ascii_whitespace().nth(19)?.parse().ok()?;
     let started_ns = ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second());
-    let age = Duration::from_nanos(clock_ns(ClockId::Boottime).saturating_sub(started_ns));
+    // Unlike a record's time, a start time is shifted by our time namespace.
+    let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
+    let age = uptime.saturating_sub(Duration::from_nanos(started_ns));
     Some(Owner {
         inner_pid: numbers(&status, "NSpid:").last().unwrap_or(pid),
         users: numbers(&status, "Uid:").collect(),

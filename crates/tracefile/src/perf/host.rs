@@ -3,8 +3,8 @@
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 
+use perfclock::{ClockId, now_ns};
 use perfring::{Attr, AttrFlags};
-use rustix::time::{ClockId, clock_gettime};
 
 /// Facts about a recording's origin. One that the recording lacks is empty or zero.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -79,11 +79,6 @@ const CLOCKS: [ClockId; 4] = [
     ClockId::Realtime,
     ClockId::Boottime,
 ];
-
-fn now_ns(clock: ClockId) -> u64 {
-    let time = clock_gettime(clock);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
 
 fn read_line(path: &str) -> String {
     fs::read_to_string(path).unwrap_or_default().trim().into()
