@@ -1,6 +1,6 @@
 //! All the open counters of one run.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -123,6 +123,19 @@ impl Meter {
     fn all_banks(&self) -> impl DoubleEndedIterator<Item = &Bank> {
         let own = self.banks.iter().map(|(_, bank)| bank);
         own.chain(self.lineage.iter().flat_map(Lineage::banks))
+    }
+
+    /// Warnings about the events that other tools' BPF programs can hide from us.
+    pub fn screened(&self, plan: &Plan) -> Vec<String> {
+        let counters = self.all_banks().take(1).flat_map(|bank| &bank.0);
+        let warnings = counters.filter_map(|counter| match counter.source {
+            Source::Event(index) => plan.events[index]
+                .event
+                .screening_warning(&counter.descriptor),
+            Source::Presence => None,
+        });
+        // A thread may have a counter for each CPU.
+        Vec::from_iter(BTreeSet::from_iter(warnings))
     }
 
     pub fn start(&self) -> io::Result<()> {

@@ -44,6 +44,7 @@ impl Session {
         let mut plan = Plan::new(requests, &target, settings.per_cpu)?;
         let mut meter = Meter::open(&mut plan, &target, &settings)?;
         meter.warnings.extend(plan.review()?);
+        meter.warnings.extend(meter.screened(&plan));
         Ok(Self {
             meter,
             plan,

@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 
 use perf_event::events::Software;
 use perf_event::{Builder, Counter};
-use perf_event_open_sys::bindings::{PERF_IOC_FLAG_GROUP, perf_event_attr};
+use perf_event_open_sys::bindings::{PERF_IOC_FLAG_GROUP, perf_event_attr, perf_event_query_bpf};
 use perf_event_open_sys::ioctls;
 
 use crate::{Attr, Count, ReadFormat};
@@ -129,6 +129,14 @@ impl Event {
     /// Runs a BPF program at each overflow. The sample is written only if it returns non-zero.
     pub fn set_bpf(&mut self, program: BorrowedFd<'_>) -> io::Result<()> {
         self.counter.set_bpf(program.as_raw_fd())
+    }
+
+    /// How many BPF programs, of any process, run at this event's tracepoint. It takes privileges.
+    pub fn tracepoint_programs(&self) -> io::Result<u32> {
+        let mut query = perf_event_query_bpf::default();
+        // SAFETY: the struct says that it has room for no ids, so the kernel writes only the count.
+        check(unsafe { ioctls::QUERY_BPF(self.counter.as_raw_fd(), &mut query) })?;
+        Ok(query.prog_cnt)
     }
 
     /// Stops or resumes writing to the event's ring. Records that arrive meanwhile are lost.

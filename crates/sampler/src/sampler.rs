@@ -1,15 +1,16 @@
 //! A live run: opens the timers, waits for their rings, and feeds a sink.
 
 mod engine;
+#[cfg(test)]
+mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use evspec::{CpuSet, Target};
 use perfring::{Layout, Record, Task};
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::time::{ClockId, clock_gettime};
 
 use self::engine::Engine;
 use crate::hotplug::{Change, Hotplug};
@@ -20,8 +21,7 @@ use crate::{Analyzer, Config, Context, Error, Notice, Sink, Summary};
 
 /// The time now, on the clock of [`Tick::time_ns`](crate::Tick::time_ns).
 pub fn monotonic_ns() -> u64 {
-    let now = clock_gettime(ClockId::Monotonic);
-    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+    perfclock::now_ns(perfclock::ClockId::Monotonic)
 }
 
 /// When a watched CPU was offline.
@@ -48,6 +48,8 @@ pub struct Sampler<A> {
     takes_new_cpus: bool,
     cpus: BTreeMap<u32, Absence>,
     notices: Vec<Notice>,
+    /// The warnings of [`Notice::EventScreened`] that have been given.
+    screened: BTreeSet<String>,
     has_missed_a_thread: bool,
     target_has_exited: bool,
     started_ns: u64,
@@ -88,6 +90,7 @@ impl<A: Analyzer> Sampler<A> {
             timers,
             target,
             notices,
+            screened: BTreeSet::new(),
             has_missed_a_thread: false,
             target_has_exited: false,
             started_ns: 0,
@@ -117,7 +120,7 @@ impl<A: Analyzer> Sampler<A> {
             .extend(self.timers.kernel_hidden.then_some(Notice::KernelHidden));
         self.timers
             .lanes()
-            .for_each(|tid| self.engine.add_thread(tid));
+            .for_each(|tid| self.engine.add_thread(tid, 0));
         Ok(())
     }
 
@@ -141,6 +144,7 @@ impl<A: Analyzer> Sampler<A> {
         self.notices
             .drain(..)
             .for_each(|notice| sink.notice(notice));
+        self.warn_of_screening(sink);
         self.started_ns = monotonic_ns();
         self.timers.start()?;
         if self.timers.attaches_at_fork {
@@ -154,6 +158,14 @@ impl<A: Analyzer> Sampler<A> {
             }
         }
         Ok(self.target.release()?)
+    }
+
+    fn warn_of_screening(&mut self, sink: &mut impl Sink) {
+        for warning in self.timers.screened() {
+            if self.screened.insert(warning.clone()) {
+                sink.notice(Notice::EventScreened(warning));
+            }
+        }
     }
 
     /// Sleeps until [`drain`](Self::drain) has work, `limit` has passed, or one of `others` is
@@ -267,6 +279,8 @@ impl<A: Analyzer> Sampler<A> {
                 sink.notice(Notice::CpuOffline(cpu));
             }
             Change::Online(cpu) => {
+                // The old timer may still run. None of its ticks must meet the new one's baseline.
+                self.timers.close(cpu);
                 self.read(true, sink)?;
                 match self.restart(cpu) {
                     Ok(Some(gap_ns)) => sink.notice(Notice::CpuOnline { cpu, gap_ns }),
@@ -350,6 +364,7 @@ impl<A: Analyzer> Sampler<A> {
         self.read(true, sink)?;
         self.engine.end_streaks(self.cpus.keys().copied(), sink)?;
         self.engine.end_thread_streaks(sink)?;
+        self.warn_of_screening(sink);
         Ok(Summary {
             exit_status: self.target.finish(),
             ..self.summary()

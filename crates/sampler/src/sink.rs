@@ -55,6 +55,8 @@ pub enum Notice {
     JudgingInUserSpace(String),
     /// Without privileges, ticks and events inside the kernel are hidden.
     KernelHidden,
+    /// Another tool's BPF program can hide an event from us, as this text says.
+    EventScreened(String),
     /// So many threads started during the attach that these may be missed.
     UncertainThreads(usize),
     /// A new thread cannot be watched, for this reason. Only the first is reported.
@@ -76,6 +78,7 @@ impl fmt::Display for Notice {
             Self::KernelHidden => f.write_str(
                 "without privileges only user space is seen; an interval with hidden ticks is judged by its mean per period",
             ),
+            Self::EventScreened(warning) => f.write_str(warning),
             Self::UncertainThreads(count) => write!(f, "{count} threads started while attaching, and may be missed"),
             Self::ThreadMissed(reason) => write!(f, "a new thread is not watched: {reason}"),
             Self::CpuOffline(cpu) => write!(f, "CPU {cpu} went offline"),

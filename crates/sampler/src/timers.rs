@@ -172,7 +172,7 @@ impl Timers {
         Ok((cpu, event))
     }
 
-    /// Opens the stopped timer of one CPU, in place of any that it had.
+    /// Opens the stopped timer of a CPU that has none.
     pub fn open_cpu(
         &mut self,
         cpu: u32,
@@ -184,7 +184,6 @@ impl Timers {
             _ => Scope::Cpu(cpu),
         };
         let group = self.open_group(&self.leader, scope, rings)?;
-        self.close(cpu);
         Ok(&mut self.groups.entry(cpu).or_insert(vec![group])[0])
     }
 
@@ -275,6 +274,8 @@ impl Timers {
     /// Closes the timers of a CPU or thread, keeping their totals.
     pub fn close(&mut self, lane: u32) {
         for mut group in self.groups.remove(&lane).unwrap_or_default() {
+            // A BPF map keeps its events open, and so ticking, for a while after they are replaced.
+            drop(group.leader.disable());
             group.add_totals(self.reach, &mut self.closed);
         }
     }
@@ -288,10 +289,21 @@ impl Timers {
         if self.leader.flags.contains(AttrFlags::ENABLE_ON_EXEC) {
             return Ok(());
         }
-        self.groups
-            .values_mut()
-            .flatten()
-            .try_for_each(Group::start)
+        // A thread that is being created copies the old state, and misses the first call.
+        let calls = 1 + usize::from(self.leader.flags.contains(AttrFlags::INHERIT));
+        (0..calls).try_for_each(|_| {
+            self.groups
+                .values_mut()
+                .flatten()
+                .try_for_each(Group::start)
+        })
+    }
+
+    /// Warnings about the events that other tools' BPF programs can hide from us.
+    pub fn screened(&self) -> impl Iterator<Item = String> {
+        let group = self.groups.values().flatten().take(1);
+        let members = group.flat_map(|group| self.events.iter().zip(&group.members));
+        members.filter_map(|(event, member)| event.screening_warning(member))
     }
 
     pub fn stop(&self) {

@@ -48,6 +48,7 @@ pub enum Notice {
     NoSchedulerEvents,
     NoOffCpuStacks,
     ThreadsMissed(usize),
+    EventScreened(String),
     UnknownCommand(String),
     Throttled(u64),
     Symbols(ksym::Warning),
@@ -87,6 +88,7 @@ impl fmt::Display for Notice {
                 out,
                 "the kernel throttled sampling {count} times, and took no samples meanwhile; use a lower rate"
             ),
+            Self::EventScreened(warning) => out.write_str(warning),
             Self::Symbols(warning) => warning.fmt(out),
         }
     }

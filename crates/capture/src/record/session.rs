@@ -94,6 +94,11 @@ impl Session {
                 .event
                 .set_output(&session.lanes[opened.lane].owner)
                 .map_err(Error::Wait)?;
+            if session.ids[opened.stream].is_empty() {
+                let event = &plan.streams[opened.stream].event;
+                let warning = event.screening_warning(&opened.event);
+                plan.notices.extend(warning.map(Notice::EventScreened));
+            }
             session.ids[opened.stream].push(opened.event.id());
         }
         Ok(session)

@@ -92,7 +92,7 @@ impl Flight {
     pub fn open_cpu(&mut self, cpu: u32) -> Result<(), evspec::Error> {
         let mut events = Vec::new();
         for (event, stored) in self.events.iter().zip(&self.stored) {
-            // A watermark that is never reached spares the kernel its wake-ups.
+            // The kernel cuts this watermark to the ring's size, so that it wakes nobody but once a lap.
             let flags = stored.attr.flags | AttrFlags::WRITE_BACKWARD | AttrFlags::WATERMARK;
             events.push(event.open(
                 &Attr {

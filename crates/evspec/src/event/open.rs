@@ -39,6 +39,20 @@ impl Event {
         Ok(opened)
     }
 
+    /// What to tell the user if BPF programs run at the tracepoint that `opened` counts.
+    ///
+    /// When any of them returns zero, the kernel hides that hit from every perf event.
+    pub fn screening_warning(&self, opened: &perfring::Event) -> Option<String> {
+        self.format()?;
+        (opened.tracepoint_programs().ok()? > 0).then(|| {
+            format!(
+                "{} may count too little, or nothing: another tool has a BPF program on it, and the \
+                 kernel hides each hit for which that returns 0 (`bpftool perf` names the tool)",
+                self.name
+            )
+        })
+    }
+
     /// Whether closing it can block, so that [`close_in_background`](crate::close_in_background) pays.
     ///
     /// Probes are left out, since theirs must be gone when we exit.

@@ -14,6 +14,8 @@ const ATTEMPTS: usize = 5;
 /// What a program can be attached to, which decides its context and its helpers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ProgramType {
+    /// Runs before a tracepoint's perf events, which count a hit only if it returns non-zero.
+    Tracepoint = 5,
     /// Runs when a sampling event overflows.
     PerfEvent = 7,
     /// Runs at a tracepoint, or through [`Program::test_run`].

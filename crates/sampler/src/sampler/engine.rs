@@ -1,6 +1,6 @@
 //! Chooses where ticks are measured and judged, and takes each record of theirs to the sink.
 
-use perfring::{Layout, RawRecord, Record, Sample, kind};
+use perfring::{AttrFlags, Layout, RawRecord, Record, Sample, kind};
 
 use crate::kernel::{Kernel, Message};
 use crate::rings::Rings;
@@ -67,6 +67,8 @@ pub(super) struct Engine<A> {
     court: Court<A>,
     measured: Vec<Context>,
     per_thread: bool,
+    /// Births are announced even where the new threads are not watched, and their exits are not.
+    follows_births: bool,
 }
 
 /// The user-space judge, with the tick that is before it.
@@ -135,6 +137,7 @@ impl<A: Analyzer> Engine<A> {
             court,
             measured,
             per_thread,
+            follows_births: timers.side_band.flags.contains(AttrFlags::INHERIT),
         }
     }
 
@@ -153,21 +156,23 @@ impl<A: Analyzer> Engine<A> {
     pub fn add_cpu(&mut self, group: &mut Group, rings: &Rings) -> Result<(), Error> {
         match &mut self.source {
             Source::Program(kernel) => kernel.attach(group, rings)?,
-            Source::GroupReads(reads) => reads.0.start(group.cpu),
+            Source::GroupReads(reads) => reads.0.start(group.cpu, 0),
         }
         Ok(())
     }
 
-    pub fn add_thread(&mut self, tid: u32) {
+    pub fn add_thread(&mut self, tid: u32, born_ns: u64) {
         if let Source::GroupReads(reads) = &mut self.source {
-            reads.0.start(tid);
+            reads.0.start(tid, born_ns);
         }
     }
 
     /// Follows a target's threads through their births and deaths.
     pub fn follow(&mut self, record: &Record<'_>, sink: &mut impl Sink) -> Result<(), Error> {
         match (record, &mut self.source) {
-            (Record::Fork(task), _) if self.per_thread => self.add_thread(task.tid),
+            (Record::Fork(task), _) if self.follows_births => {
+                self.add_thread(task.tid, task.time_ns)
+            }
             (Record::Exit(task), Source::GroupReads(reads)) if self.per_thread => {
                 reads.0.forget(task.tid);
                 self.court
@@ -224,7 +229,9 @@ impl<A: Analyzer> Engine<A> {
                         }
                         court.hear(&sample, sink)?;
                     }
-                    Record::Lost { count, .. } => deltas.lose(cpu, count),
+                    Record::Lost { count, .. } => {
+                        deltas.lose(cpu, count, layout.time_ns(record).unwrap_or(0));
+                    }
                     Record::Throttle(throttle) => deltas.throttle(cpu, throttle),
                     Record::Unthrottle(throttle) => {
                         deltas.unthrottle(cpu, layout.sample_id(record).tid.unwrap_or(0), throttle);

@@ -13,11 +13,10 @@ use crate::{Config, Context, Tick};
 struct Baseline {
     /// The timer that gave it. A thread has one for each CPU. `None` until its first tick.
     stream_id: Option<u64>,
+    /// The time of that read, or of the thread's birth.
     time_ns: u64,
     /// The clock, and then each event.
     totals: Vec<u64>,
-    /// How many losses there had been by then.
-    losses: u64,
     /// Whether time has been dropped since the last interval that was judged.
     afresh: bool,
     throttled: bool,
@@ -25,8 +24,8 @@ struct Baseline {
 
 #[derive(Debug, Default)]
 struct Cpu {
-    /// The number of the latest loss on this CPU's ring.
-    last_loss: u64,
+    /// When the latest loss on this CPU's ring ended.
+    lost_until_ns: u64,
     lost: u64,
     throttled_ns: u64,
 }
@@ -42,7 +41,6 @@ pub(crate) struct Deltas {
     cpus: FxHashMap<u32, Cpu>,
     /// The CPU and the start of each timer's throttling, by its stream id.
     throttled: FxHashMap<u64, (u32, u64)>,
-    losses: u64,
 }
 
 impl Deltas {
@@ -57,14 +55,13 @@ impl Deltas {
             baselines,
             cpus,
             throttled,
-            losses: 0,
         }
     }
 
-    /// Notes that the timer of a CPU or thread starts from zero.
-    pub fn start(&mut self, lane: u32) {
+    /// Notes that the timer of a CPU or thread starts from zero, no earlier than `time_ns`.
+    pub fn start(&mut self, lane: u32, time_ns: u64) {
         let baseline = Baseline {
-            losses: self.losses,
+            time_ns,
             afresh: true,
             ..Baseline::default()
         };
@@ -75,10 +72,10 @@ impl Deltas {
         self.baselines.remove(&lane);
     }
 
-    pub fn lose(&mut self, cpu: u32, count: u64) {
-        self.losses += 1;
+    /// Notes a loss, which is reported where it began. Threads may be born before it ends.
+    pub fn lose(&mut self, cpu: u32, count: u64, until_ns: u64) {
         let state = self.cpus.entry(cpu).or_default();
-        (state.last_loss, state.lost) = (self.losses, state.lost + count);
+        (state.lost_until_ns, state.lost) = (until_ns, state.lost + count);
         // The end of a throttle may be among what was lost.
         self.throttled
             .retain(|_, (throttled_cpu, _)| *throttled_cpu != cpu);
@@ -162,9 +159,9 @@ impl Deltas {
         let clock_ns = clock_ns.unwrap_or(0);
 
         let previous_stream = std::mem::replace(&mut baseline.stream_id, sample.stream_id());
-        let wall_ns = now_ns.saturating_sub(std::mem::replace(&mut baseline.time_ns, now_ns));
-        let last_loss = self.cpus.get(&cpu).map_or(0, |state| state.last_loss);
-        let follows_loss = std::mem::replace(&mut baseline.losses, self.losses) < last_loss;
+        let previous_ns = std::mem::replace(&mut baseline.time_ns, now_ns);
+        let wall_ns = now_ns.saturating_sub(previous_ns);
+        let follows_loss = previous_ns < self.cpus.get(&cpu).map_or(0, |it| it.lost_until_ns);
         let was_stopped = std::mem::take(&mut baseline.throttled)
             || self.reach == Reach::Cpus
                 && previous_stream.is_some()

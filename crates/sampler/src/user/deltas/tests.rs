@@ -10,7 +10,7 @@ const THREAD: u32 = 77;
 fn deltas(reach: Reach, kernel_hidden: bool) -> Deltas {
     let config = Config::new(Schema::new(Vec::new()).unwrap(), 10 * MS);
     let mut deltas = Deltas::new(&config, reach, kernel_hidden);
-    deltas.start(if reach == Reach::Tasks { THREAD } else { 0 });
+    deltas.start(if reach == Reach::Tasks { THREAD } else { 0 }, 0);
     deltas
 }
 
@@ -57,10 +57,20 @@ fn a_late_tick_is_one_long_period() {
 fn lost_records_start_a_new_baseline() {
     let deltas = &mut deltas(Reach::Cpus, false);
     read(deltas, 0, 10, 10, 4);
-    deltas.lose(0, 90);
+    deltas.lose(0, 90, 1920 * MS);
     assert_eq!(read(deltas, 0, 920, 920, 400), None);
     assert_eq!(read(deltas, 0, 930, 930, 403), Some((10, 1, 3)));
     assert_eq!(deltas.lost(0), 90);
+}
+
+#[test]
+fn a_thread_that_is_born_during_a_loss_has_lost_ticks_too() {
+    let deltas = &mut deltas(Reach::Tasks, false);
+    deltas.lose(0, 90, 1920 * MS);
+    deltas.start(THREAD, 1500 * MS);
+    assert_eq!(read(deltas, 0, 920, 420, 400), None);
+    deltas.start(THREAD, 1930 * MS);
+    assert_eq!(read(deltas, 0, 940, 10, 3), Some((10, 1, 3)));
 }
 
 #[test]

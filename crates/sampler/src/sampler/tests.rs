@@ -1,0 +1,44 @@
+use evspec::TargetSpec;
+use perfring::Sample;
+
+use super::*;
+use crate::{Evaluation, Schema, Tick};
+
+/// After missed announcements every CPU is restarted, although most timers never stopped.
+#[test]
+fn restarting_a_running_timer_gives_no_false_interval() {
+    const PERIOD_NS: u64 = 250_000;
+    testkit::require_root!();
+    let _cpus = testkit::exclusive_cpus();
+    for evaluation in [Evaluation::Auto, Evaluation::User] {
+        let schema = Schema::new(Vec::new()).unwrap();
+        let always = schema.parse("1").unwrap();
+        let config = Config {
+            evaluation,
+            ..Config::new(schema, PERIOD_NS)
+        };
+        let target = Target::open(&TargetSpec::default()).unwrap();
+        let mut sampler = Sampler::open(config, always, target).unwrap();
+        let mut ticks = Vec::new();
+        let mut sink = |tick: &Tick, _: &Sample<'_>| ticks.push(tick.clone());
+        sampler.start(&mut sink).unwrap();
+        for _ in 0..30 {
+            let began = Instant::now();
+            while began.elapsed() < Duration::from_millis(5) {}
+            sampler.follow(Change::Missed, &mut sink).unwrap();
+        }
+        sampler.finish(&mut sink).unwrap();
+
+        // Only the tick after a late one is short, and no two intervals of a CPU overlap.
+        let is_short = |tick: &&Tick| tick.interval_ns() < PERIOD_NS * 3 / 4;
+        let short = ticks.iter().filter(is_short).count();
+        assert!(ticks.len() > 100, "{evaluation:?}");
+        assert!(short * 5 < ticks.len(), "{short} of {}", ticks.len());
+        let mut ends = BTreeMap::new();
+        for tick in &ticks {
+            let previous_ns = ends.insert(tick.cpu(), tick.time_ns()).unwrap_or(0);
+            let room_ns = tick.time_ns() - previous_ns + 16 * PERIOD_NS;
+            assert!(tick.interval_ns() < room_ns, "{tick:?}");
+        }
+    }
+}
