@@ -29,6 +29,7 @@ fn run(words: &[OsString]) -> Result<Outcome> {
         Request::Version => output::print(concat!("perfwhen ", env!("CARGO_PKG_VERSION"), "\n")),
         Request::Run(command, line) => {
             ui::configure(line.parse()?);
+            signals::survive_file_size_limit()?;
             (command.run)(&line)
         }
     }

@@ -42,8 +42,6 @@ impl Signals {
             Hangup::Stops => wake_on(SIGHUP, &stop)?,
         }
         leave_on_second_interrupt()?;
-        // With a handler, passing `ulimit -f` is a write error and no longer kills us.
-        signal_hook::flag::register(SIGXFSZ, Arc::default())?;
         Ok(Self { stop, reopen })
     }
 
@@ -61,6 +59,11 @@ impl Signals {
     pub fn take_reopen(&self) -> bool {
         rustix::io::read(&self.reopen, &mut [0; 8]).is_ok()
     }
+}
+
+/// Makes passing `ulimit -f` a write error. A handler, unlike ignoring, does not pass to a command.
+pub fn survive_file_size_limit() -> io::Result<()> {
+    signal_hook::flag::register(SIGXFSZ, Arc::default()).map(drop)
 }
 
 fn wake_on(signal: c_int, counter: &Arc<OwnedFd>) -> io::Result<()> {

@@ -4,6 +4,8 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
+use rustix::io::Errno;
+
 use crate::modules::ModuleId;
 
 /// A place in code: a module and an offset in it. Only its [`Symbolizer`](crate::Symbolizer) can name it.
@@ -98,11 +100,13 @@ pub enum Reason {
     Guest,
     /// The location is from so long ago that a live symbolizer has dropped its module.
     Expired,
+    /// No descriptor was left for opening the mapped file.
+    OutOfDescriptors,
 }
 
 impl Reason {
     /// Stored symbols hold positions in this list, so it only ever grows at its end.
-    pub(crate) const ALL: [Self; 13] = [
+    pub(crate) const ALL: [Self; 14] = [
         Self::Unmapped,
         Self::ProcessGone,
         Self::RecordsLost,
@@ -116,6 +120,7 @@ impl Reason {
         Self::NoKernelSymbols,
         Self::Guest,
         Self::Expired,
+        Self::OutOfDescriptors,
     ];
 
     /// A few stable words, for people and scripts.
@@ -134,6 +139,7 @@ impl Reason {
             Self::NoKernelSymbols => "no kernel symbols",
             Self::Guest => "guest code",
             Self::Expired => "module expired",
+            Self::OutOfDescriptors => "too many open files",
         }
     }
 }
@@ -146,8 +152,9 @@ impl fmt::Display for Reason {
 
 impl From<std::io::Error> for Reason {
     fn from(error: std::io::Error) -> Self {
-        match error.kind() {
-            std::io::ErrorKind::PermissionDenied => Self::Denied,
+        match (error.kind(), Errno::from_io_error(&error)) {
+            (std::io::ErrorKind::PermissionDenied, _) => Self::Denied,
+            (_, Some(Errno::MFILE | Errno::NFILE)) => Self::OutOfDescriptors,
             _ => Self::FileMissing,
         }
     }

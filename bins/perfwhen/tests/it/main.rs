@@ -12,6 +12,7 @@ mod report;
 mod script;
 mod stacks;
 mod stat;
+mod stress;
 mod timeline;
 mod trace_dat;
 mod watch;

@@ -1,7 +1,7 @@
 //! Holds each new thread of a launched command, with ptrace, until its events are open.
 #![allow(unsafe_code)]
 
-use std::collections::HashSet;
+use std::collections::hash_map::{Entry, HashMap};
 use std::sync::mpsc;
 use std::{io, mem, thread};
 
@@ -37,25 +37,27 @@ pub(super) fn trace(
 
 /// When this thread ends, the kernel lets go of whichever tasks are left.
 fn serve(root: u32, mut callback: impl FnMut(Thread, Milestone)) {
-    let mut known = HashSet::from([root]);
+    // Without a descriptor to spare, `/proc` is closed to us. The callback must hear of the thread
+    // all the same, so that it can fail where it would otherwise miss it.
+    let find = |tid| Thread::find(tid).unwrap_or(Thread { pid: tid, tid });
+    let mut known = HashMap::from([(root, find(root))]);
     while let Some((tid, stop)) = wait(
         libc::P_ALL,
         0,
         libc::WEXITED | libc::WSTOPPED | libc::WNOWAIT,
     ) {
-        let mut tell = |milestone| Thread::find(tid).map(|thread| callback(thread, milestone));
         let Some(status) = stop else {
-            tell(Milestone::Exited);
+            let thread = known.remove(&tid).unwrap_or_else(|| find(tid));
+            callback(thread, Milestone::Exited);
             if tid == root {
                 // Its status is left for the workload to collect.
                 return;
             }
-            known.remove(&tid);
             wait(libc::P_PID, tid, libc::WEXITED);
             continue;
         };
-        if known.insert(tid) {
-            tell(Milestone::Born);
+        if let Entry::Vacant(new) = known.entry(tid) {
+            callback(*new.insert(find(tid)), Milestone::Born);
         }
         let (signal, event) = (status & 0xff, status >> 8);
         // These fail only for a task that has been killed, whose exit comes next.
