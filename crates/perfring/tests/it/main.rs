@@ -1,5 +1,6 @@
 //! perfring on plain memory and on the real kernel.
 
+mod interleavings;
 mod live;
 mod merge;
 mod records;
