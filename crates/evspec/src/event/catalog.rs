@@ -49,6 +49,13 @@ impl Catalog {
         }
     }
 
+    /// Reads tracepoints from another tree than the running kernel's.
+    #[must_use]
+    pub fn with_tracefs(self, tracefs: Tracefs) -> Self {
+        let tracefs = OnceCell::from(tracefs);
+        Self { tracefs, ..self }
+    }
+
     /// The tree that tracepoints come from.
     pub fn tracefs(&self) -> Result<&Tracefs, Error> {
         match self.tracefs.get() {

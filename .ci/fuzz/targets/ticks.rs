@@ -1,0 +1,36 @@
+//! The words of recorded ticks. Real files compress them, which hides them from `perf_data`.
+#![no_main]
+
+use perfring::{Attr, Layout, SampleFields, SampleType};
+use tracefile::perf::{Compression, Event, Header, Writer};
+
+const DESCRIPTION: &[u8] = br#"{"period_ns": 1000, "per_thread": false, "explains_lateness": true,
+    "context": ["period", "idle", "comm"], "counts": ["x"]}"#;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    let Some((&choice, ticks)) = bytes.split_first() else {
+        return;
+    };
+    let mut attr = Attr::cpu_clock(1);
+    attr.sample_type = SampleType::RAW;
+    thread_local!(static HEADER: Header = Header::new(Vec::new()));
+    let mut header = HEADER.with(Header::clone);
+    let (name, ids) = ("perfwhen:tick".into(), vec![1]);
+    header.events.push(Event { name, attr, ids });
+    let (mut one, mut records) = (Vec::new(), Vec::new());
+    sampler::Tick::new(1).to_bytes(&mut one);
+    for raw in ticks.chunks_exact(one.len()) {
+        let fields = SampleFields {
+            raw,
+            ..SampleFields::default()
+        };
+        Layout::new(&attr)
+            .encode_sample(&fields, &mut records)
+            .unwrap();
+    }
+    let mut writer = Writer::pipe(Vec::new(), &header, Compression::None).unwrap();
+    writer.write_blob("ticks", 1, DESCRIPTION).unwrap();
+    writer.write_records(&records).unwrap();
+    let recording = harness::recording(&writer.finish().unwrap().0);
+    harness::replay(recording.unwrap(), choice).expect("whole ticks can be replayed");
+});
