@@ -104,13 +104,10 @@ fn decode(criterion: &mut Criterion) {
     ] {
         let attr = attr(extra);
         let (layout, bytes) = (Layout::new(&attr), records(&attr, 0..RECORDS));
-        let (sample_type, read_format) = (attr.sample_type.bits(), attr.read_format.bits());
-        let config = perf_event_open_sys::bindings::perf_event_attr {
-            sample_type,
-            read_format,
-            ..Default::default()
-        }
-        .into();
+        let mut theirs = perf_event_open_sys::bindings::perf_event_attr::default();
+        (theirs.sample_type, theirs.read_format) =
+            (attr.sample_type.bits(), attr.read_format.bits());
+        let config = theirs.into();
         let encoded = attr.to_bytes(Attr::SIZE as u32);
         let (parsed, _) = reader::PerfEventAttr::parse::<_, byteorder::NativeEndian>(&encoded[..])
             .expect("an attr");
