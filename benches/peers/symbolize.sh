@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Naming addresses beside blazesym and addr2line. The large program is perfwhen with full debug info.
+# Naming addresses beside blazesym and addr2line. The large program is perfwhen with full debug info,
+# which takes minutes to build; LARGE_BINARY names another.
 # shellcheck source=benches/peers/lib.sh
 source "$(dirname "$0")/lib.sh"
 

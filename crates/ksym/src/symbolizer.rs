@@ -15,6 +15,7 @@ use crate::modules::Modules;
 use crate::naming::Names;
 use crate::process::Processes;
 use crate::stack::Recent;
+use crate::warning::Warnings;
 use crate::{BuildId, Change, Mapping, Task, Warning};
 
 /// A live symbolizer closes a file that no stack has touched for this long, or up to twice that.
@@ -101,6 +102,10 @@ impl Symbolizer {
             .unwrap_or(Duration::from_secs(if live { 5 } else { 120 }));
         let origin = options.kallsyms.map_or(Origin::Local, Origin::File);
         let kernel = Kernel::new(live, origin, same_boot, options.bpf_functions);
+        let warnings = Warnings::default();
+        if let Some(symfs) = options.symfs.as_ref().filter(|symfs| !symfs.is_dir()) {
+            warnings.ignored(symfs, "it is not a folder");
+        }
         let home = std::env::var_os("HOME").filter(|_| !live);
         Self {
             files: Files {
@@ -111,7 +116,7 @@ impl Symbolizer {
                 debuginfod: options
                     .debuginfod_urls
                     .map(|urls| Debuginfod::new(urls, time_limit)),
-                warnings: Default::default(),
+                warnings,
             },
             processes: Processes::new(live),
             kernel,

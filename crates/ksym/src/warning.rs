@@ -40,7 +40,7 @@ pub enum Warning {
         /// Why not.
         reason: Reason,
     },
-    /// A debug file, perf map or jitdump cannot be used, or only in part.
+    /// The symfs, a debug file, a perf map or a jitdump cannot be used, or only in part.
     #[error("cannot use {}: {problem}", path.display())]
     Ignored {
         /// The file.

@@ -82,7 +82,7 @@ impl Resolver {
         attr.sample_type |= SampleType::TID | SampleType::TIME;
         attr.flags |=
             AttrFlags::COMM | AttrFlags::COMM_EXEC | AttrFlags::TASK | AttrFlags::SAMPLE_ID_ALL;
-        // Not `BUILD_ID`: the kernel then mislabels the mappings that it reports to other profilers.
+        // Not `BUILD_ID`: older kernels leave its mark on the records of other profilers too.
         if stacks {
             attr.flags |= AttrFlags::MMAP | AttrFlags::MMAP2 | AttrFlags::KSYMBOL;
         }
