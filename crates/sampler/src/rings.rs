@@ -73,14 +73,14 @@ pub(crate) struct Rings {
 impl Rings {
     pub fn new(config: &Config, cpus: usize, per_thread: bool) -> Self {
         let pages = |bytes: usize| bytes.div_ceil(perfring::page_size()).next_power_of_two();
-        // Room for every tick to be a hit while the reader spends 200 ms on a module's symbols.
+        // Room for every tick to be a hit while the reader spends a second on a module's symbols.
         let record_bytes =
             600 + config.sample.sample_stack_user as usize + 24 * config.schema.events().len();
-        let records = (200_000_000 / config.period_ns).max(16) as usize;
+        let records = (1_000_000_000 / config.period_ns).max(16) as usize;
         let most_bytes = ((256 << 20) / cpus.max(1)).min(if record_bytes > 4096 {
             16 << 20
         } else {
-            1 << 19
+            2 << 20
         });
         let tick_bytes = (record_bytes * records).min(most_bytes).max(64 << 10);
         Self {

@@ -13,7 +13,7 @@ use super::{Ending, Hit, Lateness, Listener, Totals};
 use crate::{Resolver, profile};
 
 /// How many distinct frames of stacks the aggregate keeps, for a summary and for a document.
-const SUMMARY_NODES: usize = 20_000;
+const SUMMARY_NODES: usize = 10_000;
 const DOCUMENT_NODES: usize = 2_000_000;
 
 /// What a pipeline must know about its ticks.
