@@ -30,7 +30,6 @@ mod analyzer;
 pub mod btf;
 mod config;
 mod error;
-mod hotplug;
 mod kernel;
 mod lateness;
 mod pace;

@@ -9,8 +9,6 @@ use perfring::{Attr, AttrFlags, Event, Layout, Merge, RawRecord, Ring, SampleTyp
 
 use crate::{Config, Error};
 
-const CLOCK_MONOTONIC: i32 = rustix::time::ClockId::Monotonic as i32;
-
 /// What every event that writes to these rings has in common. Records then start alike.
 pub(crate) fn stamped(mut attr: Attr, kernel_hidden: bool) -> Attr {
     attr.sample_type |=
@@ -21,7 +19,7 @@ pub(crate) fn stamped(mut attr: Attr, kernel_hidden: bool) -> Attr {
         attr.flags |=
             AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV | AttrFlags::EXCLUDE_CALLCHAIN_KERNEL;
     }
-    attr.set_clock(CLOCK_MONOTONIC);
+    attr.set_monotonic_clock();
     attr
 }
 

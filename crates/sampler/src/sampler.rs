@@ -8,12 +8,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
+use evspec::hotplug::{Change, Hotplug};
 use evspec::{CpuSet, Target};
 use perfring::{Layout, Record, Task};
 use rustix::event::{PollFd, PollFlags, Timespec};
 
 use self::engine::Engine;
-use crate::hotplug::{Change, Hotplug};
 use crate::pace::Pace;
 use crate::rings::{Rings, Stream};
 use crate::timers::{Reach, Timers};

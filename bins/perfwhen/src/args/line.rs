@@ -8,7 +8,7 @@ use std::slice;
 use argh::{ArgsInfo, FromArgs, Optionality};
 
 use super::syntax::{Flag, Syntax};
-use super::{nearest, values};
+use super::values;
 use crate::exit::{Failure, Result};
 
 /// Optional values that only other tools know. Taken as values, they get a clear refusal.
@@ -248,9 +248,13 @@ impl<'a> Reader<'a> {
     }
 
     fn unknown(&self, typed: &str) -> String {
-        let longs = self.syntax.visible().map(|flag| flag.info.long);
-        let advice = match nearest(&typed.replace('_', "-"), longs).filter(|_| typed.len() > 3) {
-            Some(near) => format!("did you mean `{near}`?"),
+        let longs = self
+            .syntax
+            .visible()
+            .map(|flag| flag.info.long.trim_start_matches('-'));
+        let bare = typed.trim_start_matches('-').replace('_', "-");
+        let advice = match spelling::nearest(&bare, longs).filter(|_| typed.len() > 3) {
+            Some(near) => format!("did you mean `--{near}`?"),
             None => self.see_help(),
         };
         format!("unknown option `{typed}`; {advice}")

@@ -102,20 +102,10 @@ fn find<'a>(commands: &'a [Command], name: &str) -> Result<&'a Command> {
         .iter()
         .find(|command| name_of(command) == dashed)
         .ok_or_else(|| {
-            let advice = match nearest(&dashed, commands.iter().map(name_of)) {
+            let advice = match spelling::nearest(&dashed, commands.iter().map(name_of)) {
                 Some(near) => format!("did you mean `{near}`?"),
                 None => "`perfwhen --help` lists them".into(),
             };
             Failure::usage(format!("unknown command `{name}`; {advice}"))
         })
-}
-
-/// The name that `typed` most likely stands for, if any is close.
-pub fn nearest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let bare = |name: &str| name.trim_start_matches('-').to_lowercase();
-    let likeness = |name: &str| strsim::jaro_winkler(&bare(typed), &bare(name));
-    let best = names
-        .into_iter()
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
-    (likeness(best) > 0.8).then_some(best)
 }

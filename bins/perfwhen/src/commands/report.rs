@@ -12,7 +12,7 @@ use capture::recording::{Filter, Item};
 use printer::report::{Format, Settings};
 use tracefile::{Kind, Source};
 
-use crate::args::{Command, command, nearest, values};
+use crate::args::{Command, command, values};
 use crate::exit::{Failure, Outcome, Result};
 use crate::flags::{Document, Filters, Formats, Inputs, Results, Symbols};
 use crate::{recording, ui};
@@ -179,7 +179,7 @@ impl Args {
             let known = profile
                 .frames()
                 .filter_map(|frame| frame.symbol.as_deref().ok());
-            let hint = nearest(&self.symbol[0], known)
+            let hint = spelling::nearest(&self.symbol[0], known)
                 .map_or(String::new(), |name| format!("; did you mean `{name}`?"));
             ui::warn(format_args!(
                 "no samples match --symbol {}{hint}",
@@ -298,7 +298,7 @@ fn keys(list: &str) -> std::result::Result<Vec<Key>, String> {
             .find(|key| key.as_str() == name)
             .ok_or_else(|| {
                 let names = Key::ALL.map(Key::as_str);
-                match nearest(name, names) {
+                match spelling::nearest(name, names) {
                     Some(nearest) => format!("unknown key `{name}`; did you mean `{nearest}`?"),
                     None => format!("unknown key `{name}`; the keys are {}", names.join(", ")),
                 }

@@ -5,7 +5,6 @@ use calltree::Profile;
 use printer::report::{self, Format, Settings};
 
 use super::Results;
-use crate::args::nearest;
 use crate::exit::{Failure, Result};
 use crate::output::{Access, Output};
 use crate::ui;
@@ -46,7 +45,7 @@ fn format(text: &str) -> std::result::Result<Format, String> {
         .find(|(name, _)| name.eq_ignore_ascii_case(text.trim()));
     known.map(|&(_, format)| format).ok_or_else(|| {
         let names = Format::NAMES.map(|(name, _)| name);
-        match nearest(text, names) {
+        match spelling::nearest(text, names) {
             _ if text == "json" => "for JSON, give --json".into(),
             Some(name) => format!("did you mean `{name}`?"),
             None => format!("the formats are {}", names.join(", ")),

@@ -1,5 +1,4 @@
 //! Running the binary and reading what it says.
-#![allow(dead_code)]
 
 use std::path::Path;
 use std::process::{Child, Command, Output, Stdio};

@@ -30,6 +30,25 @@ fn every_command_has_help_a_manual_section_and_completions() {
 }
 
 #[test]
+fn the_manual_and_completions_have_every_flag() {
+    let manual = perfwhen("man").run().succeeds().stdout.replace(r"\-", "-");
+    let script = perfwhen("completions fish").run().succeeds().stdout;
+    for name in commands() {
+        let help = perfwhen(&name).arg("-h").run().succeeds().stdout;
+        let rows = help
+            .lines()
+            .filter_map(|row| row.get(6..)?.strip_prefix("--"));
+        let flags = Vec::from_iter(rows.filter_map(|row| row.split(' ').next()));
+        assert!(flags.contains(&"verbose"), "{help}");
+        for flag in flags {
+            assert!(manual.contains(&format!("--{flag}")), "{name} --{flag}");
+            let offers = |line: &str| line.contains(&name) && line.contains(&format!("-l {flag} "));
+            assert!(script.lines().any(offers), "{name} --{flag}");
+        }
+    }
+}
+
+#[test]
 fn the_version_is_the_packages() {
     let version = concat!("perfwhen ", env!("CARGO_PKG_VERSION"), "\n");
     for words in ["-V", "--version", "man -V"] {

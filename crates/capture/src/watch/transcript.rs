@@ -30,7 +30,7 @@ pub(super) fn stored(mut attr: Attr) -> Attr {
     attr.sample_type |=
         SampleType::IDENTIFIER | SampleType::TID | SampleType::TIME | SampleType::CPU;
     attr.flags |= AttrFlags::SAMPLE_ID_ALL;
-    attr.set_clock(rustix::time::ClockId::Monotonic as i32);
+    attr.set_monotonic_clock();
     attr
 }
 
