@@ -150,3 +150,28 @@ fn corpus_perf_data_all_draws() {
         }
     }
 }
+
+#[test]
+fn a_clock_that_steps_back_still_gives_the_whole_span() {
+    let words = |words: &[u64]| Vec::from_iter(words.iter().flat_map(|it| it.to_le_bytes()));
+    // Version 6, with pages of 256 bytes, no formats or names, and one CPU.
+    let mut file = [
+        &b"\x17\x08\x44tracing6\0\0\x08\0\x01\0\0header_page\0"[..],
+        &[0; 8],
+        b"header_event\0",
+        &[0; 32],
+        b"\x01\0\0\0flyrecord\0",
+        &words(&[256, 512]),
+    ]
+    .concat();
+    for (page, second) in [(1, 9), (2, 2)] {
+        file.resize(256 * page, 0);
+        file.extend(words(&[second * 1_000_000_000, 12, 7 << 32 | 2]));
+    }
+    file.resize(768, 0);
+    let folder = testkit::scratch();
+    let path = folder.path().join("trace.dat");
+    std::fs::write(&path, file).unwrap();
+    let info = perfwhen("info").arg(&path).run().succeeds().stdout;
+    assert!(info.contains("2.000000") && info.contains("7.0"), "{info}");
+}

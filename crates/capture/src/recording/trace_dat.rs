@@ -106,7 +106,9 @@ impl TraceDat {
         let (mut counts, mut span_ns) = (vec![0_u64; 1 << 16], None);
         while let Some(event) = events.next_event()? {
             counts[usize::from(event.id)] += 1;
-            span_ns.get_or_insert((event.time_ns, 0)).1 = event.time_ns;
+            // A CPU's clock can step back.
+            let (first_ns, last_ns) = span_ns.get_or_insert((u64::MAX, 0));
+            (*first_ns, *last_ns) = (event.time_ns.min(*first_ns), event.time_ns.max(*last_ns));
         }
         let named = (0..=u16::MAX).zip(&counts).filter(|it| *it.1 > 0);
         let named: BTreeMap<_, _> = named
