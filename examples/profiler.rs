@@ -52,15 +52,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             match layout.decode(record)? {
                 Record::Sample(sample) => {
                     resolver.stack(&sample, &mut stack);
-                    let function = stack
-                        .locations()
-                        .first()
-                        .and_then(|leaf| resolver.frames(*leaf).last());
-                    let name =
-                        function.map(|frame| frame.symbol.as_deref().unwrap_or(&frame.module));
-                    *samples
-                        .entry(name.unwrap_or("[unknown]").into())
-                        .or_default() += 1;
+                    let name = resolver.function(&stack).map_or("[unknown]", |frame| {
+                        frame.symbol.as_deref().unwrap_or(&frame.module)
+                    });
+                    *samples.entry(name.into()).or_default() += 1;
                 }
                 Record::Lost { .. } => resolver.side_band_lost(),
                 other => resolver.observe(&other, time_ns),

@@ -13,25 +13,17 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let path = PathBuf::from(std::env::args_os().nth(1).unwrap_or("perf.data".into()));
     let mut recording = Recording::open(Source::open(&path)?, Options::default())?;
 
-    let (mut tasks, mut stack) = (
-        BTreeMap::<String, HashMap<String, u64>>::new(),
-        Stack::default(),
-    );
+    let mut tasks = BTreeMap::<String, HashMap<String, u64>>::new();
+    let mut stack = Stack::default();
     let summary = recording.for_each(|item, resolver| {
         if let Item::Sample(sample) = item {
-            let task = sample
-                .comm(resolver)
-                .map_or("[unknown]", |name| name)
-                .to_owned();
+            let task = sample.comm(resolver).map_or("[unknown]", |name| name);
+            let functions = tasks.entry(task.into()).or_default();
             resolver.stack(&sample.data, &mut stack);
-            let function = stack
-                .locations()
-                .first()
-                .and_then(|leaf| resolver.frames(*leaf).last()?.symbol.clone().ok());
-            *tasks
-                .entry(task)
-                .or_default()
-                .entry(function.as_deref().unwrap_or("[unknown]").into())
+            let frame = resolver.function(&stack);
+            let name = frame.and_then(|frame| frame.symbol.as_deref().ok());
+            *functions
+                .entry(name.unwrap_or("[unknown]").into())
                 .or_default() += 1;
         }
         Ok::<_, tracefile::Error>(())

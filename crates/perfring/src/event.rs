@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 
 use perf_event::events::Software;
 use perf_event::{Builder, Counter};
-use perf_event_open_sys::bindings::{PERF_IOC_FLAG_GROUP, perf_event_attr, perf_event_query_bpf};
+use perf_event_open_sys::bindings::{perf_event_attr, perf_event_query_bpf};
 use perf_event_open_sys::ioctls;
 
 use crate::{Attr, Count, ReadFormat};
@@ -105,12 +105,6 @@ impl Event {
         check(unsafe { ioctls::DISABLE(self.counter.as_raw_fd(), 0) })
     }
 
-    /// Sets the counts of the event's group to zero.
-    pub fn reset(&self) -> io::Result<()> {
-        // SAFETY: the request takes a number.
-        check(unsafe { ioctls::RESET(self.counter.as_raw_fd(), PERF_IOC_FLAG_GROUP) })
-    }
-
     /// Counts only the tracepoint hits that match an ftrace filter.
     pub fn set_filter(&self, filter: &str) -> io::Result<()> {
         let filter = CString::new(filter)?;
@@ -137,12 +131,6 @@ impl Event {
         // SAFETY: the struct says that it has room for no ids, so the kernel writes only the count.
         check(unsafe { ioctls::QUERY_BPF(self.counter.as_raw_fd(), &mut query) })?;
         Ok(query.prog_cnt)
-    }
-
-    /// Stops or resumes writing to the event's ring. Records that arrive meanwhile are lost.
-    pub fn pause_output(&self, paused: bool) -> io::Result<()> {
-        // SAFETY: the request takes a number.
-        check(unsafe { ioctls::PAUSE_OUTPUT(self.counter.as_raw_fd(), paused.into()) })
     }
 
     /// Reads the counts. A pinned event that has lost the PMU gives `UnexpectedEof`.

@@ -199,6 +199,11 @@ impl Resolver {
         self.symbolizer.frames(location)
     }
 
+    /// The function that `stack` was taken in, rather than any call inlined there.
+    pub fn function(&mut self, stack: &ksym::Stack) -> Option<&Frame> {
+        self.frames(*stack.locations().first()?).last()
+    }
+
     /// The warnings that have arisen since the last call. Escape them before showing them.
     pub fn take_warnings(&mut self) -> Vec<Warning> {
         self.symbolizer.take_warnings()
