@@ -41,7 +41,11 @@ pub fn read(
     recording: &mut Recording,
     mut sink: impl FnMut(Item<'_>, &mut Resolver) -> Result<()>,
 ) -> Result<Summary> {
-    let summary = recording.for_each(|item, resolver| sink(item, resolver).map_err(Stop::Sink));
+    // A call here would copy each item.
+    let summary = recording.for_each(
+        #[inline(always)]
+        |item, resolver| sink(item, resolver).map_err(Stop::Sink),
+    );
     let summary = summary.map_err(|stop| match stop {
         Stop::Reading(error) => unreadable(path, error),
         Stop::Sink(failure) => failure,

@@ -193,12 +193,17 @@ fn read(path: &Path, source: Source, options: ksym::Options, request: Request) -
     );
     let mut recording = recording::open(path, source, options, Filter::default())?;
     let mut tracks = PerfTracks::new(&mut recording, request).map_err(failure)?;
-    let summary = recording::read(path, &mut recording, |item, resolver| {
-        if let (Item::Progress { bytes_read }, Some(size)) = (&item, size) {
-            progress.advance(*bytes_read, size);
-        }
-        tracks.add(&item, resolver).map_err(failure)
-    })?;
+    let summary = recording::read(
+        path,
+        &mut recording,
+        #[inline(always)]
+        |item, resolver| {
+            if let (Item::Progress { bytes_read }, Some(size)) = (&item, size) {
+                progress.advance(*bytes_read, size);
+            }
+            tracks.add(&item, resolver).map_err(failure)
+        },
+    )?;
     Ok(tracks.finish(&recording, &summary))
 }
 

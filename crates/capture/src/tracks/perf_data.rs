@@ -172,7 +172,7 @@ impl PerfTracks {
             .get(sample.event_index)
             .is_none_or(Option::is_none)
         {
-            self.introduce(sample);
+            self.introduce(sample.event_index, sample.event);
         }
         let is_kept = self.builder.keeps(time_ns);
         let stack = if is_kept {
@@ -251,8 +251,8 @@ impl PerfTracks {
     }
 
     #[cold]
-    fn introduce(&mut self, sample: &Sample<'_>) {
-        let (event, attr) = (sample.event, &sample.event.attr);
+    fn introduce(&mut self, index: usize, event: &recording::Event) {
+        let attr = &event.attr;
         let abi = self.tracing.as_ref().map_or(Abi::NATIVE, |it| it.abi);
         let is_clock = attr.kind == Attr::SOFTWARE && attr.config <= Attr::cpu_clock(0).config + 1;
         let interval_ns = match attr.flags.contains(AttrFlags::FREQ) {
@@ -260,8 +260,8 @@ impl PerfTracks {
             false => is_clock.then_some(attr.sample_period),
         };
         self.kinds
-            .resize_with(self.kinds.len().max(sample.event_index + 1), || None);
-        self.kinds[sample.event_index] = Some(Kind {
+            .resize_with(self.kinds.len().max(index + 1), || None);
+        self.kinds[index] = Some(Kind {
             id: self.builder.kind(&event.name),
             tracepoint: event.format.as_ref().map(|it| Tracepoint::new(it, abi)),
             plain: match event.name.as_str() {
@@ -277,7 +277,8 @@ impl PerfTracks {
         });
     }
 
-    #[inline]
+    /// Only a copy of the sample is lent out, so that the caller's can stay in registers.
+    #[inline(always)]
     fn stack(&mut self, sample: &Sample<'_>, resolver: &mut Resolver) -> StackId {
         match &self.kinds[sample.event_index] {
             Some(Kind {
@@ -288,11 +289,15 @@ impl PerfTracks {
             }) => return StackId::default(),
             Some(Kind {
                 has_callers: true, ..
-            }) => resolver.stack(&sample.data, &mut self.stack),
+            }) => resolver.stack(&{ sample.data }, &mut self.stack),
             // A tracepoint's own address is the same in every sample.
             _ if sample.event.attr.kind == Attr::TRACEPOINT => return StackId::default(),
-            _ => resolver.leaf(&sample.data, &mut self.stack),
+            _ => resolver.leaf(&{ sample.data }, &mut self.stack),
         }
+        self.store_stack(resolver)
+    }
+
+    fn store_stack(&mut self, resolver: &mut Resolver) -> StackId {
         let locations = self.stack.locations();
         if let Some(&known) = self.stacks.get(locations) {
             return known;

@@ -123,7 +123,7 @@ impl Builder {
     }
 
     /// The latest thread with this id. A dead one still logs a few events.
-    #[inline]
+    #[inline(always)]
     pub(super) fn runner(&mut self, named: Named<'_>) -> Runner {
         match named.tid {
             0 => return Runner::Idle,
@@ -233,7 +233,7 @@ impl Builder {
     #[inline(always)]
     fn called(&mut self, id: ThreadId, comm: &[u8]) -> Runner {
         let thread = self.thread(id);
-        if !(comm.is_empty() || thread.is_named && thread.comm == comm) {
+        if !(comm.is_empty() || thread.is_named && is_same_name(&thread.comm, comm)) {
             self.name(id, comm, thread.since_ns);
         }
         Runner::Thread(id)
@@ -276,6 +276,40 @@ impl Builder {
         }
         if let Some(time_ns) = self.track_time(at_ns) {
             self.task_mut(id).states.set(time_ns, state);
+        }
+    }
+}
+
+/// As `==`, whose call to `memcmp` costs more than comparing a name's two ends.
+#[inline(always)]
+fn is_same_name(known: &[u8], comm: &[u8]) -> bool {
+    #[inline(always)]
+    fn ends<const N: usize>(name: &[u8]) -> Option<(&[u8; N], &[u8; N])> {
+        Some((name.first_chunk()?, name.last_chunk()?))
+    }
+    known.len() == comm.len()
+        && match comm.len() {
+            4..8 => ends::<4>(known) == ends(comm),
+            8..=16 => ends::<8>(known) == ends(comm),
+            _ => known == comm,
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_same_name;
+
+    #[test]
+    fn names_differ_by_any_byte_and_by_length() {
+        for length in 0..20 {
+            let name = vec![b'a'; length];
+            assert!(is_same_name(&name, &name));
+            assert!(!is_same_name(&name, &vec![b'a'; length + 1]));
+            for position in 0..length {
+                let mut other = name.clone();
+                other[position] = b'b';
+                assert!(!is_same_name(&name, &other));
+            }
         }
     }
 }
