@@ -64,6 +64,8 @@ pub struct Config {
     pub every_tick: bool,
     /// Measures all the context that can be had, and not only what the analyzer uses.
     pub whole_context: bool,
+    /// Runs even if another tool's BPF program could hide an event, and so cause false hits.
+    pub allow_screened: bool,
     /// Gathers what [`Tick::cause`](crate::Tick::cause) needs.
     pub explain_lateness: bool,
     /// The fields, flags, registers and stack size that each delivered tick's sample adds.
@@ -93,6 +95,7 @@ impl Config {
             max_hits: None,
             every_tick: false,
             whole_context: false,
+            allow_screened: false,
             explain_lateness: false,
             sample: Attr::default(),
             side_band: Attr::default(),

@@ -34,6 +34,8 @@ pub enum Error {
     BpfRefused(String),
     #[error("the hardware events do not fit on CPU {0}'s PMU beside those already pinned there")]
     PmuBusy(u32),
+    #[error("{0}; that could cause false hits, so add --force if its program lets hits through")]
+    Screened(String),
     #[error(transparent)]
     Event(#[from] evspec::Error),
     #[error(transparent)]
@@ -55,7 +57,7 @@ impl Error {
     pub fn is_usage(&self) -> bool {
         match self {
             Self::Event(error) => error.is_usage(),
-            Self::BpfRefused(_) | Self::PmuBusy(_) | Self::Bpf(_) => false,
+            Self::BpfRefused(_) | Self::Screened(_) | Self::PmuBusy(_) | Self::Bpf(_) => false,
             Self::Record(_) | Self::System { .. } | Self::Sink(_) => false,
             _ => true,
         }

@@ -109,7 +109,11 @@ impl<A: Analyzer> Sampler<A> {
                 sampler.engine.add_cpu(group, &sampler.rings)?;
             }
         }
-        Ok(sampler)
+        let screened = sampler.timers.screened().next();
+        match screened {
+            Some(warning) if !config.allow_screened => Err(Error::Screened(warning)),
+            _ => Ok(sampler),
+        }
     }
 
     fn open_tasks(&mut self, online: &CpuSet) -> Result<(), Error> {

@@ -59,9 +59,9 @@ pub struct Timer {
     /// ticks a second, instead of --period
     #[argh(option, short = 'F', arg_name = "HZ", from_str_fn(hertz))]
     freq: Option<Duration>,
-    /// allow a period below 100 us
+    /// allow a period below 100 us, or an event that another tool's BPF program could hide
     #[argh(switch)]
-    force: bool,
+    pub force: bool,
     /// where the condition runs: auto, kernel or user
     #[argh(
         option,

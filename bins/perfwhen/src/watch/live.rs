@@ -138,6 +138,7 @@ fn configure(question: &Question, flags: &Flags) -> Result<(Config, Condition)> 
         max_ticks: timer.exit_n.map(NonZeroU64::get),
         max_hits: timer.max_hits.map(NonZeroU64::get),
         every_tick: ui::is_verbose(),
+        allow_screened: timer.force,
         explain_lateness: question.is_about_lateness(),
         ring_pages: flags.rings.mmap_pages,
         watermark_percent: timer.watermark,

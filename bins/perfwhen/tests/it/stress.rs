@@ -124,7 +124,7 @@ fn a_tracepoint_that_a_bpf_program_hides_gets_a_warning() {
     let Ok(events) = evspec::Catalog::new().events(&[name]) else {
         return testkit::skip(name);
     };
-    let commands = ["stat", "record -o /dev/null", "hrtimer -F 100 0"];
+    let commands = ["stat", "record -o /dev/null", "hrtimer -F 100 --force 0"];
     let warnings = |words| {
         let ran = perfwhen(&format!("{words} -e {name} -- true")).run();
         ran.succeeds()
@@ -147,4 +147,6 @@ fn a_tracepoint_that_a_bpf_program_hides_gets_a_warning() {
     event.set_bpf(program.as_fd()).unwrap();
     assert_eq!(commands.map(warnings), [1; 3]);
     assert_eq!(count(), 0);
+    let watch = format!("hrtimer -F 100 -e {name} sys_enter_getpgrp==0 -- true");
+    perfwhen(&watch).run().exits(1, "false hits");
 }
