@@ -63,6 +63,11 @@ fn a_snapshot_holds_the_moments_around_its_incident_and_stands_alone() {
             .stdout
             .contains("main;run;spin")
     );
+    let tasks = read("timeline --summary --json -i").json("task");
+    assert!(
+        tasks.iter().any(|task| task["comm"] == "before"),
+        "{tasks:?}"
+    );
     assert_eq!(read("info --json").json("info")[0]["complete"], true);
     let by_perf = Command::new("perf")
         .args(["script", "-i"])
