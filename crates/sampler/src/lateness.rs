@@ -43,9 +43,9 @@ impl Tick {
         {
             Cause::Idle
         } else if enables_interrupts(code.as_flattened())
-            && names(&["do_softirq", "handle_softirqs"]) != Some(true)
+            && names(&["do_softirq", "handle_softirqs", "exit_to_user_mode"]) != Some(true)
         {
-            // Softirqs open with interrupts on, after whichever interrupt ended a stall of any kind.
+            // Those let interrupts in on the way out of whichever one ended a stall of any kind.
             Cause::IrqsOff
         } else {
             Cause::Unknown

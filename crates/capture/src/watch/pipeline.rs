@@ -157,7 +157,7 @@ impl Pipeline {
             for &location in leaf
                 .locations()
                 .iter()
-                .chain(self.stack.locations().iter().take(4))
+                .chain(self.stack.locations().iter().take(8))
             {
                 let frames = resolver
                     .frames(location)
@@ -177,16 +177,8 @@ impl Pipeline {
             self.origin.period_ns,
             functions.first().and_then(Option::as_deref),
         );
-        // These only do the unmasking. Their caller is the one that held interrupts off.
-        let is_plumbing = |name: &str| {
-            ["spin_unlock", "read_unlock", "write_unlock", "local_irq_"]
-                .iter()
-                .any(|part| name.contains(part))
-        };
-        let mut named = functions.into_iter().map_while(|name| name);
-        let enabled_in = named
-            .find(|name| !is_plumbing(name))
-            .filter(|_| cause == Cause::IrqsOff);
+        let named: Vec<_> = functions.into_iter().map_while(|name| name).collect();
+        let enabled_in = enabler(&named).filter(|_| cause == Cause::IrqsOff).cloned();
         Lateness {
             late_ns: tick.late_ns(self.origin.period_ns),
             cause,
@@ -228,4 +220,37 @@ impl Pipeline {
 
 fn namer(symbolizer: &mut Symbolizer) -> impl FnMut(Location, &mut Vec<calltree::Frame>) {
     |location, frames| frames.extend(symbolizer.frames(location).iter().map(profile::frame))
+}
+
+/// Of a late tick's kernel `functions`, innermost first, the one that had held interrupts off.
+fn enabler(mut functions: &[Arc<str>]) -> Option<&Arc<str>> {
+    let has = |name: &str, parts: &[&str]| parts.iter().any(|part| name.contains(part));
+    // Another interrupt was served first, and the tick came on its way out.
+    if has(functions.first()?, &["preempt_schedule_irq"]) {
+        let entries = ["asm_sysvec_", "asm_common_interrupt", "el1h_64_irq"];
+        let entry = functions.iter().rposition(|name| has(name, &entries))?;
+        functions = &functions[entry + 1..];
+    }
+    // These only do the unmasking, for their caller.
+    let unlocks = ["spin_unlock", "read_unlock", "write_unlock", "local_irq_"];
+    functions.iter().find(|name| !has(name, &unlocks))
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_enabler_lies_beneath_unlocks_and_beneath_an_earlier_interrupt() {
+        let enabler = |stack: &str| {
+            let functions: Vec<_> = stack.split(' ').map(Into::into).collect();
+            super::enabler(&functions).map(ToString::to_string)
+        };
+        for stack in [
+            "hold caller",
+            "_raw_spin_unlock_irqrestore hold caller",
+            "preempt_schedule_irq asm_sysvec_reschedule_ipi hold caller",
+        ] {
+            assert_eq!(enabler(stack).as_deref(), Some("hold"));
+        }
+        assert_eq!(enabler("preempt_schedule_irq"), None);
+    }
 }
