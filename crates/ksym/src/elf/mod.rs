@@ -3,6 +3,7 @@
 mod plt;
 mod section;
 mod symbols;
+mod zlib;
 
 use std::sync::Arc;
 

@@ -10,16 +10,13 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use gimli::{Error, ReaderOffsetId, RunTimeEndian};
-use miniz_oxide::inflate::stream::{InflateState, inflate};
-use miniz_oxide::{DataFormat, MZFlush};
 use object::{Endianness, elf};
 
 use super::Elf;
+use super::zlib::Zlib;
 use crate::open::{MAX_READ_BYTES, Source};
 
 const BLOCK: usize = 8 << 10;
-/// A zlib stream can be resumed this often, in bytes of output, for 44 kB of memory each time.
-const CHECKPOINT: usize = 64 * BLOCK;
 const MAX_SECTION_BYTES: u64 = 16 << 30;
 /// zlib's own limit. Debug info compresses about fourfold.
 const MAX_RATIO: u64 = 1032;
@@ -150,7 +147,7 @@ impl Section {
                 stored,
                 zlib: Some(zlib),
                 ..
-            } => zlib.lock().ok()?.block(source, stored, start, len),
+            } => zlib.lock().ok()?.read(source, stored, start..start + len),
         }
     }
 
@@ -185,67 +182,6 @@ impl Section {
                 Ok(&block.as_ref().ok_or(Error::Io)?[position % BLOCK..])
             }
         }
-    }
-}
-
-/// Random access to a zlib stream.
-#[derive(Default)]
-struct Zlib {
-    /// The stream at each multiple of [`CHECKPOINT`] reached so far.
-    checkpoints: Vec<Stream>,
-    latest: Option<Stream>,
-}
-
-#[derive(Clone)]
-struct Stream {
-    state: Box<InflateState>,
-    read: u64,
-    written: usize,
-}
-
-impl Zlib {
-    fn block(
-        &mut self,
-        source: &Source,
-        stored: &Range<u64>,
-        start: usize,
-        len: usize,
-    ) -> Option<Vec<u8>> {
-        if self.checkpoints.is_empty() {
-            let state = InflateState::new_boxed(DataFormat::ZLibIgnoreChecksum);
-            self.checkpoints.push(Stream {
-                state,
-                read: stored.start,
-                written: 0,
-            });
-        }
-        let nearest = &self.checkpoints[(start / CHECKPOINT).min(self.checkpoints.len() - 1)];
-        let latest = self
-            .latest
-            .take()
-            .filter(|it| (nearest.written..=start).contains(&it.written));
-        let mut stream = latest.unwrap_or_else(|| nearest.clone());
-        let (mut block, mut input, mut used) = (vec![0; BLOCK], Vec::new(), 0);
-        while stream.written < start + len {
-            if used == input.len() {
-                let wanted = (stored.end - stream.read).min(2 * BLOCK as u64);
-                (input, used) = (source.read(stream.read, wanted)?, 0);
-            }
-            let output = &mut block[stream.written % BLOCK..];
-            let step = inflate(&mut stream.state, &input[used..], output, MZFlush::None);
-            if step.bytes_consumed + step.bytes_written == 0 {
-                return None;
-            }
-            used += step.bytes_consumed;
-            stream.read += step.bytes_consumed as u64;
-            stream.written += step.bytes_written;
-            if stream.written == self.checkpoints.len() * CHECKPOINT {
-                self.checkpoints.push(stream.clone());
-            }
-        }
-        self.latest = Some(stream);
-        block.truncate(len);
-        Some(block)
     }
 }
 

@@ -1,0 +1,163 @@
+//! Random access to a zlib stream, in little memory.
+
+use std::ops::Range;
+
+use sirocco::Format;
+use sirocco::inflate::Decoder;
+
+use crate::open::Source;
+
+/// A stream can be resumed this often, in bytes of output, for 62 kB of memory each time.
+const CHECKPOINT: usize = 512 << 10;
+/// Deflate's 32 kB of history, and room to decode into.
+const BUFFER: usize = 96 << 10;
+/// The checksum at the other end is left out too, since most streams are never read that far.
+const HEADER_BYTES: u64 = 2;
+
+#[derive(Default)]
+pub(super) struct Zlib {
+    /// The stream at each multiple of [`CHECKPOINT`] reached so far.
+    checkpoints: Vec<Stream>,
+    latest: Option<Stream>,
+}
+
+struct Stream {
+    decoder: Box<Decoder>,
+    /// The offset in the file of the next input.
+    read: u64,
+    /// The part of the output that `buffer` starts with.
+    held: Range<usize>,
+    buffer: Vec<u8>,
+}
+
+impl Zlib {
+    /// The bytes at `wanted`, at most 32 kB, of what is `stored` in `source`.
+    pub fn read(
+        &mut self,
+        source: &Source,
+        stored: &Range<u64>,
+        wanted: Range<usize>,
+    ) -> Option<Vec<u8>> {
+        let mut stream = self.stream_for(wanted.start, stored);
+        let (mut input, mut used) = (Vec::new(), 0);
+        while stream.held.end < wanted.end {
+            let missing = wanted.end - stream.held.end;
+            if used == input.len() {
+                let len = missing.clamp(4 << 10, 64 << 10) as u64;
+                let left = stored.end.checked_sub(stream.read)?;
+                (input, used) = (source.read(stream.read, len.min(left))?, 0);
+            }
+            let next_checkpoint = self.checkpoints.len() * CHECKPOINT;
+            used += stream.decode(&input[used..], wanted.end.min(next_checkpoint))?;
+            if stream.held.end == next_checkpoint {
+                stream.drop_all_but_history();
+                self.checkpoints.push(stream.copy(0));
+            }
+        }
+        let start = wanted.start.checked_sub(stream.held.start)?;
+        let bytes = stream.buffer[start..][..wanted.len()].to_vec();
+        self.latest = Some(stream);
+        Some(bytes)
+    }
+
+    /// The stream that has the least to decode before `position`.
+    fn stream_for(&mut self, position: usize, stored: &Range<u64>) -> Stream {
+        if self.checkpoints.is_empty() {
+            self.checkpoints.push(Stream {
+                decoder: Box::new(Decoder::new(Format::Deflate)),
+                read: stored.start + HEADER_BYTES,
+                held: 0..0,
+                buffer: Vec::new(),
+            });
+        }
+        let nearest = &self.checkpoints[(position / CHECKPOINT).min(self.checkpoints.len() - 1)];
+        let is_nearer = |it: &Stream| it.held.start <= position && it.held.end >= nearest.held.end;
+        let latest = self.latest.take().filter(is_nearer);
+        latest.unwrap_or_else(|| nearest.copy(BUFFER))
+    }
+}
+
+impl Stream {
+    /// Decodes towards `goal`, and returns how much of `input` that took. `None` if it is stuck.
+    fn decode(&mut self, input: &[u8], goal: usize) -> Option<usize> {
+        if self.held.len() == BUFFER {
+            self.drop_all_but_history();
+        }
+        let room = &mut self.buffer[..BUFFER.min(goal - self.held.start)];
+        let step = self.decoder.decompress(input, room, false).ok()?;
+        self.read += step.consumed as u64;
+        self.held.end += step.output.len();
+        // After its end, the decoder would take what follows for a new stream.
+        let is_cut_short = step.done && self.held.end < goal;
+        (step.consumed + step.output.len() > 0 && !is_cut_short).then_some(step.consumed)
+    }
+
+    fn drop_all_but_history(&mut self) {
+        self.held.start += self.decoder.make_room(&mut self.buffer);
+    }
+
+    /// A copy whose buffer has at least `room` bytes.
+    fn copy(&self, room: usize) -> Self {
+        let mut buffer = vec![0; room.max(self.held.len())];
+        buffer[..self.held.len()].copy_from_slice(&self.buffer[..self.held.len()]);
+        Self {
+            decoder: self.decoder.clone(),
+            read: self.read,
+            held: self.held.clone(),
+            buffer,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use sirocco::deflate::Level;
+
+    use super::*;
+
+    fn text(len: usize) -> Vec<u8> {
+        let words = (0_u64..).map(|n| format!("{} ", n.wrapping_mul(n) % 9973));
+        words.flat_map(String::into_bytes).take(len).collect()
+    }
+
+    fn packed(plain: &[u8], level: Level) -> (Source, Range<u64>) {
+        let bytes = [
+            b"before",
+            &sirocco::compress(Format::Zlib, level, plain)[..],
+        ]
+        .concat();
+        let stored = 6..bytes.len() as u64;
+        (Source::Memory(bytes, None), stored)
+    }
+
+    #[test]
+    fn blocks_come_right_in_any_order() {
+        for (len, level) in [
+            (3 * CHECKPOINT + 77, Level::DEFAULT),
+            (2 * CHECKPOINT, Level::NONE),
+            (100, Level::DEFAULT),
+        ] {
+            let (plain, mut zlib) = (text(len), Zlib::default());
+            let ((source, stored), blocks) = (packed(&plain, level), len.div_ceil(8192));
+            let scattered = (0..40).map(|n| n * 61 % blocks);
+            for block in scattered.chain((0..blocks).rev().take(80)).chain(0..blocks) {
+                let wanted = block * 8192..len.min((block + 1) * 8192);
+                let bytes = zlib.read(&source, &stored, wanted.clone());
+                assert!(bytes.as_deref() == Some(&plain[wanted]), "{block} of {len}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_stream_that_ends_early_gives_only_what_it_holds() {
+        let (plain, mut zlib) = (text(16384), Zlib::default());
+        let (source, stored) = packed(&plain, Level::DEFAULT);
+        assert_eq!(
+            zlib.read(&source, &stored, 8192..16384).unwrap(),
+            plain[8192..]
+        );
+        assert_eq!(zlib.read(&source, &stored, 16384..24576), None);
+        let cut = stored.start..stored.end / 2;
+        assert_eq!(Zlib::default().read(&source, &cut, 8192..16384), None);
+    }
+}
