@@ -69,49 +69,66 @@ pub fn create_folder(path: &Path) -> io::Result<()> {
 /// A file that takes its name, in one step, only when it is committed.
 ///
 /// Until then an older file of that name stays whole, and dropping this leaves nothing behind.
+/// Nor does SIGKILL, where the file system has `O_TMPFILE`.
 /// A device or FIFO is written directly.
 #[derive(Debug)]
 pub struct Pending {
     path: PathBuf,
     place: Place,
-    temporary: Option<OsString>,
+    draft: Draft,
+}
+
+#[derive(Debug)]
+enum Draft {
+    /// The result is in its place.
+    None,
+    Nameless(File),
+    Named(OsString),
 }
 
 impl Pending {
     /// Returns the file to write, and the handle that gives it its name.
     pub fn create(path: &Path, access: Access) -> io::Result<(File, Self)> {
         at(path, |place| {
-            let (file, temporary) = if place.occupant == Occupant::Stream {
-                (place.open_stream()?, None)
+            let (file, draft) = if place.occupant == Occupant::Stream {
+                (place.open_stream()?, Draft::None)
+            } else if let Some(file) = place.create_nameless(access) {
+                (file.try_clone()?, Draft::Nameless(file))
             } else {
-                let name = format!(".perfwhen-{:016x}.tmp", RandomState::new().hash_one(()));
-                let name = OsString::from(name);
-                (place.create(&name, access)?, Some(name))
+                let name = temporary_name();
+                (place.create(&name, access)?, Draft::Named(name))
             };
             let path = path.to_owned();
-            Ok((
-                file,
-                Self {
-                    path,
-                    place,
-                    temporary,
-                },
-            ))
+            Ok((file, Self { path, place, draft }))
         })
     }
 
     /// Whether the file is a device or a FIFO, which cannot be relied on to seek.
     pub fn is_stream(&self) -> bool {
-        self.temporary.is_none()
+        matches!(self.draft, Draft::None)
     }
 
     /// Replaces the older file. The new one may still be written to afterwards.
     pub fn commit(mut self) -> io::Result<()> {
-        if let Some(temporary) = &self.temporary {
-            let Place { folder, name, .. } = &self.place;
-            fs::renameat(folder, temporary, folder, name)
-                .map_err(|errno| naming(&self.path, &errno.into()))?;
-            self.temporary = None;
+        self.take_name()
+            .map_err(|errno| naming(&self.path, &errno.into()))
+    }
+
+    fn take_name(&mut self) -> Result<(), Errno> {
+        let Place { folder, name, .. } = &self.place;
+        if let Draft::Nameless(file) = &self.draft {
+            match self.place.link(file, name) {
+                // Only a rename replaces a file.
+                Err(Errno::EXIST) => {}
+                result => return result,
+            }
+            let temporary = temporary_name();
+            self.place.link(file, &temporary)?;
+            self.draft = Draft::Named(temporary);
+        }
+        if let Draft::Named(temporary) = &self.draft {
+            fs::renameat(folder, temporary, folder, name)?;
+            self.draft = Draft::None;
         }
         Ok(())
     }
@@ -119,7 +136,7 @@ impl Pending {
     /// Like [`commit`](Self::commit), but an older file that is not empty becomes `NAME.old`.
     pub fn commit_keeping_old(self) -> io::Result<()> {
         let Place { folder, name, .. } = &self.place;
-        if self.temporary.is_some()
+        if !self.is_stream()
             && fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW).is_ok_and(|old| old.st_size > 0)
         {
             let mut old = name.clone();
@@ -135,10 +152,14 @@ impl Pending {
 
 impl Drop for Pending {
     fn drop(&mut self) {
-        if let Some(temporary) = &self.temporary {
+        if let Draft::Named(temporary) = &self.draft {
             let _ = fs::unlinkat(&self.place.folder, temporary, AtFlags::empty());
         }
     }
+}
+
+fn temporary_name() -> OsString {
+    format!(".perfwhen-{:016x}.tmp", RandomState::new().hash_one(())).into()
 }
 
 fn at<T>(path: &Path, open: impl FnOnce(Place) -> io::Result<T>) -> io::Result<T> {

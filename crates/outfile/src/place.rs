@@ -3,11 +3,11 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use rustix::fs::{self, CWD, FileType, Gid, Mode, OFlags, Stat, Uid};
+use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, Stat, Uid};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
@@ -47,7 +47,30 @@ impl Place {
     }
 
     pub fn create(&self, name: &OsStr, access: Access) -> io::Result<File> {
-        let flags = OFlags::RDWR | OFlags::CLOEXEC | OFlags::CREATE | OFlags::EXCL;
+        self.create_with(name, OFlags::CREATE | OFlags::EXCL, access)
+    }
+
+    /// A file that vanishes with its last descriptor, unless it is given a name by [`link`](Self::link).
+    /// `None` on a file system that has no such files, as NFS and FAT, or without `/proc`.
+    pub fn create_nameless(&self, access: Access) -> Option<File> {
+        let file = self
+            .create_with(".".as_ref(), OFlags::TMPFILE, access)
+            .ok()?;
+        fs::stat(path_in_proc(&file)).is_ok().then_some(file)
+    }
+
+    pub fn link(&self, nameless: &File, name: &OsStr) -> Result<(), Errno> {
+        fs::linkat(
+            CWD,
+            path_in_proc(nameless),
+            &self.folder,
+            name,
+            AtFlags::SYMLINK_FOLLOW,
+        )
+    }
+
+    fn create_with(&self, name: &OsStr, how: OFlags, access: Access) -> io::Result<File> {
+        let flags = OFlags::RDWR | OFlags::CLOEXEC | how;
         let file = fs::openat(&self.folder, name, flags, access.mode())?;
         // This undoes the umask. File systems without modes refuse it.
         let _ = fs::fchmod(&file, access.mode());
@@ -175,6 +198,10 @@ fn occupant(status: &Stat) -> io::Result<Occupant> {
             "it is not a file, a FIFO or a character device".into(),
         )),
     }
+}
+
+fn path_in_proc(file: &File) -> String {
+    format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
 fn is_proc(folder: &OwnedFd) -> io::Result<bool> {

@@ -93,6 +93,21 @@ fn a_pending_file_replaces_the_old_one_only_when_committed() {
 }
 
 #[test]
+fn a_pending_file_has_no_name_that_a_killed_writer_could_leave() {
+    let folder = scratch();
+    let path = folder.path().join("data");
+    for contents in ["first", "second"] {
+        let before = fs::read_dir(&folder).unwrap().count();
+        let (mut file, pending) = Pending::create(&path, Access::Private).unwrap();
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), before);
+        pending.commit().unwrap();
+        write!(file, "{contents}").unwrap();
+        assert_eq!((text(&path), mode(&path)), (contents.into(), 0o600));
+        assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+    }
+}
+
+#[test]
 fn devices_and_open_descriptors_are_written_in_place() {
     let (_, pending) = Pending::create("/dev/null".as_ref(), Access::Private).unwrap();
     pending.commit_keeping_old().unwrap();
