@@ -7,6 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use perfring::{Attr, AttrFlags, Event, Layout, Merge, RawRecord, Ring, SampleType, Scope, kind};
 
+use crate::kernel::Kernel;
 use crate::{Config, Error};
 
 /// What every event that writes to these rings has in common. Records then start alike.
@@ -173,9 +174,10 @@ impl Rings {
     }
 
     /// Moves every record into the merge, showing it to `preview` on the way. Returns whether there
-    /// were any ticks.
+    /// were any ticks. `kernel` is the program that writes those, if there is one.
     pub fn read(
         &mut self,
+        kernel: Option<&Kernel>,
         mut preview: impl FnMut(u32, Stream, u64, RawRecord<'_>),
     ) -> Result<bool, Error> {
         let mut found_ticks = false;
@@ -183,11 +185,14 @@ impl Rings {
             found_ticks |= owned.stream == Stream::Ticks;
             let source = owned.cpu << 1 | u32::from(owned.stream == Stream::SideBand);
             for record in owned.ring.batch()?.records() {
-                // A loss began right after the record before it, whatever time it carries.
-                let time_ns = self
-                    .layout
-                    .time_ns(record)
-                    .filter(|_| record.kind() != kind::LOST);
+                let time_ns = match kernel {
+                    // A loss began right after the record before it, whatever time it carries.
+                    _ if record.kind() == kind::LOST => None,
+                    Some(kernel) if owned.stream == Stream::Ticks => {
+                        kernel.tick_time_ns(owned.cpu, record)
+                    }
+                    _ => self.layout.time_ns(record),
+                };
                 owned.last_time_ns = owned.last_time_ns.max(time_ns.unwrap_or(0));
                 self.merge.push(source, owned.last_time_ns, record);
                 preview(owned.cpu, owned.stream, owned.last_time_ns, record);

@@ -226,18 +226,20 @@ impl<A: Analyzer> Sampler<A> {
     fn read(&mut self, all: bool, sink: &mut impl Sink) -> Result<bool, Error> {
         let mut newborn = Vec::new();
         let attaches = self.timers.attaches_at_fork && self.stopped_ns.is_none();
-        let found_ticks = self.rings.read(|cpu, stream, time_ns, raw| {
-            let record = match stream {
-                Stream::Ticks => self.engine.sample(cpu, raw).map(Record::Sample),
-                Stream::SideBand => self.side_band.decode(raw).ok(),
-            };
-            if let (true, Some(Record::Fork(task))) = (attaches, record) {
-                newborn.push(task.tid);
-            }
-            if let Some(record) = record {
-                sink.preview(&record, time_ns);
-            }
-        })?;
+        let found_ticks = self
+            .rings
+            .read(self.engine.kernel(), |cpu, stream, time_ns, raw| {
+                let record = match stream {
+                    Stream::Ticks => self.engine.sample(cpu, raw).map(Record::Sample),
+                    Stream::SideBand => self.side_band.decode(raw).ok(),
+                };
+                if let (true, Some(Record::Fork(task))) = (attaches, record) {
+                    newborn.push(task.tid);
+                }
+                if let Some(record) = record {
+                    sink.preview(&record, time_ns);
+                }
+            })?;
         for tid in newborn {
             self.attach(tid, sink);
         }

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use evspec::CpuSet;
 use perfring::bpf::{PerfEventArray, Program, ProgramType, SharedArray};
-use perfring::{Attr, Event, Layout, RawRecord, RecordError, Sample, Scope, Words};
+use perfring::{Attr, Event, Layout, RawRecord, RecordError, Sample, Scope, Words, kind};
 
 use self::context::Reader;
 use self::state::{Output, Shape, shared};
@@ -230,6 +230,14 @@ impl Kernel {
             end_ns,
             hits,
         }))
+    }
+
+    /// The time that a tick is shown with. Its record is stamped up to some microseconds later.
+    pub fn tick_time_ns(&self, cpu: u32, record: RawRecord<'_>) -> Option<u64> {
+        match (record.kind() == kind::SAMPLE).then(|| self.message(cpu, record))? {
+            Ok(Message::Tick(sample)) => Words::new(sample.raw()).get(word::TIME),
+            _ => None,
+        }
     }
 
     /// The streaks of a stopped timer whose ends have not been written out.

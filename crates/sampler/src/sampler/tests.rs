@@ -42,3 +42,29 @@ fn restarting_a_running_timer_gives_no_false_interval() {
         }
     }
 }
+
+/// Two CPUs' ticks can be closer than the time that the program takes to write one out.
+#[test]
+fn ticks_are_merged_by_their_own_time_and_not_by_their_records() {
+    testkit::require_root!();
+    let _cpus = testkit::exclusive_cpus();
+    let schema = Schema::new(Vec::new()).unwrap();
+    let always = schema.parse("1").unwrap();
+    let target = Target::open(&TargetSpec::default()).unwrap();
+    let mut sampler = Sampler::open(Config::new(schema, 1_000_000), always, target).unwrap();
+    sampler.start(&mut |_: &Tick, _: &Sample<'_>| ()).unwrap();
+    std::thread::sleep(Duration::from_millis(50));
+    let (engine, mut tick, mut ticks) = (&sampler.engine, Tick::new(0), 0);
+    let check = |cpu, stream, time_ns, record: perfring::RawRecord<'_>| {
+        if let Some(sample) = engine
+            .sample(cpu, record)
+            .filter(|_| stream == Stream::Ticks)
+        {
+            tick.read(sample.raw()).unwrap();
+            assert_eq!(time_ns, tick.time_ns());
+            ticks += 1;
+        }
+    };
+    sampler.rings.read(engine.kernel(), check).unwrap();
+    assert!(ticks > 0);
+}
