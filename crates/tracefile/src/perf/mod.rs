@@ -1,6 +1,7 @@
 //! perf.data, as a file or as a pipe, from perfwhen, perf, simpleperf and hiperf.
 
 mod blob;
+mod buffer;
 mod features;
 mod header;
 mod hiperf;

@@ -4,17 +4,20 @@ use std::sync::Arc;
 
 use perfring::RawRecord;
 
+use super::buffer::{Buffer, READ_BYTES};
 use super::notes::Note;
 
-/// The size of a read. Several fit in a core's cache, and any record fits in one.
-pub(super) const CHUNK_SIZE: usize = 256 << 10;
+/// Beyond this, what waits has left the caches anyway.
+const MUCH_HELD_BYTES: usize = 4 << 20;
 /// Bounds the table of chunks, which short reads from a pipe could otherwise fill.
 const MOST_CHUNKS: usize = 16 << 10;
+const LARGE_RECORD: usize = 1024;
+const CACHE_LINE: usize = 64;
 
 /// Bytes of the stream that hold waiting records.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Chunk {
-    pub bytes: Vec<u8>,
+    pub bytes: Buffer,
     /// Where the bytes, or their compressed form, start in the file.
     pub offset: u64,
     pub was_compressed: bool,
@@ -104,8 +107,20 @@ impl<'a> Iterator for Entries<'a> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Entry<'a>> {
-        self.batch.entry(self.keys.next()?)
+        let entry = self.batch.entry(self.keys.next()?)?;
+        if entry.record.bytes().len() > LARGE_RECORD {
+            warm(entry.record.bytes());
+        }
+        Some(entry)
     }
+}
+
+/// A sample with a stack copy is read at its start and its end, each place found from the last.
+/// Touching them all at once lets their cache misses overlap.
+#[inline(never)]
+fn warm(record: &[u8]) {
+    let start = record[..LARGE_RECORD].iter().step_by(CACHE_LINE);
+    std::hint::black_box(start.fold(record[record.len() - 16], |sum, byte| sum ^ byte));
 }
 
 /// Records that wait until no earlier one can still come.
@@ -149,13 +164,15 @@ impl Queue {
         self.chunks[usize::from(slot)] = Some(Arc::new(chunk));
     }
 
-    pub fn spare_buffer(&mut self) -> Vec<u8> {
-        let unused = self
-            .retired
-            .iter()
-            .rposition(|it| Arc::strong_count(it) == 1);
-        let chunk = unused.and_then(|index| Arc::into_inner(self.retired.swap_remove(index)));
-        chunk.map_or_else(|| vec![0; CHUNK_SIZE], |chunk| chunk.bytes)
+    /// A buffer that `unread` bytes, which are at most half of another, fill at most half.
+    pub fn spare_buffer(&mut self, unread: usize) -> Buffer {
+        let fits = |it: &Arc<Chunk>| Arc::strong_count(it) == 1 && it.bytes.len() >= 2 * unread;
+        let unused = self.retired.iter().rposition(fits);
+        match unused.and_then(|index| Arc::into_inner(self.retired.swap_remove(index))) {
+            Some(chunk) => chunk.bytes,
+            None if self.held_bytes > MUCH_HELD_BYTES || 2 * unread > READ_BYTES => Buffer::large(),
+            None => Buffer::small(),
+        }
     }
 
     /// Adds a record; `key.time_ns` counts only if `has_time`.
@@ -220,7 +237,7 @@ impl Queue {
             *newest_ns = 0;
             self.held_bytes -= chunk.bytes.len();
             self.free_slots.push(slot as u16);
-            if chunk.bytes.len() == CHUNK_SIZE {
+            if chunk.bytes.is_for_reading() {
                 self.retired.push(chunk);
             }
         }

@@ -2,11 +2,12 @@
 
 use std::io::{self, Read};
 
-use super::queue::{CHUNK_SIZE, Chunk, Queue};
+use super::buffer::Buffer;
+use super::queue::{Chunk, Queue};
 
 #[derive(Debug)]
 pub(super) struct Window {
-    pub bytes: Vec<u8>,
+    pub bytes: Buffer,
     pub start: usize,
     pub end: usize,
     /// Where `bytes`, or their compressed form, start in the file.
@@ -19,7 +20,7 @@ pub(super) struct Window {
 impl Window {
     pub fn new(offset: u64, is_decompressed: bool) -> Self {
         Self {
-            bytes: vec![0; CHUNK_SIZE],
+            bytes: Buffer::small(),
             start: 0,
             end: 0,
             offset,
@@ -46,10 +47,10 @@ impl Window {
             return;
         };
         let (offset, was_compressed) = (self.offset, self.is_decompressed);
-        let bytes = if self.start < CHUNK_SIZE / 2 {
-            self.bytes[..self.start].to_vec()
+        let bytes = if self.start < self.bytes.len() / 2 {
+            Buffer::Heap(self.bytes[..self.start].to_vec())
         } else {
-            let mut fresh = queue.spare_buffer();
+            let mut fresh = queue.spare_buffer(self.end - self.start);
             fresh[..self.end - self.start].copy_from_slice(self.unread());
             self.rewind();
             std::mem::replace(&mut self.bytes, fresh)
