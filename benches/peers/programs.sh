@@ -28,7 +28,7 @@ if have node; then
         'for (let i = 0; i < 60; i++) JSON.parse(JSON.stringify(Array.from({length: 1e5}, (_, n) => ({n})))).sort((a, b) => b.n - a.n)'
 fi
 if have rustc; then
-    compare "a Rust build" rustc --edition 2024 -O --test -o probe "$ROOT/crates/printer/src/text.rs"
+    compare "a Rust build" rustc --edition 2024 -O --test -o probe "$ROOT/crates/calltree/src/text.rs"
 fi
 # shellcheck disable=SC2016
 compare "2,000 short processes" sh -c 'for _ in $(seq 2000); do /bin/true; done'

@@ -36,7 +36,7 @@ fn script(mut recording: Recording, options: u8) -> Option<()> {
         Item::Sample(sample) => printer.sample(&sample, resolver).map_err(Box::from),
         _ => Ok::<_, Box<dyn std::error::Error>>(()),
     }));
-    shown(printer.flush(recording.resolver().symbolizer()))
+    shown(printer.flush())
 }
 
 fn report(mut recording: Recording, options: u8) -> Option<()> {

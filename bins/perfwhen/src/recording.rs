@@ -4,9 +4,9 @@ use std::fmt::Display;
 use std::io::{self, IsTerminal};
 use std::path::Path;
 
+use calltree::escape;
 use capture::Resolver;
 use capture::recording::{Filter, Item, Recording, Summary, TraceDat};
-use printer::text::escape;
 use tracefile::Source;
 
 use crate::exit::{Failure, Result};

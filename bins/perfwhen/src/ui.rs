@@ -5,8 +5,8 @@ use std::io::{self, IsTerminal, Write};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use calltree::escape;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
-use printer::text::escape;
 
 use crate::flags::Verbosity;
 

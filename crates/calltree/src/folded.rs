@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use crate::outline::{Outline, TaskNames};
 use crate::profile::Context;
-use crate::text::visible;
+use crate::text::escape;
 use crate::trie::ROOT;
 use crate::{Event, EventId, Frame, Kind, Profile, Task, Unit, Weight};
 
@@ -70,7 +70,7 @@ pub fn write(profile: &Profile, event: EventId, mut out: impl Write) -> io::Resu
 
 /// The format has no quoting, so what a reader would take for syntax is replaced.
 fn field(name: &str) -> String {
-    let name = visible(name).replace(';', ":");
+    let name = escape(name).replace(';', ":");
     let is_number = |word: &str| {
         word.bytes()
             .all(|byte| byte.is_ascii_digit() || byte == b'.')

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use crate::outline::{Outline, TaskNames};
-use crate::text::{markup, visible};
+use crate::text::{escape, markup};
 use crate::{Kind, Map, Profile, Set, Weight};
 
 const PAGE: &str = include_str!("../viewer/page.html");
@@ -83,7 +83,7 @@ fn data<'a>(profile: &'a Profile, outline: &'a Outline<'a>) -> Data<'a> {
             Kind::Marker => "marker",
         };
         (
-            visible(&label.name),
+            escape(&label.name),
             modules.insert_full(label.module).0,
             kind,
             label.inline,
@@ -94,9 +94,9 @@ fn data<'a>(profile: &'a Profile, outline: &'a Outline<'a>) -> Data<'a> {
         let summary = profile.summary(id);
         let notes = [summary.headline()].into_iter().chain(summary.notes());
         Event {
-            name: visible(&event.name),
+            name: escape(&event.name),
             unit: event.unit.as_str(),
-            notes: notes.map(|note| visible(&note).into_owned()).collect(),
+            notes: notes.map(|note| escape(&note).into_owned()).collect(),
         }
     });
     let threads = tasks.iter().map(|&task| &profile.tasks[task as usize]);
@@ -106,13 +106,13 @@ fn data<'a>(profile: &'a Profile, outline: &'a Outline<'a>) -> Data<'a> {
         events: events.collect(),
         threads: threads
             .map(|task| Thread {
-                host: visible(&task.host),
-                comm: visible(&task.comm),
+                host: escape(&task.host),
+                comm: escape(&task.comm),
                 pid: task.pid,
                 tid: task.tid,
             })
             .collect(),
-        modules: modules.into_iter().map(visible).collect(),
+        modules: modules.into_iter().map(escape).collect(),
         labels,
         nodes: nodes
             .flat_map(|((parent, label), node)| [node - parent, label])

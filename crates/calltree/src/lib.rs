@@ -48,6 +48,7 @@ pub use frame::{Frame, Kind};
 pub use names::Names;
 pub use profile::{Event, EventId, Profile, Task};
 pub use summary::Summary;
+pub use text::escape;
 pub use weight::{Unit, Weight};
 
 type Set<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;

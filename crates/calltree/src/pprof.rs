@@ -7,7 +7,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 
-use crate::text::visible;
+use crate::text::escape;
 use crate::{Frame, Kind, Profile, Set, Unit};
 
 #[derive(Message)]
@@ -271,6 +271,6 @@ fn describe_code<'a>(profile: &'a Profile, mut tables: Tables<'a>, document: &mu
     document.strings = tables
         .strings
         .iter()
-        .map(|text| visible(text).into_owned())
+        .map(|text| escape(text).into_owned())
         .collect();
 }

@@ -7,7 +7,7 @@ use rustc_hash::FxBuildHasher;
 
 use crate::frame::file_name;
 use crate::outline::{Label, Outline, TaskNames};
-use crate::text::{markup, visible};
+use crate::text::{escape, markup};
 use crate::trie::{Node, ROOT};
 use crate::{EventId, Kind, Profile, Weight};
 
@@ -144,7 +144,7 @@ fn begin(title: &str, notes: &[String], height: usize, out: &mut impl Write) -> 
 
 fn fitted(name: &str, width: f64) -> Option<String> {
     let room = ((width - 5.0) / CHARACTER_WIDTH) as usize;
-    let name = (room >= 3).then(|| visible(name))?;
+    let name = (room >= 3).then(|| escape(name))?;
     Some(match name.chars().nth(room) {
         Some(_) => name.chars().take(room - 1).chain(['…']).collect(),
         None => name.into_owned(),

@@ -1,30 +1,45 @@
-//! Keeps names as text inside the files that this crate writes.
+//! Keeps other people's text (task names, symbols, paths) as text, on a terminal and in files.
 
 use std::borrow::Cow;
 
-/// Spells out what XML cannot hold, or what would end a line or reorder a page.
-pub(crate) fn visible(text: &str) -> Cow<'_, str> {
-    let is_hidden = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
-    };
-    if !text.contains(is_hidden) {
-        return text.into();
+/// Returns `text` with each character that could end a line, steer a terminal or break XML spelled out.
+pub fn escape(text: &str) -> Cow<'_, str> {
+    if !text.contains(is_unsafe) {
+        return Cow::Borrowed(text);
     }
-    let spell = |c: char| {
-        if is_hidden(c) {
-            c.escape_default().to_string()
+    let mut escaped = String::with_capacity(text.len() + 8);
+    for character in text.chars() {
+        if is_unsafe(character) {
+            escaped.extend(character.escape_default());
         } else {
-            c.into()
+            escaped.push(character);
         }
-    };
-    text.chars().map(spell).collect::<String>().into()
+    }
+    Cow::Owned(escaped)
+}
+
+/// Control codes, Unicode's line separators, the marks that reorder text, and what XML cannot hold.
+fn is_unsafe(character: char) -> bool {
+    character.is_control()
+        || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
 
 /// `text` as the content of an element.
 pub(crate) fn markup(text: &str) -> String {
-    visible(text)
+    escape(text)
         .replace('&', "&amp;")
         .replace('<', "&lt;")
         .replace('>', "&gt;")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::escape;
+
+    #[test]
+    fn only_dangerous_characters_change() {
+        assert_eq!(escape("Web Cöntent"), "Web Cöntent");
+        assert_eq!(escape("a\nb\x1b[2J\u{9b}"), r"a\nb\u{1b}[2J\u{9b}");
+        assert_eq!(escape("\u{202e}txt"), r"\u{202e}txt");
+    }
 }

@@ -25,7 +25,11 @@ pub fn hardware_counters(catalog: &Catalog, cpus: &CpuSet) -> Result<Vec<(u32, u
         Ok(found)
     };
     // On a thread of its own, to leave the caller's affinity alone.
-    let found = std::thread::scope(|scope| scope.spawn(survey).join());
+    let found = std::thread::scope(|scope| {
+        std::thread::Builder::new()
+            .spawn_scoped(scope, survey)
+            .map(|thread| thread.join())
+    })?;
     found.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 

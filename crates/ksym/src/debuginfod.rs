@@ -57,7 +57,8 @@ impl Debuginfod {
             .spawn()?;
         let (sender, receiver) = mpsc::channel();
         let mut output = client.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?;
-        std::thread::spawn(move || {
+        // Without the thread there is no sender, and so no answer.
+        let _ = std::thread::Builder::new().spawn(move || {
             let mut path = Vec::new();
             sender.send(output.read_to_end(&mut path).map(|_| path))
         });

@@ -41,6 +41,30 @@ pub(crate) struct Wanted {
     pub range: Range<u64>,
 }
 
+impl Wanted {
+    /// Whether `source`, which is open and so keeps its inode's number, is the very file meant.
+    pub fn is(&self, source: &Source) -> bool {
+        let Identity::Inode {
+            major,
+            minor,
+            inode,
+            ..
+        } = self.identity
+        else {
+            return false;
+        };
+        source.metadata_if_unchanged().is_some_and(|now| {
+            (now.dev(), now.ino()) == (rustix::fs::makedev(major, minor), inode)
+                && !self.was_rewritten(&now)
+        })
+    }
+
+    fn was_rewritten(&self, metadata: &Metadata) -> bool {
+        self.mapped_at
+            .is_some_and(|at| changed_at(metadata) > at + CLOCK_SLACK)
+    }
+}
+
 /// Where to look for files. Naming threads share it.
 pub(crate) struct Files {
     pub live: bool,
@@ -166,9 +190,7 @@ impl Files {
                 let same_device = metadata.dev() == rustix::fs::makedev(major, minor)
                     || rustix::fs::fstatfs(&file)
                         .is_ok_and(|fs| OVERLAYFS_AND_BTRFS.contains(&(fs.f_type as u32)));
-                let rewritten = wanted
-                    .mapped_at
-                    .is_some_and(|at| changed_at(&metadata) > at + CLOCK_SLACK);
+                let rewritten = wanted.was_rewritten(&metadata);
                 if metadata.ino() != inode || !same_device || (rewritten && !pinned) {
                     return Err(Reason::FileChanged);
                 }

@@ -53,6 +53,7 @@ mod warning;
 pub use embedded::ImportError;
 pub use frame::{Frame, Location, Reason};
 pub use identity::{BuildId, Identity};
+pub use kernel::RunningKernel;
 pub use process::{Change, Mapping, Task, now_ns};
 pub use stack::{Address, Stack, StackBuilder};
 pub use symbolizer::{Options, Recording, Symbolizer};

@@ -24,9 +24,7 @@ pub(crate) struct ModuleId(pub u32);
 impl ModuleId {
     pub const KERNEL: Self = Self(1);
     pub const HIDDEN_KERNEL: Self = Self(2);
-    /// See [`kernel::pending`](crate::kernel::pending).
-    pub const PENDING_KERNEL: Self = Self(3);
-    const FIRST_REASON: u32 = 4;
+    const FIRST_REASON: u32 = 3;
     const FIRST_FREE: u32 = 64;
 
     /// Stands for the addresses that have no module for this reason.
@@ -140,6 +138,8 @@ type Key = (PathBuf, Identity, Option<Stamp>);
 pub(crate) struct Modules {
     slots: FxHashMap<ModuleId, Slot>,
     by_file: FxHashMap<Key, ModuleId>,
+    /// The module that each inode last turned out to be, which saves opening it for each process.
+    by_inode: FxHashMap<Identity, ModuleId>,
     /// Paths, each with its identity as a mapping gave it and as its module has it.
     pub aliases: FxHashSet<(PathBuf, Identity, Identity)>,
     issued: u32,
@@ -199,7 +199,28 @@ impl Modules {
             Some(_) => return binding.get(),
             None => {}
         }
-        binding.set(self.find_or_add(describe(), files))
+        let wanted = describe();
+        if let Some(id) = self.holder_of(&wanted) {
+            return binding.set(id);
+        }
+        let (mapped, id) = (wanted.identity, self.find_or_add(wanted, files));
+        if files.live {
+            if self.by_inode.len() >= MAX_KNOWN {
+                self.by_inode.clear();
+            }
+            self.by_inode.insert(mapped, id);
+        }
+        binding.set(id)
+    }
+
+    /// The module that has the very file open.
+    fn holder_of(&mut self, wanted: &Wanted) -> Option<ModuleId> {
+        let id = *self.by_inode.get(&wanted.identity)?;
+        let Module::File(file) = self.touch(id)? else {
+            return None;
+        };
+        let image = file.image.as_ref()?.as_ref().ok()?;
+        (file.wanted.path == wanted.path && wanted.is(&image.elf.source)).then_some(id)
     }
 
     fn find_or_add(&mut self, wanted: Wanted, files: &Files) -> ModuleId {

@@ -112,7 +112,8 @@ impl Symbolizer {
             }
         };
         std::thread::scope(|scope| {
-            (0..helpers).for_each(|_| drop(scope.spawn(work)));
+            // A helper that the system refuses leaves its share to the others.
+            (0..helpers).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, work)));
             work();
         });
         let named = named.into_inner().unwrap_or_default();
@@ -129,10 +130,7 @@ impl Symbolizer {
         all
     }
 
-    fn name(&mut self, mut location: Location) -> Arc<[Frame]> {
-        if location.module == ModuleId::PENDING_KERNEL {
-            location = self.kernel.settled(location, &self.files.warnings);
-        }
+    fn name(&mut self, location: Location) -> Arc<[Frame]> {
         let single = |module: &str, symbol| frames(location, module.into(), symbol);
         match (location.module, self.modules.touch(location.module)) {
             (_, Some(Module::File(file))) => name_in(file, location, &self.embedded, &self.files),

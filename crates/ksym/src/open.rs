@@ -129,6 +129,14 @@ impl Source {
         matches!(self, Self::File { changed, .. } if changed.load(Ordering::Relaxed))
     }
 
+    /// What the open file is like now, unless it was written to. A copy in memory cannot say.
+    pub fn metadata_if_unchanged(&self) -> Option<Metadata> {
+        let Self::File { file, stamp, .. } = self else {
+            return None;
+        };
+        file.metadata().ok().filter(|now| Stamp::of(now) == *stamp)
+    }
+
     pub fn holds(&self, offset: u64, len: u64) -> bool {
         offset.checked_add(len).is_some_and(|end| end <= self.len())
     }
@@ -139,14 +147,10 @@ impl Source {
         }
         match self {
             Self::Memory(bytes, _) => Some(bytes[offset as usize..][..len as usize].to_vec()),
-            Self::File {
-                file,
-                stamp,
-                changed,
-            } => {
+            Self::File { file, changed, .. } => {
                 let mut bytes = vec![0; len as usize];
                 let intact = file.read_exact_at(&mut bytes, offset).is_ok()
-                    && file.metadata().is_ok_and(|now| Stamp::of(&now) == *stamp);
+                    && self.metadata_if_unchanged().is_some();
                 changed.fetch_or(!intact, Ordering::Relaxed);
                 intact.then_some(bytes)
             }

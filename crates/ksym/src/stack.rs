@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::code::Code;
 use crate::files::Wanted;
-use crate::kernel::{self, State};
+use crate::kernel::State;
 use crate::modules::{Module, ModuleId};
 use crate::process::{Mapped, jit, procfs};
 use crate::{Identity, Location, Mapping, Reason, Symbolizer, Task};
@@ -288,24 +288,7 @@ impl StackBuilder<'_> {
     pub fn push_kernel(&mut self, mut address: Address) -> &mut Self {
         let (value, probe) = address.with_probe();
         let symbolizer = &mut *self.symbolizer;
-        let warnings = &symbolizer.files.warnings;
-        if let State::Reading { image, .. } = symbolizer.kernel.state(warnings) {
-            if image.contains(&probe) {
-                let callee = self.stack.addresses.last().filter(|_| value != probe);
-                let pending = callee.and_then(|&callee| kernel::pending(image, callee, value));
-                let location = Location {
-                    module: ModuleId::KERNEL,
-                    offset: value,
-                    is_return: value != probe,
-                    kernel: true,
-                };
-                self.stack.locations.push(pending.unwrap_or(location));
-                self.stack.addresses.push(value);
-                return self;
-            }
-            symbolizer.kernel.wait(warnings);
-        }
-        let span = match symbolizer.kernel.state(warnings) {
+        let span = match symbolizer.kernel.state(&symbolizer.files.warnings) {
             State::Ready(symbols) if symbols.range.contains(&probe) => {
                 // What comes after an interrupt's entry stub was interrupted, and made no call.
                 if std::mem::replace(

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 use crate::debuginfod::Debuginfod;
 use crate::embedded::{Embedded, Exporter};
 use crate::files::Files;
-use crate::kernel::{self, Kernel, Origin, State};
+use crate::kernel::{self, Kernel, RunningKernel};
 use crate::modules::Modules;
 use crate::naming::Names;
 use crate::process::Processes;
@@ -36,6 +36,8 @@ pub struct Options {
     pub debuginfod_time_limit: Option<Duration>,
     /// Lists the code of the loaded BPF programs, whose sizes kallsyms leaves out. The default lists none.
     pub bpf_functions: fn() -> Vec<Range<u64>>,
+    /// Connects to the running kernel, which spares reading its list of symbols. The default does not.
+    pub running_kernel: fn() -> Option<Box<dyn RunningKernel>>,
 }
 
 impl Default for Options {
@@ -48,6 +50,7 @@ impl Default for Options {
             debuginfod_urls,
             debuginfod_time_limit: None,
             bpf_functions: Vec::new,
+            running_kernel: || None,
         }
     }
 }
@@ -100,8 +103,7 @@ impl Symbolizer {
         let time_limit = options
             .debuginfod_time_limit
             .unwrap_or(Duration::from_secs(if live { 5 } else { 120 }));
-        let origin = options.kallsyms.map_or(Origin::Local, Origin::File);
-        let kernel = Kernel::new(live, origin, same_boot, options.bpf_functions);
+        let kernel = Kernel::new(live, same_boot, &options);
         let warnings = Warnings::default();
         if let Some(symfs) = options.symfs.as_ref().filter(|symfs| !symfs.is_dir()) {
             warnings.ignored(symfs, "it is not a folder");
@@ -204,15 +206,6 @@ impl Symbolizer {
     /// moment, and only then resolve the sample.
     pub fn prepare(&mut self, task: Task, mappings: bool) {
         self.processes.prepare(task, mappings);
-    }
-
-    /// Begins to read the kernel's symbols on another thread, and says whether that is under way.
-    /// Name user frames meanwhile, and the first stack is ready that much sooner.
-    pub fn prepare_kernel(&mut self) -> bool {
-        matches!(
-            self.kernel.state(&self.files.warnings),
-            State::Reading { .. }
-        )
     }
 
     /// Announces a change ahead of its turn, so that what `/proc` shows after it is not used for a

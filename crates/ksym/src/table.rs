@@ -38,8 +38,12 @@ pub(crate) fn find<T>(sorted: &[T], address: u64, entry: impl Fn(&T) -> &Entry) 
 
 /// Of several names for one address, the one that people know has the highest rank.
 pub(crate) fn rank(name: &[u8], exported: bool) -> impl Ord + use<> {
-    let underscores = name.iter().take_while(|&&byte| byte == b'_').count();
-    (exported, Reverse(underscores), Reverse(name.len()))
+    (exported, Reverse(underscores(name)), Reverse(name.len()))
+}
+
+/// How many a name starts with.
+pub(crate) fn underscores(name: &[u8]) -> usize {
+    name.iter().take_while(|&&byte| byte == b'_').count()
 }
 
 /// The name that starts at `offset` of NUL-terminated `names`.

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use evspec::Check;
 use serde_json::json;
 
-use crate::text::escape;
+use calltree::escape;
 
 /// One line a check, and below each that failed, its fix.
 pub fn text(out: &mut impl Write, checks: &[Check]) -> io::Result<()> {

@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use capture::recording::Info;
 use serde_json::json;
 
-use crate::text::escape;
+use calltree::escape;
 
 /// Writes a line for each known fact, then the events, and with `build_ids` those.
 pub fn text(out: &mut impl Write, info: &Info, build_ids: bool) -> io::Result<()> {

@@ -9,6 +9,5 @@ pub mod report;
 pub mod script;
 pub mod stack;
 pub mod stat;
-pub mod text;
 pub mod timeline;
 pub mod watch;

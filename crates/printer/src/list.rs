@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use evspec::Listed;
 use serde_json::json;
 
-use crate::text::escape;
+use calltree::escape;
 
 /// One line an event: its name, its kind, and what else is known. Fields follow, indented.
 pub fn text(out: &mut impl Write, events: &[Listed]) -> io::Result<()> {

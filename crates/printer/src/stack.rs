@@ -7,7 +7,7 @@ use ksym::{Frame, Location, Stack, Symbolizer};
 use rustc_hash::FxHashMap;
 use serde_json::Value;
 
-use crate::text::escape;
+use calltree::escape;
 
 /// A watch runs for weeks in little memory, and a script has millions of frames to print.
 const MAX_LIVE_BYTES: usize = 1 << 20;

@@ -7,7 +7,7 @@ use serde_json::json;
 use timeline::{Cpu, Task, Timeline};
 
 use crate::info::seconds;
-use crate::text::escape;
+use calltree::escape;
 
 /// Writes a table of tasks, the busiest first, and one of CPUs.
 pub fn text(out: &mut impl Write, timeline: &Timeline) -> io::Result<()> {

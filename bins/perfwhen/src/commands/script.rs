@@ -93,11 +93,10 @@ fn print_perf_data(
     let is_live = recording.header().is_pipe;
     let summary = recording::read(path, recording, |item, resolver| match item {
         Item::Sample(sample) => Ok(printer.sample(&sample, resolver)?),
-        Item::Progress { .. } if is_live => Ok(printer.flush(resolver.symbolizer())?),
+        Item::Progress { .. } if is_live => Ok(printer.flush()?),
         _ => Ok(()),
     });
-    printer.flush(recording.resolver().symbolizer())?;
-    recording::warn_about_names(recording.resolver());
+    printer.flush()?;
     Ok(summary?.samples.iter().sum())
 }
 
@@ -152,7 +151,7 @@ fn print_trace_dat(
             printed += 1;
         }
     };
-    printer.flush(&mut symbolizer)?;
+    printer.flush()?;
     read.map_err(|error| recording::unreadable(path, error))?;
     recording::warn_about_trace_dat(path, recording, &events.ending());
     Ok(printed)

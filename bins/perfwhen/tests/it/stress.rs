@@ -150,3 +150,37 @@ fn a_tracepoint_that_a_bpf_program_hides_gets_a_warning() {
     let watch = format!("hrtimer -F 100 -e {name} sys_enter_getpgrp==0 -- true");
     perfwhen(&watch).run().exits(1, "false hits");
 }
+
+#[test]
+fn a_limit_on_threads_gives_the_result_or_its_cause() {
+    testkit::require_root!();
+    require_programs!("prlimit", "setpriv");
+    let folder = testkit::scratch();
+    let record = "record -q -g --sched -o data -- sleep 0.05";
+    perfwhen_in(folder.path(), record).run().succeeds();
+    let readable = std::os::unix::fs::PermissionsExt::from_mode(0o644);
+    std::fs::set_permissions(folder.path().join("data"), readable).unwrap();
+    testkit::unprivileged(BINARY, folder.path());
+    for words in [
+        "report -i data",
+        "script -i data",
+        "timeline -i data -o page.html",
+        "stat --per-thread -- true",
+        "record -g -o own -- true",
+        "hrtimer -F 100 -g 1 -- true",
+    ] {
+        for limit in [1, 2, 3, 4, 64] {
+            // A user of its own, since the limit counts all of a user's threads.
+            let user = "--reuid 64999 --regid 64999 --clear-groups";
+            let line = format!("{user} prlimit --nproc={limit} ./perfwhen {words}");
+            let mut command = Command::new("setpriv");
+            let ran = command.args(line.split(' ')).current_dir(&folder).run();
+            if ran.code != Some(0) || limit == 64 {
+                match limit {
+                    64 => ran.succeeds(),
+                    _ => ran.exits(1, "Resource temporarily unavailable"),
+                };
+            }
+        }
+    }
+}

@@ -36,10 +36,6 @@ impl Resolver {
             .filter(|_| copy.is_some_and(|(registers, _)| !registers.is_32_bit));
         let prefers_copy = arch.is_some() && copy.is_some_and(|(_, bytes)| !bytes.is_empty());
 
-        if self.overlaps_first_stack && chain.get(0) == Some(context::KERNEL) {
-            self.overlaps_first_stack = false;
-            self.name_user_frames_first(sample, chain, stack);
-        }
         let mut builder = self.builder(sample, stack);
         let walk = walk(&mut builder, chain, mode, !prefers_copy);
         if !walk.was_unwound && (walk.frames == max_stack || builder.has_strayed()) {
@@ -93,23 +89,6 @@ impl Resolver {
         }
         if stack.is_truncated() && chain.len() > kernel_words {
             chain.push(context::USER);
-        }
-    }
-
-    /// The kernel's symbols and a library's debug info each take tens of milliseconds to read.
-    #[cold]
-    fn name_user_frames_first(&mut self, sample: &Sample<'_>, chain: Words<'_>, stack: &mut Stack) {
-        if self.symbolizer.prepare_kernel() {
-            let kernel_words = chain
-                .iter()
-                .take_while(|&word| word != context::USER)
-                .count();
-            self.stack_with_chain(
-                sample,
-                Words::new(&chain.as_bytes()[8 * kernel_words..]),
-                stack,
-            );
-            self.symbolizer.frames_of_all(stack.locations());
         }
     }
 

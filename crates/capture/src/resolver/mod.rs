@@ -2,6 +2,7 @@
 
 mod call_graph;
 mod chain;
+mod running_kernel;
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -36,8 +37,6 @@ pub struct Resolver {
     idle_name: Arc<str>,
     /// Stands in for samples that have no time.
     latest_ns: u64,
-    /// Whether the first stack with kernel frames is yet to come, and someone waits for it.
-    overlaps_first_stack: bool,
 }
 
 impl Resolver {
@@ -45,21 +44,18 @@ impl Resolver {
     pub fn live(options: Options) -> Self {
         let max_stack = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_stack");
         let max_stack = max_stack.ok().and_then(|text| text.trim().parse().ok());
-        let options = Options {
-            bpf_functions: perfring::bpf::loaded_functions,
-            ..options
-        };
         let max_stack = max_stack.unwrap_or(DEFAULT_MAX_STACK);
-        Self {
-            overlaps_first_stack: true,
-            ..Self::new(Symbolizer::live(options), Arch::native(), max_stack)
-        }
+        Self::new(
+            Symbolizer::live(with_bpf(options)),
+            Arch::native(),
+            max_stack,
+        )
     }
 
     /// For a recording, made on `arch`. Give [`symbolizer`](Self::symbolizer) its build ids and symbols first.
     pub fn recorded(options: Options, recording: Recording, arch: Option<Arch>) -> Self {
         Self::new(
-            Symbolizer::recorded(options, recording),
+            Symbolizer::recorded(with_bpf(options), recording),
             arch,
             DEFAULT_MAX_STACK,
         )
@@ -72,7 +68,6 @@ impl Resolver {
             max_stack,
             idle_name: "swapper".into(),
             latest_ns: 0,
-            overlaps_first_stack: false,
         }
     }
 
@@ -212,6 +207,15 @@ impl Resolver {
     /// For naming in bulk, and for a recording's build ids and embedded symbols.
     pub fn symbolizer(&mut self) -> &mut Symbolizer {
         &mut self.symbolizer
+    }
+}
+
+/// Adds the ways to learn about the kernel that `ksym`, which makes no bpf(2) calls, lacks.
+fn with_bpf(options: Options) -> Options {
+    Options {
+        bpf_functions: perfring::bpf::loaded_functions,
+        running_kernel: running_kernel::connect,
+        ..options
     }
 }
 

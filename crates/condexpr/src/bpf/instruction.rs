@@ -76,6 +76,8 @@ pub enum Helper {
     PerCpuPtr = 153,
     ThisCpuPtr = 154,
     GetCurrentTaskBtf = 158,
+    Snprintf = 165,
+    KallsymsLookupName = 179,
 }
 
 /// A place to jump to, from [`Assembler::label`](super::Assembler::label).

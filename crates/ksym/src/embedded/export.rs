@@ -85,10 +85,7 @@ impl Symbolizer {
         chunks
     }
 
-    fn export_location(&mut self, mut location: Location, stack: &Stack) {
-        if location.module == ModuleId::PENDING_KERNEL {
-            location = self.kernel.settled(location, &self.files.warnings);
-        }
+    fn export_location(&mut self, location: Location, stack: &Stack) {
         let frames = self.frames(location).clone();
         let (module, exporter) = (self.modules.get(location.module), &mut self.exporter);
         match (location.module, module) {

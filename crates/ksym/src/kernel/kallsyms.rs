@@ -5,10 +5,12 @@ use std::io::{self, BufRead, Read};
 use std::ops::Range;
 
 use super::names::Names;
-use crate::table::{self, Symbol, SymbolTable};
+use crate::table::{Symbol, SymbolTable, underscores};
 
 /// The symbols by which recordings say where the kernel was.
 pub(crate) const ANCHORS: [&str; 2] = ["_text", "_stext"];
+/// The symbols around the stubs through which interrupts enter.
+pub(super) const ENTRY_CODE: [&str; 2] = ["__entry_text_start", "__entry_text_end"];
 const RESERVED_FUNCTIONS: usize = 1 << 19;
 const MAX_LINE_BYTES: u64 = 4096;
 const PAGE: u64 = 4096;
@@ -37,22 +39,24 @@ impl<'a> Line<'a> {
         })
     }
 
-    /// Whether this is a function, and not data, padding or a label of the linker script.
     fn is_function(&self) -> bool {
-        let name = self.name;
-        let is_label = name.first().is_none_or(|first| b"$.".contains(first))
-            || name[0] == b'_'
-                && (name.starts_with(b"__pfx_")
-                    || name.starts_with(b"__cfi_")
-                    || [&b"_text_start"[..], b"_text_end", b"__text"]
-                        .iter()
-                        .any(|end| name.ends_with(end))
-                    || matches!(
-                        name,
-                        b"_text" | b"_stext" | b"_etext" | b"_sinittext" | b"_einittext"
-                    ));
-        matches!(self.kind, b'T' | b't' | b'W' | b'w') && !is_label
+        matches!(self.kind, b'T' | b't' | b'W' | b'w') && !is_label(self.name)
     }
+}
+
+/// Whether a symbol in code is padding, or a mark of the assembler or the linker script.
+pub(super) fn is_label(name: &[u8]) -> bool {
+    name.first().is_none_or(|first| b"$.".contains(first))
+        || name[0] == b'_'
+            && (name.starts_with(b"__pfx_")
+                || name.starts_with(b"__cfi_")
+                || [&b"_text_start"[..], b"_text_end", b"__text"]
+                    .iter()
+                    .any(|end| name.ends_with(end))
+                || matches!(
+                    name,
+                    b"_text" | b"_stext" | b"_etext" | b"_sinittext" | b"_einittext"
+                ))
 }
 
 /// The functions of the kernel's own image. There are over 100,000, so they are stored tightly.
@@ -63,7 +67,7 @@ pub(crate) struct Core {
     offsets: Vec<u32>,
     /// One for each offset. An empty one only marks where the previous function ends.
     names: Names,
-    /// The best name so far for the last offset, and whether it is exported.
+    /// The best name so far for the last offset, and whether it is weak.
     last: (Vec<u8>, bool),
     /// The addresses of the [`ANCHORS`].
     pub anchors: [Option<u64>; 2],
@@ -100,8 +104,8 @@ impl Core {
         match line.name {
             b"_text" => self.anchors[0] = Some(line.address),
             b"_stext" => self.anchors[1] = Some(line.address),
-            b"__entry_text_start" => self.entry_code.start = line.address,
-            b"__entry_text_end" => self.entry_code.end = line.address,
+            name if name == ENTRY_CODE[0].as_bytes() => self.entry_code.start = line.address,
+            name if name == ENTRY_CODE[1].as_bytes() => self.entry_code.end = line.address,
             _ => {}
         }
         let is_function = line.is_function();
@@ -114,13 +118,15 @@ impl Core {
         let Ok(offset) = u32::try_from(line.address.wrapping_sub(self.base)) else {
             return false;
         };
-        let (name, exported) = (if is_function { line.name } else { b"" }, line.kind == b'T');
-        let (rival, rival_exported) = &mut self.last;
+        let name = if is_function { line.name } else { b"" };
+        let is_weak = matches!(line.kind, b'W' | b'w');
+        let (rival, rival_is_weak) = &mut self.last;
         match self.offsets.last().map(|last| offset.cmp(last)) {
             Some(Ordering::Less) => return false,
             Some(Ordering::Equal) => {
-                let rank = |name: &[u8], exported| (!name.is_empty(), table::rank(name, exported));
-                if rank(rival, *rival_exported) >= rank(name, exported) {
+                // As the kernel orders them, so that its answers and its list give the same names.
+                let order = |name: &[u8], is_weak| (name.is_empty(), is_weak, underscores(name));
+                if order(rival, *rival_is_weak) <= order(name, is_weak) {
                     return true;
                 }
             }
@@ -131,7 +137,7 @@ impl Core {
             None => self.offsets.push(offset),
         }
         name.clone_into(rival);
-        *rival_exported = exported;
+        *rival_is_weak = is_weak;
         true
     }
 

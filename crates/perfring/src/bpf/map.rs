@@ -44,6 +44,25 @@ impl AsFd for SharedArray {
     }
 }
 
+/// Bytes that nobody can change, as the verifier demands of a format string.
+#[derive(Debug)]
+pub struct Constant(OwnedFd);
+
+impl Constant {
+    /// Creates an array whose one value is `bytes`.
+    pub fn new(name: &str, bytes: &[u8]) -> Result<Self, Error> {
+        sys::create_frozen_array(name, bytes)
+            .map(Self)
+            .map_err(Error::during("create a BPF map"))
+    }
+}
+
+impl AsFd for Constant {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
+
 /// Perf events by index, for `bpf_perf_event_read` and `bpf_perf_event_output`.
 ///
 /// An entry keeps its event open. Dropping this empties the array, even if a program still uses it.

@@ -1,4 +1,4 @@
-//! The little of bpf(2) that a perf event's program needs: two kinds of map, and loading.
+//! The little of bpf(2) that a profiler needs: three kinds of map, and loading.
 
 mod map;
 mod program;
@@ -6,7 +6,7 @@ mod sys;
 
 use std::io;
 
-pub use map::{PerfEventArray, SharedArray};
+pub use map::{Constant, PerfEventArray, SharedArray};
 pub use program::{Program, ProgramType};
 pub use sys::loaded_functions;
 

@@ -1,4 +1,4 @@
-//! Loading a program, and running it once for a test.
+//! Loading a program, and running it by hand.
 
 use std::ffi::CStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -20,6 +20,8 @@ pub enum ProgramType {
     PerfEvent = 7,
     /// Runs at a tracepoint, or through [`Program::test_run`].
     RawTracepoint = 17,
+    /// Runs only through [`Program::test_run`]. From Linux 5.14.
+    Syscall = 31,
 }
 
 /// A program that the kernel has verified, under the licence `Dual MIT/GPL`.
@@ -29,7 +31,7 @@ pub struct Program(OwnedFd);
 impl Program {
     /// Loads `code`. Tools such as bpftool show the first 15 bytes of `name`.
     pub fn load(name: &str, kind: ProgramType, code: &[[u8; 8]]) -> Result<Self, Error> {
-        let load = |log: &mut [u8]| sys::load(name, kind as u32, code, log);
+        let load = |log: &mut [u8]| sys::load(name, kind, code, log);
         let mut attempts = 1;
         let cause = loop {
             match load(&mut []) {
@@ -53,7 +55,7 @@ impl Program {
         })
     }
 
-    /// Runs a [`ProgramType::RawTracepoint`] program once, in this thread. Returns the low half of `R0`.
+    /// Runs a program of a type that allows it once, in this thread. Returns the low half of `R0`.
     pub fn test_run(&self) -> Result<u32, Error> {
         sys::test_run(self.as_fd()).map_err(Error::during("run the BPF program"))
     }

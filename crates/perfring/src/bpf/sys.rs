@@ -6,6 +6,8 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
+use super::ProgramType;
+
 const MAP_CREATE: i32 = 0;
 const MAP_UPDATE_ELEM: i32 = 2;
 const MAP_DELETE_ELEM: i32 = 3;
@@ -14,9 +16,12 @@ const PROG_TEST_RUN: i32 = 10;
 const PROG_GET_NEXT_ID: i32 = 11;
 const PROG_GET_FD_BY_ID: i32 = 13;
 const OBJ_GET_INFO_BY_FD: i32 = 15;
+const MAP_FREEZE: i32 = 22;
 
 const MAP_TYPE_ARRAY: u32 = 2;
 const MAP_TYPE_PERF_EVENT_ARRAY: u32 = 4;
+const F_SLEEPABLE: u32 = 1 << 4;
+const F_RDONLY_PROG: u32 = 1 << 7;
 const F_MMAPABLE: u32 = 1 << 10;
 
 /// The helpers that read counters and kernel memory are open only to GPL-compatible programs.
@@ -152,6 +157,22 @@ pub fn create_mappable_array(name: &str, value_size: usize, entries: usize) -> i
     create_map(name, MAP_TYPE_ARRAY, F_MMAPABLE, value_size, entries)
 }
 
+pub fn create_frozen_array(name: &str, value: &[u8]) -> io::Result<OwnedFd> {
+    let map = create_map(name, MAP_TYPE_ARRAY, F_RDONLY_PROG, value.len(), 1)?;
+    let (mut map_fd, key) = (map.as_raw_fd(), 0_u32);
+    let mut attr = MapElement {
+        map_fd,
+        key: address(&key),
+        value: address(value.as_ptr()),
+        ..MapElement::default()
+    };
+    // SAFETY: the kernel reads a key and a value of the map's sizes, which outlive the call.
+    unsafe { bpf(MAP_UPDATE_ELEM, &mut attr) }?;
+    // SAFETY: this command's struct is the descriptor alone.
+    unsafe { bpf(MAP_FREEZE, &mut map_fd) }?;
+    Ok(map)
+}
+
 /// A map whose keys and values are known to be 4 bytes long.
 #[derive(Debug)]
 pub struct EventMap(OwnedFd);
@@ -192,9 +213,19 @@ impl EventMap {
 }
 
 /// Loads a program. The verifier writes to `log`, unless that is empty.
-pub fn load(name: &str, prog_type: u32, code: &[[u8; 8]], log: &mut [u8]) -> io::Result<OwnedFd> {
+pub fn load(
+    name: &str,
+    kind: ProgramType,
+    code: &[[u8; 8]],
+    log: &mut [u8],
+) -> io::Result<OwnedFd> {
     let mut attr = ProgLoad {
-        prog_type,
+        prog_type: kind as u32,
+        prog_flags: if kind == ProgramType::Syscall {
+            F_SLEEPABLE
+        } else {
+            0
+        },
         insn_cnt: narrow(code.len())?,
         insns: address(code.as_ptr()),
         license: address(LICENSE.as_ptr()),

@@ -10,7 +10,7 @@ use calltree::table::Key;
 use calltree::{EventId, Profile, Summary, Weight, folded, html, pprof, svg};
 use serde_json::{Map, Value, json};
 
-use crate::text::escape;
+use calltree::escape;
 
 /// A way to write a profile.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

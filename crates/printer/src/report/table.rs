@@ -8,7 +8,7 @@ use calltree::table::{Cell, Key, Row, Table};
 use serde_json::Value;
 
 use super::{Listing, file_name, write_json};
-use crate::text::escape;
+use calltree::escape;
 
 /// A longer cell pushes its own line out, rather than widening the whole column.
 const MOST_PADDING: usize = 60;

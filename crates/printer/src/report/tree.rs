@@ -6,7 +6,7 @@ use calltree::Kind;
 use calltree::tree::{self, Line};
 
 use super::{Listing, write_json};
-use crate::text::escape;
+use calltree::escape;
 
 const DEFAULT_THRESHOLD: f64 = 0.5;
 

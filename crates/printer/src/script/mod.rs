@@ -99,7 +99,7 @@ impl<W: Write> Printer<W> {
         let fields = format.iter().flat_map(|format| format.own_fields());
         let fields = fields.map(|field| (json::string(&field.name), field.clone()));
         self.events.push(Event {
-            text_name: crate::text::escape(name).into(),
+            text_name: calltree::escape(name).into(),
             json_name: json::string(name),
             is_tracepoint: tracepoint.is_some(),
             renderer: format.map(|format| Renderer::new(format, self.abi())),
@@ -191,15 +191,14 @@ impl<W: Write> Printer<W> {
                 }
             }
         }
-        match self.stacks.is_due(self.buffer.len()) {
-            true => self.flush(symbolizer),
+        match self.buffer.len() >= BUFFER_SIZE {
+            true => self.flush(),
             false => Ok(()),
         }
     }
 
     /// Writes what has been gathered. Call it last.
-    pub fn flush(&mut self, symbolizer: &mut Symbolizer) -> io::Result<()> {
-        self.stacks.fill_in(&mut self.buffer, symbolizer);
+    pub fn flush(&mut self) -> io::Result<()> {
         let written = self.output.write_all(&self.buffer);
         self.buffer.clear();
         written.and_then(|()| self.output.flush())

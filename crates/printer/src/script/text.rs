@@ -3,7 +3,7 @@
 use perfring::Branch;
 
 use super::{Columns, Event, Row, Settings, append};
-use crate::text::escape;
+use calltree::escape;
 
 /// Everything up to the stack, without a line end.
 pub(super) fn write_line(

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use counters::Table;
 
 use super::{comment, cpu_cell, task_cells, value};
-use crate::text::escape;
+use calltree::escape;
 
 pub(super) fn simpleperf(out: &mut impl Write, table: &Table, is_verbose: bool) -> io::Result<()> {
     writeln!(out, "Performance counter statistics,")?;

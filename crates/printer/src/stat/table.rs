@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use counters::{Row, Spread, Table};
 
 use super::{comment, cpu_cell, task_cells, value};
-use crate::text::escape;
+use calltree::escape;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Align {

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use sampler::{Context, Schema};
 
-use crate::text::escape;
+use calltree::escape;
 
 /// Writes what a filter and a condition can use with these events.
 pub fn template(out: &mut impl Write, schema: &Schema) -> io::Result<()> {

@@ -10,7 +10,7 @@ use ksym::Symbolizer;
 use sampler::{Tally, Verdict};
 
 use super::{Append, Printer, TOP, TOP_DEPTH};
-use crate::text::escape;
+use calltree::escape;
 
 const SECOND_NS: u64 = 1_000_000_000;
 

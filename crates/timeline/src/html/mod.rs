@@ -46,8 +46,10 @@ pub fn write(timeline: &Timeline, mut out: impl Write) -> io::Result<()> {
         ("numbers", &columns.numbers),
     ];
     let elements = thread::scope(|scope| {
-        let packers = blocks.map(|(name, bytes)| scope.spawn(move || element(name, bytes)));
-        packers.map(|packer| packer.join().expect("packing does not panic"))
+        let packers = blocks.map(|(name, bytes)| {
+            thread::Builder::new().spawn_scoped(scope, move || element(name, bytes))
+        });
+        packers.map(|packer| packer?.join().expect("packing does not panic"))
     });
     let mut elements = elements.into_iter();
     for part in PAGE.split("@@") {

@@ -1,5 +1,6 @@
 //! Real samples of real programs, turned into stacks.
 
+mod kernel;
 mod profile;
 
 use capture::Resolver;
