@@ -79,6 +79,11 @@ pub fn read(
     Ok(summary)
 }
 
+/// Frees what was read on a thread that nobody waits for. A large program has millions of names.
+pub fn discard(value: impl Send + 'static) {
+    drop(std::thread::Builder::new().spawn(move || drop(value)));
+}
+
 /// Says what is missing from a trace.dat that was read to its end.
 pub fn warn_about_trace_dat(path: &Path, recording: &TraceDat, ending: &tracefile::dat::Ending) {
     if !ending.is_complete {

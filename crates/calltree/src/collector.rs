@@ -1,13 +1,10 @@
 //! Counts samples by address first, so that each address is named once.
 
 use std::hash::Hash;
-use std::ops::Range;
-
-use rustc_hash::FxHashMap;
 
 use crate::profile::Context;
 use crate::trie::{Node, ROOT, Trie};
-use crate::{Event, EventId, Frame, Map, Profile, Task, Unit, Weight};
+use crate::{Event, EventId, Frame, Map, Profile, Set, Task, Unit, Weight};
 
 const RECENT_TASKS: usize = 64;
 
@@ -38,9 +35,13 @@ pub struct Collector<L> {
     named: Vec<Node>,
     /// Weights by stacks of locations.
     weights: Map<Context, Weight>,
-    /// A location's frames within `frames`, outermost first.
-    locations: FxHashMap<L, Range<usize>>,
+    locations: Set<L>,
+    /// For the stacks that are next to be named, where their last location is in `locations`.
+    pending: Vec<Option<u32>>,
+    /// The frames of each location that has been named, outermost first, one run after another.
     frames: Vec<u32>,
+    /// Where each run starts, and the last one ends.
+    bounds: Vec<u32>,
     /// The last stack of some recent tasks. A task's next mostly begins alike, which saves look-ups.
     last: [Vec<(Option<L>, Node)>; RECENT_TASKS],
 }
@@ -66,8 +67,10 @@ impl<L: Copy + Eq + Hash> Collector<L> {
             stacks: Trie::default(),
             named: vec![ROOT],
             weights: Map::default(),
-            locations: FxHashMap::default(),
+            locations: Set::default(),
+            pending: Vec::new(),
             frames: Vec::new(),
+            bounds: vec![0],
             last: std::array::from_fn(|_| Vec::new()),
         }
     }
@@ -115,42 +118,45 @@ impl<L: Copy + Eq + Hash> Collector<L> {
         };
     }
 
-    /// The locations that the next [`name`](Self::name) will ask about, with repeats.
-    pub fn unnamed(&self) -> impl Iterator<Item = L> {
-        let new = self
-            .stacks
-            .edges()
-            .skip(self.named.len() - 1)
-            .filter_map(|(_, key)| key);
-        new.filter(|location| !self.locations.contains_key(location))
+    /// The locations that the next [`name`](Self::name) will ask about, in its order.
+    pub fn unnamed(&mut self) -> impl Iterator<Item = L> {
+        self.find_locations();
+        self.locations[self.bounds.len() - 1..].iter().copied()
+    }
+
+    fn find_locations(&mut self) {
+        let new = self.named.len() + self.pending.len()..self.stacks.len();
+        let keys = new.filter_map(|node| self.stacks.edge(node as Node));
+        let mut position = |location| self.locations.insert_full(location).0 as u32;
+        self.pending
+            .extend(keys.map(|(_, key)| key.map(&mut position)));
     }
 
     /// Names the locations that are new. `frames` appends a location's frames, innermost first.
     ///
     /// It costs next to nothing if none is, so a live capture calls it while names are still to be had.
     pub fn name(&mut self, mut frames: impl FnMut(L, &mut Vec<Frame>)) {
+        self.find_locations();
         let mut found = Vec::new();
-        while let Some((parent, key)) = self.stacks.edge(self.named.len() as Node) {
-            let Some(location) = key else {
-                self.named.push(self.profile.root(Frame::truncated()));
-                continue;
-            };
-            let range = self.locations.entry(location).or_insert_with(|| {
-                frames(location, &mut found);
-                let start = self.frames.len();
-                self.frames.extend(
-                    found
-                        .drain(..)
-                        .rev()
-                        .map(|frame| self.profile.intern_frame(frame)),
-                );
-                start..self.frames.len()
+        for &location in &self.locations[self.bounds.len() - 1..] {
+            frames(location, &mut found);
+            let outermost_first = found.drain(..).rev();
+            self.frames
+                .extend(outermost_first.map(|frame| self.profile.intern_frame(frame)));
+            self.bounds.push(self.frames.len() as u32);
+        }
+        for position in self.pending.drain(..) {
+            let edge = self.stacks.edge(self.named.len() as Node);
+            self.named.push(match (edge, position) {
+                (Some((parent, _)), Some(position)) => {
+                    let [start, end] = [0, 1].map(|n| self.bounds[position as usize + n] as usize);
+                    let calls = self.frames[start..end].iter();
+                    calls.fold(self.named[parent as usize], |stack, &frame| {
+                        self.profile.stacks.child(stack, frame)
+                    })
+                }
+                _ => self.profile.root(Frame::truncated()),
             });
-            let calls = self.frames[range.clone()].iter();
-            let named = calls.fold(self.named[parent as usize], |stack, &frame| {
-                self.profile.stacks.child(stack, frame)
-            });
-            self.named.push(named);
         }
         if self.stacks.len() + self.weights.len() > self.limit / 2 {
             let mut profile = std::mem::replace(self, Self::bounded(self.limit)).into_profile();

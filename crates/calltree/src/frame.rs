@@ -61,11 +61,11 @@ impl Frame {
 
     /// The symbol. Frames without one gather under their module's name, such as `[libz.so.1]`.
     pub fn name(&self) -> Cow<'_, str> {
-        match (&self.symbol, file_name(&self.module)) {
-            (Ok(symbol), _) => Cow::Borrowed(symbol),
-            (Err(_), "") => Cow::Borrowed("[unknown]"),
-            (Err(_), module) if module.starts_with('[') => Cow::Borrowed(module),
-            (Err(_), module) => Cow::Owned(format!("[{module}]")),
+        match self.symbol.as_ref().map_err(|_| file_name(&self.module)) {
+            Ok(symbol) => Cow::Borrowed(symbol),
+            Err("") => Cow::Borrowed("[unknown]"),
+            Err(module) if module.starts_with('[') => Cow::Borrowed(module),
+            Err(module) => Cow::Owned(format!("[{module}]")),
         }
     }
 }

@@ -4,7 +4,9 @@ use std::borrow::Cow;
 
 /// Returns `text` with each character that could end a line, steer a terminal or break XML spelled out.
 pub fn escape(text: &str) -> Cow<'_, str> {
-    if !text.contains(is_unsafe) {
+    // Without an early exit, the test of each byte is vectorised.
+    let is_plain = (text.bytes()).fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
+    if is_plain || !text.contains(is_unsafe) {
         return Cow::Borrowed(text);
     }
     let mut escaped = String::with_capacity(text.len() + 8);

@@ -3,7 +3,7 @@
 use std::num::NonZero;
 use std::sync::{Arc, Mutex};
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::dwarf::Call;
 use crate::embedded::Embedded;
@@ -18,6 +18,8 @@ const MAX_LIVE_NAMES: usize = 7_000;
 const MAX_RECORDED_NAMES: usize = 900_000;
 /// Below this, a thread costs more than it saves.
 const MIN_PARALLEL_LOCATIONS: usize = 64;
+
+type Named = (Location, Option<Arc<[Frame]>>);
 
 /// The locations named lately.
 #[derive(Default)]
@@ -63,71 +65,61 @@ impl Symbolizer {
 
     /// The frames of each location, in order. Different files are read on different cores.
     pub fn frames_of_all(&mut self, locations: &[Location]) -> Vec<Arc<[Frame]>> {
-        let mut by_file = FxHashMap::<ModuleId, FxHashSet<Location>>::default();
-        for location in locations
-            .iter()
-            .filter(|it| !self.names.positions.contains_key(it))
-        {
-            if self.file_of(*location).is_some() {
-                by_file
-                    .entry(location.module)
-                    .or_default()
-                    .insert(*location);
+        // In order of address, each look-up finds the last one's tables in the cache.
+        let mut sorted = Vec::from_iter(locations.iter().copied().zip(0..));
+        sorted.sort_unstable();
+        let distinct = sorted.chunk_by(|a, b| a.0 == b.0);
+        let known =
+            |location| Some(self.names.frames[*self.names.positions.get(&location)?].clone());
+        let mut named: Vec<Named> = distinct
+            .clone()
+            .map(|run| (run[0].0, known(run[0].0)))
+            .collect();
+        self.name_in_files(&mut named);
+        let mut all = vec![None; locations.len()];
+        for (run, (location, frames)) in distinct.zip(named) {
+            let frames = frames.unwrap_or_else(|| self.name(location));
+            for &(_, position) in run {
+                all[position] = Some(frames.clone());
             }
         }
-        let count: usize = by_file.values().map(FxHashSet::len).sum();
-        let helpers = match count >= MIN_PARALLEL_LOCATIONS && by_file.len() > 1 {
-            true => {
-                std::thread::available_parallelism()
-                    .map_or(1, NonZero::get)
-                    .min(by_file.len())
-                    - 1
-            }
-            false => 0,
-        };
+        all.into_iter().flatten().collect()
+    }
+
+    /// Names those of the `sorted` locations that lie in files.
+    fn name_in_files(&mut self, sorted: &mut [Named]) {
+        let is_much = sorted.len() >= MIN_PARALLEL_LOCATIONS;
+        let runs = sorted.chunk_by_mut(|a, b| a.0.module == b.0.module);
+        let mut runs: FxHashMap<_, _> = runs.map(|run| (run[0].0.module, run)).collect();
         let mut jobs: Vec<_> = (self.modules.iter_mut())
             .filter_map(|(id, module)| match module {
-                Module::File(file) => Some((file, by_file.remove(&id)?)),
+                Module::File(file) => Some((file, runs.remove(&id)?)),
                 Module::Function(_) => None,
             })
             .collect();
-        jobs.sort_by_key(|(_, locations)| locations.len());
+        jobs.sort_by_key(|(_, run)| run.len());
+        let threads = match is_much && jobs.len() > 1 {
+            true => std::thread::available_parallelism().map_or(1, NonZero::get),
+            false => 1,
+        };
+        let (threads, jobs) = (threads.min(jobs.len()), Mutex::new(jobs));
         let (embedded, files) = (&self.embedded, &self.files);
-        let (jobs, named) = (Mutex::new(jobs), Mutex::new(FxHashMap::default()));
         let work = || {
-            while let Some((file, locations)) = jobs.lock().ok().and_then(|mut jobs| jobs.pop()) {
+            while let Some((file, run)) = jobs.lock().ok().and_then(|mut jobs| jobs.pop()) {
                 let was_open = file.is_open();
-                let mut locations = Vec::from_iter(locations);
-                locations.sort_unstable();
-                let frames: Vec<_> = locations
-                    .into_iter()
-                    .map(|it| (it, name_in(file, it, embedded, files)))
-                    .collect();
+                for (location, frames) in run {
+                    frames.get_or_insert_with(|| name_in(file, *location, embedded, files));
+                }
                 if !was_open {
                     file.close();
-                }
-                if let Ok(mut named) = named.lock() {
-                    named.extend(frames);
                 }
             }
         };
         std::thread::scope(|scope| {
             // A helper that the system refuses leaves its share to the others.
-            (0..helpers).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, work)));
+            (1..threads).for_each(|_| drop(std::thread::Builder::new().spawn_scoped(scope, work)));
             work();
         });
-        let named = named.into_inner().unwrap_or_default();
-        let frames = |location: &Location| {
-            named
-                .get(location)
-                .cloned()
-                .unwrap_or_else(|| self.frames(*location).clone())
-        };
-        let all = locations.iter().map(frames).collect();
-        for (location, frames) in named {
-            self.names.add(location, frames, self.files.live);
-        }
-        all
     }
 
     fn name(&mut self, location: Location) -> Arc<[Frame]> {

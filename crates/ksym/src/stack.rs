@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::code::Code;
 use crate::files::Wanted;
 use crate::kernel::State;
-use crate::modules::{Module, ModuleId};
+use crate::modules::ModuleId;
 use crate::process::{Mapped, jit, procfs};
 use crate::{Identity, Location, Mapping, Reason, Symbolizer, Task};
 
@@ -270,14 +270,6 @@ impl Symbolizer {
         match self.kernel.modules.get(address) {
             Some((_, mapped)) => self.file_span(0..0, &mapped.clone(), None),
             None => Span::new(0..0, 0, ModuleId::KERNEL),
-        }
-    }
-
-    /// The module of `location`, if that is a file.
-    pub(crate) fn file_of(&self, location: Location) -> Option<&crate::modules::FileModule> {
-        match self.modules.get(location.module)? {
-            Module::File(file) => Some(file),
-            Module::Function(_) => None,
         }
     }
 }

@@ -29,9 +29,9 @@ pub struct StackWriter {
     style: Style,
     max_bytes: usize,
     /// For each location, its part of `tails`.
-    locations: FxHashMap<Location, Range<usize>>,
-    /// For each frame, the part of `text` that follows its address.
-    tails: Vec<Range<usize>>,
+    locations: FxHashMap<Location, Range<u32>>,
+    /// For each frame, the text that follows its address, behind its length.
+    tails: Vec<u8>,
     text: String,
 }
 
@@ -67,7 +67,10 @@ impl StackWriter {
                 None => self.render(location, symbolizer.frames(location)),
             };
             let (digits, padding) = hex(address);
-            for tail in &self.tails[frames] {
+            let mut tails = &self.tails[frames.start as usize..frames.end as usize];
+            while let Some((len, rest)) = tails.split_first_chunk() {
+                let tail;
+                (tail, tails) = rest.split_at(u32::from_ne_bytes(*len) as usize);
                 match self.style {
                     Style::Hit => out.extend_from_slice(b"    "),
                     Style::Script => out.push(b'\t'),
@@ -77,7 +80,7 @@ impl StackWriter {
                     Style::Json => out.extend_from_slice(&digits[padding..]),
                     _ => out.extend_from_slice(&digits),
                 }
-                out.extend_from_slice(&self.text.as_bytes()[tail.clone()]);
+                out.extend_from_slice(tail);
             }
         }
         match self.style {
@@ -93,24 +96,25 @@ impl StackWriter {
     }
 
     #[cold]
-    fn render(&mut self, location: Location, frames: &[Frame]) -> Range<usize> {
-        if self.text.len() > self.max_bytes {
+    fn render(&mut self, location: Location, frames: &[Frame]) -> Range<u32> {
+        if self.tails.len() > self.max_bytes {
             self.locations.clear();
             self.tails.clear();
-            self.text.clear();
         }
-        let first = self.tails.len();
+        let start = self.tails.len() as u32;
         for frame in frames {
-            let start = self.text.len();
+            self.text.clear();
             // Writing to a string cannot fail.
             let _ = match self.style {
                 Style::Json => json_tail(&mut self.text, frame),
                 style => text_tail(&mut self.text, frame, style),
             };
-            self.tails.push(start..self.text.len());
+            self.tails.extend((self.text.len() as u32).to_ne_bytes());
+            self.tails.extend_from_slice(self.text.as_bytes());
         }
-        self.locations.insert(location, first..self.tails.len());
-        first..self.tails.len()
+        let range = start..self.tails.len() as u32;
+        self.locations.insert(location, range.clone());
+        range
     }
 }
 

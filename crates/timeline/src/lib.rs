@@ -27,7 +27,7 @@ mod track;
 
 pub use builder::{Builder, Selection, Settings};
 pub use event::{Action, Departure, Event, Named, Wake};
-pub use log::{FieldsId, Frame, KindId, StackId};
+pub use log::{FieldsId, Frame, FrameId, KindId, StackId};
 pub use model::{Cpu, Interrupt, Mark, Occupant, State, Task, Timeline};
 pub use track::Track;
 

@@ -21,6 +21,10 @@ pub struct FieldsId(pub(crate) u32);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct StackId(pub(crate) u32);
 
+/// A frame that [`Builder::frame`](crate::Builder::frame) has stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FrameId(pub(crate) u32);
+
 /// One frame of a stack.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, serde::Serialize)]
 pub struct Frame {

@@ -120,6 +120,7 @@ fn run(
         profile.title = title;
     }
     document.write(&profile)?;
+    recording::discard(profile);
     Ok(Outcome::Done)
 }
 
@@ -240,8 +241,7 @@ impl Reader {
         })?;
         let profile = builder.finish(recording.resolver(), &summary);
         recording::warn_about_names(recording.resolver());
-        // Freeing the symbols of a large program takes longer than writing the report.
-        drop(std::thread::Builder::new().spawn(move || drop(recording)));
+        recording::discard(recording);
         Ok(profile)
     }
 

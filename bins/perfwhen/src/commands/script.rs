@@ -70,7 +70,9 @@ fn run(
         print_trace_dat(path, &recording, options, &filter, settings, &mut output)?
     } else {
         let mut recording = recording::open(path, source, options, filter)?;
-        print_perf_data(path, &mut recording, settings, &mut output)?
+        let printed = print_perf_data(path, &mut recording, settings, &mut output)?;
+        recording::discard(recording);
+        printed
     };
     output.finish()?;
     if printed == 0 {

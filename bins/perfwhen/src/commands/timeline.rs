@@ -126,6 +126,7 @@ fn run(
     };
     write(&timeline, format, results.json, &mut output)?;
     output.finish()?;
+    recording::discard(timeline);
     Ok(outcome)
 }
 
@@ -204,7 +205,9 @@ fn read(path: &Path, source: Source, options: ksym::Options, request: Request) -
             tracks.add(&item, resolver).map_err(failure)
         },
     )?;
-    Ok(tracks.finish(&recording, &summary))
+    let timeline = tracks.finish(&recording, &summary);
+    recording::discard(recording);
+    Ok(timeline)
 }
 
 fn write(timeline: &Timeline, format: Format, json: bool, output: &mut Output) -> io::Result<()> {

@@ -4,12 +4,10 @@ mod adder;
 mod waits;
 
 use std::ops::RangeInclusive;
-use std::sync::Arc;
 
 use calltree::{Kind, Profile, Unit};
-use ksym::{Location, Stack};
+use ksym::Stack;
 use perfring::{Attr, AttrFlags, SampleType};
-use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::adder::{Adder, TaskRef};
 use self::waits::Waits;
@@ -183,13 +181,12 @@ impl Builder {
 
     /// Names each location once, on all cores.
     pub fn finish(self, resolver: &mut Resolver, summary: &Summary) -> Profile {
-        let collector = self.adder.finish();
-        let locations = Vec::from_iter(collector.unnamed().collect::<FxHashSet<Location>>());
-        let frames = resolver.symbolizer().frames_of_all(&locations);
-        let names: FxHashMap<Location, Arc<[ksym::Frame]>> =
-            locations.into_iter().zip(frames).collect();
-        let mut profile = collector.finish(|location, frames| {
-            let kept = names[&location]
+        let mut collector = self.adder.finish();
+        let locations = Vec::from_iter(collector.unnamed());
+        let mut names = resolver.symbolizer().frames_of_all(&locations).into_iter();
+        let mut profile = collector.finish(|_, frames| {
+            let named = names.next().unwrap_or_default();
+            let kept = named
                 .iter()
                 .filter(|frame| !(self.no_inline && frame.inline));
             frames.extend(kept.map(frame));

@@ -1,6 +1,7 @@
 //! Feeds a recording of either format to a [`timeline::Builder`].
 
 mod perf_data;
+mod stacks;
 mod trace_dat;
 mod tracepoint;
 

@@ -1,14 +1,13 @@
 //! A timeline from a perf.data.
 
-use ksym::{Location, Stack};
+use ksym::Stack;
 use perfring::{Attr, AttrFlags, Record, SampleId, SampleType, Switch};
 use rustc_hash::FxHashMap;
-use timeline::{
-    Action, Builder, Departure, Event, Frame, KindId, Named, Settings, StackId, Timeline,
-};
+use timeline::{Action, Builder, Departure, Event, KindId, Named, Settings, StackId, Timeline};
 use tracefile::TracingData;
 use tracefs::Abi;
 
+use super::stacks::Stacks;
 use super::tracepoint::{Texts, Tracepoint};
 use super::{Error, Request};
 use crate::Resolver;
@@ -52,7 +51,7 @@ pub struct PerfTracks {
     placed_losses: u64,
     texts: Texts,
     stack: Stack,
-    stacks: FxHashMap<Vec<Location>, StackId>,
+    stacks: Stacks,
 }
 
 impl PerfTracks {
@@ -131,7 +130,7 @@ impl PerfTracks {
             placed_losses: 0,
             texts: Texts::default(),
             stack: Stack::default(),
-            stacks: FxHashMap::default(),
+            stacks: Stacks::default(),
         })
     }
 
@@ -294,21 +293,8 @@ impl PerfTracks {
             _ if sample.event.attr.kind == Attr::TRACEPOINT => return StackId::default(),
             _ => resolver.leaf(&{ sample.data }, &mut self.stack),
         }
-        self.store_stack(resolver)
-    }
-
-    fn store_stack(&mut self, resolver: &mut Resolver) -> StackId {
-        let locations = self.stack.locations();
-        if let Some(&known) = self.stacks.get(locations) {
-            return known;
-        }
-        let mut frames = Vec::new();
-        for &location in locations {
-            frames.extend(resolver.frames(location).iter().map(frame));
-        }
-        let stack = self.builder.stack(frames);
-        self.stacks.insert(locations.into(), stack);
-        stack
+        self.stacks
+            .store(self.stack.locations(), resolver, &mut self.builder)
     }
 
     #[inline(never)]
@@ -375,25 +361,5 @@ impl PerfTracks {
             pid: id.pid.filter(|&it| it != GONE),
             ..event
         });
-    }
-}
-
-fn frame(frame: &ksym::Frame) -> Frame {
-    let module = frame.module.rsplit('/').next().unwrap_or_default();
-    let file = frame
-        .file
-        .as_deref()
-        .and_then(|file| file.rsplit('/').next());
-    Frame {
-        name: match &frame.symbol {
-            Ok(name) if frame.inline => format!("{name} (inlined)"),
-            Ok(name) => name.to_string(),
-            Err(reason) => format!("[unknown: {reason}]"),
-        },
-        place: match file.zip(frame.line) {
-            Some((file, line)) => format!("{file}:{line}"),
-            None => module.into(),
-        },
-        kernel: frame.kernel,
     }
 }

@@ -13,7 +13,7 @@ use self::cpus::{Core, Runner};
 pub use self::finish::Selection;
 use self::threads::{Thread, ThreadId};
 use crate::log::{Entry, Role, Shape, intern};
-use crate::{Action, Event, FieldsId, Frame, KindId, Mark, Named, StackId, Timeline};
+use crate::{Action, Event, FieldsId, Frame, FrameId, KindId, Mark, Named, StackId, Timeline};
 
 /// What is known of a recording before its events, and what is wanted of it.
 #[derive(Clone, Debug)]
@@ -131,13 +131,15 @@ impl Builder {
         self.timeline.log.texts.add(text)
     }
 
+    /// Stores a frame, for stacks to share.
+    pub fn frame(&mut self, frame: Frame) -> FrameId {
+        FrameId(self.timeline.log.frames.insert_full(frame).0 as u32)
+    }
+
     /// Stores a stack, leaf first.
-    pub fn stack(&mut self, frames: impl IntoIterator<Item = Frame>) -> StackId {
+    pub fn stack(&mut self, frames: &[FrameId]) -> StackId {
         let log = &mut self.timeline.log;
-        let frames = frames
-            .into_iter()
-            .map(|it| log.frames.insert_full(it).0 as u32);
-        match frames.collect::<Vec<_>>() {
+        match frames.iter().map(|frame| frame.0).collect::<Vec<_>>() {
             frames if frames.is_empty() => StackId::default(),
             frames => StackId(log.stacks.insert_full(frames).0 as u32 + 1),
         }

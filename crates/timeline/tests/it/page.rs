@@ -51,7 +51,8 @@ fn starvation(with_incident: bool) -> Timeline {
             is_incident: name.ends_with("incident"),
         };
         let mut event = Event::new(at(end), Some(0), it.0.kind(name), HOG.0, action);
-        event.stack = it.0.stack(["spin<T>", "main"].map(frame));
+        let frames = ["spin<T>", "main"].map(|name| it.0.frame(frame(name)));
+        event.stack = it.0.stack(&frames);
         it.0.add(&event);
     }
     it.switch(at(800), 0, HOG, Sleeping, VICTIM)
