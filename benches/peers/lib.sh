@@ -62,6 +62,15 @@ cpu_ms() { awk '{ ns += $1 } END { print ns / 1e6 }' /proc/"$1"/task/*/schedstat
 wakeups() { awk '/^voluntary_ctxt_switches/ { n += $2 } END { print n }' /proc/"$1"/task/*/status; }
 peak_mb() { awk '/^VmHWM/ { print $2 / 1024 }' /proc/"$1"/status; }
 
+# own_cpu_ms RECORDER COMMAND...: a recorder's CPU time from its start to its exit, less COMMAND's.
+own_cpu_ms() {
+    local TIMEFORMAT='%3U + %3S' recorder total
+    read -ra recorder <<<"$1"
+    # shellcheck disable=SC2016
+    total=$({ time "${recorder[@]}" -- bash -c '"$@" >/dev/null 2>&1; times >command.times' bash "${@:2}"; } 2>&1)
+    calculate "1000 * ($total - $(awk -F '[ms ]+' '{ s += 60 * ($1 + $3) + $2 + $4 } END { print s }' command.times))"
+}
+
 # criterion BENCH [FILTER]: runs benches/BENCH.rs. Then `criterion_ns GROUP/FUNCTION` is a median.
 criterion() { (cd "$ROOT" && CRITERION_HOME=$WORK/criterion cargo bench -q -p benches --bench "$1" -- "${@:2}" >&2); }
 criterion_ns() {

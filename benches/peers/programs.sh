@@ -7,11 +7,8 @@ have perf hyperfine || exit 0
 compare() {
     local name=$1 ours theirs
     shift
-    # The recorder's own CPU time, without its children's, as its command sees it at the end.
-    # shellcheck disable=SC2016
-    local report=(sh -c '"$@" >/dev/null 2>&1; awk "{ ns += \$1 } END { print ns / 1e6 }" /proc/$PPID/task/*/schedstat' sh "$@")
-    ours=$(perfwhen record -q -a -g -o ours.data -- "${report[@]}")
-    theirs=$(perf record -q -a -g -e cpu-clock -F 4000 --no-bpf-event -N -o perf.data -- "${report[@]}")
+    ours=$(own_cpu_ms "perfwhen record -q -a -g -o ours.data" "$@")
+    theirs=$(own_cpu_ms "perf record -q -a -g -e cpu-clock -F 4000 --no-bpf-event -N -o perf.data" "$@")
     row "$name: record's own CPU" 2 ms "$ours" "perf record" "$theirs"
     race "$name: report" 2 "perfwhen report -q --no-inline" "perf report" "perf report --stdio --no-inline -g none" --runs 2
     race "$name: script" 2 "perfwhen script -q --no-inline" "perf script" "perf script --no-inline" --runs 2

@@ -6,10 +6,9 @@ lean_perf='perf record -q --no-bpf-event -B -N'
 race "record -g -- true" 2 "perfwhen record -q -g -o ours.data -- true" \
     "perf record --no-bpf-event -B -N" "$lean_perf -g -o theirs.data -- true" --runs 15
 
-# Two threads in deep, varied stacks. It prints its own CPU time in ms, to be taken off the total.
+# Two threads in deep, varied stacks.
 program busy -O1 -g -fno-omit-frame-pointer -pthread <<'EOF'
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
 static volatile int stop;
@@ -31,25 +30,17 @@ int main(void) {
     nanosleep(&(struct timespec){2, 500000000}, 0);
     stop = 1;
     for (int i = 0; i < 2; i++) pthread_join(threads[i], 0);
-    printf("%f\n", clock() * 1000.0 / CLOCKS_PER_SEC);
 }
 EOF
 
-# own_cpu_ms RECORDER...: the median CPU time of a recorder of `busy`, from its start to its exit.
-own_cpu_ms() {
-    local TIMEFORMAT='%3U + %3S' total
-    for _ in 1 2 3; do
-        total=$({ time "$@" -F 4000 -- busy >workload.ms; } 2>&1)
-        calculate "1000 * ($total) - $(<workload.ms)"
-    done | median
-}
-ours=$(own_cpu_ms perfwhen record -q -g -o ours.data)
-theirs=$(own_cpu_ms perf record -q -g -o theirs.data)
+three_times() { for _ in 1 2 3; do own_cpu_ms "$1 -F 4000" busy; done | median; }
+ours=$(three_times "perfwhen record -q -g -o ours.data")
+theirs=$(three_times "perf record -q -g -o theirs.data")
 row "record -g at 4 kHz, own CPU" 2 ms "$ours" "perf record" "$theirs"
 
 bytes_a_sample() { calculate "$(stat -c %s "$1") / $(perfwhen info --json "$1" | jq .samples)"; }
-perfwhen record -q --call-graph dwarf -F 4000 -o ours.data -- busy >/dev/null
-$lean_perf --call-graph dwarf -F 4000 -o theirs.data -- busy >/dev/null
+perfwhen record -q --call-graph dwarf -F 4000 -o ours.data -- busy
+$lean_perf --call-graph dwarf -F 4000 -o theirs.data -- busy
 row "record, a DWARF sample" 10 bytes "$(bytes_a_sample ours.data)" "perf record" "$(bytes_a_sample theirs.data)"
 
 # On one CPU, since waking an idle one varies by more than either recorder adds.
