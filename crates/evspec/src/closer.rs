@@ -9,7 +9,7 @@ use crate::fork;
 /// would queue behind one of the slow closes.
 const LINGER: Duration = Duration::from_millis(250);
 
-/// Disables `events`, and leaves their closing to a short-lived child that holds nothing else.
+/// Leaves the disabling and closing of `events` to a short-lived child that holds nothing else.
 ///
 /// It pays for events that are [slow to close](crate::Event::is_slow_to_close). Unmap their rings
 /// first. If no child can be started, they close here.
@@ -17,11 +17,11 @@ pub fn close_in_background(events: Vec<perfring::Event>) {
     if events.is_empty() {
         return;
     }
-    for event in &events {
-        let _ = event.disable();
-    }
     let descriptors = events.iter().map(|event| event.as_fd().as_raw_fd());
-    let keeper = fork::keeper(descriptors.collect(), LINGER);
+    let keeper = fork::detached(descriptors.collect(), || {
+        events.iter().for_each(|event| drop(event.disable()));
+        std::thread::sleep(LINGER);
+    });
     drop(events);
     drop(keeper);
 }

@@ -1,4 +1,4 @@
-//! The three kinds of child process that this crate forks.
+//! The child processes that this crate forks.
 //!
 //! The parent may have threads, so a child allocates nothing and takes no lock.
 #![allow(unsafe_code)]
@@ -14,7 +14,7 @@ use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
 
 /// Forks a child that runs `work` and exits.
 fn child(work: impl FnOnce() -> i32) -> io::Result<Pid> {
-    // SAFETY: the callers in this file pass work that only makes system calls.
+    // SAFETY: the callers in this crate pass work that only makes system calls.
     match unsafe { libc::fork() } {
         -1 => Err(io::Error::last_os_error()),
         pid => match Pid::from_raw(pid) {
@@ -54,11 +54,6 @@ pub(crate) fn suspended(
     })
 }
 
-/// Forks a keeper of `descriptors`, which closes them `linger` after the result is dropped.
-pub(crate) fn keeper(descriptors: Vec<RawFd>, linger: Duration) -> io::Result<PipeWriter> {
-    detached(descriptors, || thread::sleep(linger))
-}
-
 /// Forks a janitor that writes `line` to `file` once the result is closed, even by SIGKILL.
 pub(crate) fn janitor(file: BorrowedFd<'_>, line: &[u8]) -> io::Result<PipeWriter> {
     detached(vec![file.as_raw_fd()], || {
@@ -73,7 +68,8 @@ pub(crate) fn janitor(file: BorrowedFd<'_>, line: &[u8]) -> io::Result<PipeWrite
 }
 
 /// Runs `last_act` once the result is closed, in an orphan that holds nothing but `kept`.
-fn detached(mut kept: Vec<RawFd>, last_act: impl FnOnce()) -> io::Result<PipeWriter> {
+/// It may only make system calls.
+pub(crate) fn detached(mut kept: Vec<RawFd>, last_act: impl FnOnce()) -> io::Result<PipeWriter> {
     let (reader, writer) = io::pipe()?;
     kept.push(reader.as_raw_fd());
     kept.sort_unstable();

@@ -4,6 +4,7 @@ mod delivery;
 mod filter;
 mod info;
 mod kernel_names;
+mod memo;
 mod symbols;
 mod trace_dat;
 
@@ -18,6 +19,7 @@ use self::delivery::{Delivery, Sink};
 pub use self::filter::{Filter, FilterError};
 pub use self::info::Info;
 pub use self::kernel_names::KernelNames;
+pub use self::memo::Memo;
 pub use self::trace_dat::TraceDat;
 use crate::Resolver;
 

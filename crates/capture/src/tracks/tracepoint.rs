@@ -1,10 +1,10 @@
 //! What a tracepoint's payload means for a timeline, and how it reads.
 
-use std::hash::BuildHasher;
-
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::FxHashMap;
 use timeline::{Action, Builder, Departure, FieldsId, Named, Wake};
 use tracefs::{Abi, Field, Format, Kernel, Renderer};
+
+use crate::recording::Memo;
 
 /// How many payloads are remembered with their text.
 const REMEMBERED: usize = 1 << 15;
@@ -237,12 +237,11 @@ fn interrupt_name(text: &str) -> String {
 /// Renders payloads, and saves the work for one that was seen lately.
 #[derive(Default)]
 pub(super) struct Texts {
-    remembered: Vec<(Vec<u8>, FieldsId)>,
+    remembered: Memo<FieldsId, REMEMBERED>,
     text: Vec<u8>,
 }
 
 impl Texts {
-    /// A payload begins with its tracepoint's id, so equal ones have equal text.
     #[inline]
     pub fn fields(
         &mut self,
@@ -251,20 +250,13 @@ impl Texts {
         kernel: &mut dyn Kernel,
         builder: &mut Builder,
     ) -> FieldsId {
-        if self.remembered.is_empty() {
-            self.remembered.resize(REMEMBERED, Default::default());
-        }
-        let (known, fields) =
-            &mut self.remembered[FxBuildHasher.hash_one(payload) as usize % REMEMBERED];
-        if known != payload {
+        *self.remembered.get(payload, |fields| {
             self.text.clear();
             tracepoint.renderer.render(payload, kernel, &mut self.text);
             *fields = match str::from_utf8(&self.text) {
                 Ok(text) => builder.fields(text),
                 Err(_) => builder.fields(&String::from_utf8_lossy(&self.text)),
             };
-            payload.clone_into(known);
-        }
-        *fields
+        })
     }
 }

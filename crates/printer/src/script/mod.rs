@@ -8,7 +8,7 @@ mod text;
 use std::io::{self, Write};
 
 use capture::Resolver;
-use capture::recording::{KernelNames, Sample};
+use capture::recording::{KernelNames, Memo, Sample};
 use ksym::{Stack, Symbolizer};
 use perfring::{BranchStack, SampleType};
 use tracefile::TracingData;
@@ -19,6 +19,9 @@ use self::stacks::Stacks;
 
 /// How much is gathered for one write.
 const BUFFER_SIZE: usize = 60 << 10;
+
+/// Few enough to stay in a core's cache.
+type Payloads = Memo<Vec<u8>, 512>;
 
 /// What is printed, and how.
 #[derive(Clone, Copy, Debug, Default)]
@@ -61,6 +64,8 @@ struct Event {
     json_name: String,
     is_tracepoint: bool,
     renderer: Option<Renderer>,
+    /// Whether a payload reads the same at any time. The function at an address can change.
+    has_fixed_text: bool,
     /// Each with its name as a JSON key.
     fields: Vec<(String, Field)>,
 }
@@ -72,6 +77,7 @@ pub struct Printer<W: Write> {
     tracing: Option<TracingData>,
     events: Vec<Event>,
     stacks: Stacks,
+    payloads: Payloads,
     buffer: Vec<u8>,
     /// Kept from sample to sample, to save allocations.
     stack: Stack,
@@ -87,6 +93,7 @@ impl<W: Write> Printer<W> {
             tracing,
             events: Vec::new(),
             stacks: Stacks::new(settings.json),
+            payloads: Payloads::default(),
             buffer: Vec::new(),
             stack: Stack::default(),
             comm: String::new(),
@@ -98,11 +105,13 @@ impl<W: Write> Printer<W> {
         let format = tracepoint.and_then(|id| self.tracing.as_ref()?.formats.get(&id));
         let fields = format.iter().flat_map(|format| format.own_fields());
         let fields = fields.map(|field| (json::string(&field.name), field.clone()));
+        let renderer = format.map(|format| Renderer::new(format, self.abi()));
         self.events.push(Event {
             text_name: calltree::escape(name).into(),
             json_name: json::string(name),
             is_tracepoint: tracepoint.is_some(),
-            renderer: format.map(|format| Renderer::new(format, self.abi())),
+            has_fixed_text: renderer.as_ref().is_some_and(|it| !it.names_functions()),
+            renderer,
             fields: fields.collect(),
         });
         self.events.len() - 1
@@ -181,6 +190,7 @@ impl<W: Write> Printer<W> {
                     &self.events[row.event],
                     self.settings,
                     &mut kernel,
+                    &mut self.payloads,
                 );
                 match row.stack {
                     Some(stack) => {

@@ -2,7 +2,7 @@
 
 use perfring::Branch;
 
-use super::{Columns, Event, Row, Settings, append};
+use super::{Columns, Event, Payloads, Row, Settings, append};
 use calltree::escape;
 
 /// Everything up to the stack, without a line end.
@@ -12,6 +12,7 @@ pub(super) fn write_line(
     event: &Event,
     settings: Settings,
     kernel: &mut dyn tracefs::Kernel,
+    payloads: &mut Payloads,
 ) {
     let (start, shows) = (out.len(), |column| settings.columns.contains(column));
     if shows(Columns::COMM) {
@@ -47,9 +48,18 @@ pub(super) fn write_line(
         && shows(Columns::TRACE)
         && !row.payload.is_empty()
     {
-        let fields = out.len();
-        renderer.render(row.payload, kernel, out);
-        make_safe(out, fields);
+        let mut render = |out: &mut Vec<u8>| {
+            let start = out.len();
+            renderer.render(row.payload, kernel, out);
+            make_safe(out, start);
+        };
+        match event.has_fixed_text {
+            true => out.extend_from_slice(payloads.get(row.payload, |text| {
+                text.clear();
+                render(text);
+            })),
+            false => render(out),
+        }
         out.push(b' ');
     }
     if let Some(address) = row
