@@ -4,6 +4,7 @@ mod args;
 mod commands;
 mod exit;
 mod flags;
+mod memory;
 mod output;
 mod recorder;
 mod recording;

@@ -184,3 +184,33 @@ fn a_limit_on_threads_gives_the_result_or_its_cause() {
         }
     }
 }
+
+#[test]
+fn a_limit_on_memory_gives_the_result_or_status_1() {
+    testkit::require_perf!();
+    require_programs!("prlimit");
+    let folder = testkit::scratch();
+    let mut refusals = 0;
+    for words in [
+        "record --call-graph dwarf -e page-faults -c 1 -- true",
+        "hrtimer -F 1000 -g 1 -- sleep 0.01",
+        "report -i whole",
+        "timeline -i whole -o page.html",
+    ] {
+        // The program's own code does not count as data.
+        for megabytes in [1024, 1, 2, 3, 4, 6, 8, 12] {
+            let wrapper = format!("prlimit --data={}", megabytes << 20);
+            let ran = wrapped(&folder, &wrapper, words).run();
+            refusals += usize::from(ran.stderr.contains("out of memory"));
+            match ran.code {
+                Some(1) if megabytes < 1024 => drop(ran.exits(1, "error:")),
+                _ => drop(ran.succeeds()),
+            }
+            if !folder.path().join("whole").exists() {
+                std::fs::rename(folder.path().join("perf.data"), folder.path().join("whole"))
+                    .unwrap();
+            }
+        }
+    }
+    assert!(refusals > 0);
+}

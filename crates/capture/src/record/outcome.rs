@@ -48,6 +48,7 @@ pub enum Notice {
     NoSchedulerEvents,
     NoOffCpuStacks,
     ThreadsMissed(usize),
+    CpuMissed(u32),
     EventScreened(String),
     UnknownCommand(String),
     Throttled(u64),
@@ -77,6 +78,10 @@ impl fmt::Display for Notice {
             Self::ThreadsMissed(count) => write!(
                 out,
                 "{count} threads started while attaching, and may be missing"
+            ),
+            Self::CpuMissed(cpu) => write!(
+                out,
+                "CPU {cpu} came online, and what runs there from now on is missing; record again to cover it"
             ),
             Self::UnknownCommand(text) => {
                 write!(

@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
 use evspec::Target;
+use evspec::hotplug::{Change, Hotplug};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
@@ -80,7 +81,7 @@ impl<'a> Reader<'a> {
             .settings
             .duration
             .map(|duration| resume_at.unwrap_or(start) + duration);
-        let mut wait = FIRST_WAIT;
+        let (mut wait, hotplug) = (FIRST_WAIT, Hotplug::listen());
         loop {
             self.drain(false)?;
             let next = [resume_at, end_at]
@@ -96,6 +97,9 @@ impl<'a> Reader<'a> {
                 control,
             ];
             let [stopped, halted, exited, commanded] = self.wait(watched, next)?;
+            while let Some(change) = hotplug.as_ref().and_then(Hotplug::next) {
+                self.note(change);
+            }
             let now = Instant::now();
             let is_over = stopped
                 || halted
@@ -107,6 +111,15 @@ impl<'a> Reader<'a> {
             if resume_at.take_if(|at| *at <= now).is_some() {
                 self.set_running(true)?;
             }
+        }
+    }
+
+    /// A file lists its events' ids before its records, so a CPU cannot be added later.
+    fn note(&mut self, change: Change) {
+        if let Change::Online(cpu) = change
+            && !self.session.outlasts_hotplug(self.plan, cpu)
+        {
+            self.filler.round.notices.push(Notice::CpuMissed(cpu));
         }
     }
 

@@ -1,0 +1,45 @@
+//! Running out of memory is a failure like any other: a message and status 1, not an abort.
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+
+#[global_allocator]
+static ALLOCATOR: Allocator = Allocator;
+
+const MESSAGE: &[u8] =
+    b"perfwhen: error: out of memory; raise `ulimit -v` and `ulimit -d`, or free some\n";
+
+struct Allocator;
+
+#[inline]
+fn or_exit(memory: *mut u8) -> *mut u8 {
+    if memory.is_null() {
+        let _ = rustix::io::write(rustix::stdio::stderr(), MESSAGE);
+        // Anything more would allocate.
+        signal_hook::low_level::exit(1);
+    }
+    memory
+}
+
+// SAFETY: each call goes to the system's allocator unchanged, and none unwinds.
+unsafe impl GlobalAlloc for Allocator {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller keeps the same contract.
+        or_exit(unsafe { System.alloc(layout) })
+    }
+
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        // SAFETY: the caller keeps the same contract.
+        or_exit(unsafe { System.alloc_zeroed(layout) })
+    }
+
+    unsafe fn realloc(&self, memory: *mut u8, layout: Layout, size: usize) -> *mut u8 {
+        // SAFETY: the caller keeps the same contract.
+        or_exit(unsafe { System.realloc(memory, layout, size) })
+    }
+
+    unsafe fn dealloc(&self, memory: *mut u8, layout: Layout) {
+        // SAFETY: the caller keeps the same contract.
+        unsafe { System.dealloc(memory, layout) }
+    }
+}
