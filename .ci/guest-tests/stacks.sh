@@ -62,12 +62,24 @@ perfwhen record -q -a -g -e cpu-clock -F 199 -o /tmp/module.data -- sh -c '
     sleep 1; rmmod irqoff'
 perfwhen script --json -i /tmp/module.data >module.json
 
+# The same frames, from the kernel's answers and from a copy of its list.
+insmod $BIN/irqoff.ko
+perfwhen record -q -g -e kprobe:irqoff_hold -o /tmp/asked.data -- sh -c 'echo 1 >/sys/module/irqoff/parameters/ms'
+cat /proc/kallsyms >/tmp/kallsyms
+perfwhen script --json -i /tmp/asked.data >asked.json
+perfwhen script --json -i /tmp/asked.data --kallsyms /tmp/kallsyms >>asked.json
+perfwhen hrtimer -a -g -F 20 -o /dev/null idle -- sh -c 'sleep 1; cat /proc/$PPID/fdinfo/*' >descriptors || true
+rmmod irqoff
+
 echo 2 >/proc/sys/kernel/kptr_restrict
 perfwhen hrtimer -g --json -F 99 --duration 2 -o hidden.json 1 -- workload kernel 2>hidden.log || true
 echo "{\"warnings\": $(grep -c kptr_restrict hidden.log)}" >>hidden.json
 EOF
     expect "a module that came and went is named" module.json \
         'any(.[].stack[]?; .symbol == "irqoff_hold" and .module == "[irqoff]")'
+    expect "the kernel's answers agree with its list" asked.json \
+        'map(.stack | map(select(.kernel))) | length == 2 and .[0] == .[1] and .[0][0].module == "[irqoff]"'
+    expect_text "the program that asks it is kept" descriptors 'prog_type:.31$'
     expect "a hidden kernel is one frame" hidden.json \
         'map(select(.type == "hit") | [.stack[] | select(.kernel) | .symbol]) | unique | . - [[]] == [["[kernel]"]]'
     expect "and one warning" hidden.json 'last.warnings == 1'

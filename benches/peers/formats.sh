@@ -10,7 +10,7 @@ record=(perf record -q -a -g -e cpu-clock --no-bpf-event -N)
 
 # versus WORDS PEER_WORDS: FILE stands for the recording.
 versus() {
-    race "$size: ${1/ -i FILE/}" 2 "perfwhen ${1//FILE/$file}" "${2%% -*}" "${2//FILE/$file}" --runs 2
+    race "$size: $(sed -E "s/( -i)? FILE//" <<<"$1")" 2 "perfwhen ${1//FILE/$file}" "${2%% -*}" "${2//FILE/$file}" --runs 2
 }
 
 for file in usual.data large.data; do

@@ -3,7 +3,7 @@
 source "$(dirname "$0")/lib.sh"
 have perf hyperfine || exit 0
 
-# compare NAME COMMAND...: COMMAND runs twice, for about two seconds each.
+# compare NAME COMMAND...: COMMAND runs twice, as a rule for about two seconds.
 compare() {
     local name=$1 ours theirs
     shift
@@ -17,8 +17,10 @@ compare() {
 }
 
 if have python3; then
-    compare Python python3 -c 'import json, re
-for _ in range(60): re.findall(r"\d+", json.dumps([{"n": n, "s": str(n)} for n in range(30000)]))'
+    work='import json, re, sys
+for _ in range(int(sys.argv[1])): re.findall(r"\d+", json.dumps([{"n": n, "s": str(n)} for n in range(30000)]))'
+    compare Python python3 -c "$work" 60
+    compare "Python, ten times as long" python3 -c "$work" 600
 fi
 if have node; then
     compare node node --perf-basic-prof --no-logfile-per-isolate --logfile=/dev/null -e \

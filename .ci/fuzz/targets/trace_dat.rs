@@ -8,13 +8,37 @@ use capture::recording::TraceDat;
 use capture::tracks::{Request, read_trace_dat};
 use harness::shown;
 use made_up::Entry::{Absolute, Discarded, Event, Extend};
+use made_up::Style;
 
-/// Writes a file of each version, byte order and word size to `$FUZZ_SEEDS`.
+/// The made-up events all have the id 7, so each of these in turn says what they mean.
+const SCHEDULER: [&[&str]; 2] = [
+    &[concat!(
+        "name: sched_switch\nID: 7\nformat:\n",
+        "\tfield:int common_pid;\toffset:4;\tsize:4;\tsigned:1;\n",
+        "\tfield:int prev_pid;\toffset:4;\tsize:4;\tsigned:1;\n",
+        "\tfield:char next_comm[16];\toffset:8;\tsize:16;\tsigned:0;\n",
+        "\tfield:int next_pid;\toffset:24;\tsize:4;\tsigned:1;\n",
+        "\tfield:int prev_state;\toffset:28;\tsize:4;\tsigned:1;\n",
+        "\nprint fmt: \"prev_state=%c ==> next_comm=%s\", REC->prev_state, REC->next_comm\n",
+    )],
+    &[concat!(
+        "name: sched_waking\nID: 7\nformat:\n",
+        "\tfield:int common_pid;\toffset:4;\tsize:4;\tsigned:1;\n",
+        "\tfield:int pid;\toffset:8;\tsize:4;\tsigned:1;\n",
+        "\tfield:int target_cpu;\toffset:12;\tsize:4;\tsigned:1;\n",
+    )],
+];
+
+/// Writes a file of each version, byte order, word size and meaning to `$FUZZ_SEEDS`.
 fn seed() {
     let Some(folder) = std::env::var_os("FUZZ_SEEDS") else {
         return;
     };
-    for (index, style) in made_up::Style::all().enumerate() {
+    let scheduler = SCHEDULER.into_iter().flat_map(|texts| {
+        let formats = ("sched", texts);
+        Style::all().map(move |style| Style { formats, ..style })
+    });
+    for (index, style) in Style::all().chain(scheduler).enumerate() {
         let first = [
             Event(5, 10, 64),
             Discarded,

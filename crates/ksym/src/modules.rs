@@ -200,7 +200,8 @@ impl Modules {
             None => {}
         }
         let wanted = describe();
-        if let Some(id) = self.holder_of(&wanted) {
+        if let Some((id, opened)) = self.holder_of(&wanted) {
+            self.note_alias(wanted.path, wanted.identity, opened);
             return binding.set(id);
         }
         let (mapped, id) = (wanted.identity, self.find_or_add(wanted, files));
@@ -213,14 +214,23 @@ impl Modules {
         binding.set(id)
     }
 
-    /// The module that has the very file open.
-    fn holder_of(&mut self, wanted: &Wanted) -> Option<ModuleId> {
+    /// The module that has the very file open, and its identity.
+    fn holder_of(&mut self, wanted: &Wanted) -> Option<(ModuleId, Identity)> {
         let id = *self.by_inode.get(&wanted.identity)?;
         let Module::File(file) = self.touch(id)? else {
             return None;
         };
         let image = file.image.as_ref()?.as_ref().ok()?;
-        (file.wanted.path == wanted.path && wanted.is(&image.elf.source)).then_some(id)
+        (file.wanted.path == wanted.path && wanted.is(&image.elf.source))
+            .then_some((id, file.wanted.identity))
+    }
+
+    fn note_alias(&mut self, path: PathBuf, mapped: Identity, opened: Identity) {
+        // Only an export empties this.
+        if self.aliases.len() >= MAX_KNOWN {
+            self.aliases.clear();
+        }
+        self.aliases.insert((path, mapped, opened));
     }
 
     fn find_or_add(&mut self, wanted: Wanted, files: &Files) -> ModuleId {
@@ -243,11 +253,7 @@ impl Modules {
             self.maybe_opened += 1;
             key.1 = fresh.wanted.identity;
             key.2 = fresh.stamp.filter(|_| fresh.build_id().is_none());
-            // Only an export empties this.
-            if self.aliases.len() >= MAX_KNOWN {
-                self.aliases.clear();
-            }
-            self.aliases.insert((key.0.clone(), mapped, key.1));
+            self.note_alias(key.0.clone(), mapped, key.1);
         }
         match self.find(&key) {
             // What a failed module's locations were called must not change, so it is not revived.

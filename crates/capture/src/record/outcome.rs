@@ -81,7 +81,7 @@ impl fmt::Display for Notice {
             ),
             Self::CpuMissed(cpu) => write!(
                 out,
-                "CPU {cpu} came online, and what runs there from now on is missing; record again to cover it"
+                "CPU {cpu} came online, and nothing that happens there is recorded, not even the start of a program"
             ),
             Self::UnknownCommand(text) => {
                 write!(

@@ -4,8 +4,8 @@ use std::io::PipeReader;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use evspec::Target;
 use evspec::hotplug::{Change, Hotplug};
+use evspec::{CpuSet, Target};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
@@ -116,11 +116,20 @@ impl<'a> Reader<'a> {
 
     /// A file lists its events' ids before its records, so a CPU cannot be added later.
     fn note(&mut self, change: Change) {
-        if let Change::Online(cpu) = change
-            && !self.session.outlasts_hotplug(self.plan, cpu)
-        {
-            self.filler.round.notices.push(Notice::CpuMissed(cpu));
-        }
+        let missed: Vec<_> = match change {
+            Change::Offline(_) => return,
+            // Only events on tasks outlast their CPU's absence.
+            Change::Online(cpu) if self.plan.streams[self.plan.tracking()].is_wide => vec![cpu],
+            Change::Online(cpu) => self.without_lanes([cpu]),
+            Change::Missed => self.without_lanes(CpuSet::online().iter().flat_map(CpuSet::iter)),
+        };
+        let notices = missed.into_iter().map(Notice::CpuMissed);
+        self.filler.round.notices.extend(notices);
+    }
+
+    fn without_lanes(&self, cpus: impl IntoIterator<Item = u32>) -> Vec<u32> {
+        let has_none = |&cpu: &u32| self.session.lanes.iter().all(|lane| lane.cpu != cpu);
+        cpus.into_iter().filter(has_none).collect()
     }
 
     /// Sleeps until a ring or one of `watched` is ready, and says which of those are.

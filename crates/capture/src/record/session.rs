@@ -190,11 +190,6 @@ impl Session {
             .filter(move |it| it.is_leader && is_chosen(it.stream))
     }
 
-    /// Whether `cpu` is covered after it came online. Only events on tasks survive its absence.
-    pub fn outlasts_hotplug(&self, plan: &Plan, cpu: u32) -> bool {
-        !plan.streams[plan.tracking()].is_wide && self.lanes.iter().any(|lane| lane.cpu == cpu)
-    }
-
     /// How many records each lane has lost in all. Before Linux 6.0 these are zero.
     ///
     /// A ring itself tells of a loss only with the next record that fits.

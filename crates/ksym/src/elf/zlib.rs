@@ -22,7 +22,8 @@ pub(super) struct Zlib {
 }
 
 struct Stream {
-    decoder: Box<Decoder>,
+    /// `None` after the end, since it would take what follows for a new stream.
+    decoder: Option<Box<Decoder>>,
     /// The offset in the file of the next input.
     read: u64,
     /// The part of the output that `buffer` starts with.
@@ -64,7 +65,7 @@ impl Zlib {
     fn stream_for(&mut self, position: usize, stored: &Range<u64>) -> Stream {
         if self.checkpoints.is_empty() {
             self.checkpoints.push(Stream {
-                decoder: Box::new(Decoder::new(Format::Deflate)),
+                decoder: Some(Box::new(Decoder::new(Format::Deflate))),
                 read: stored.start + HEADER_BYTES,
                 held: 0..0,
                 buffer: Vec::new(),
@@ -84,16 +85,17 @@ impl Stream {
             self.drop_all_but_history();
         }
         let room = &mut self.buffer[..BUFFER.min(goal - self.held.start)];
-        let step = self.decoder.decompress(input, room, false).ok()?;
+        let step = self.decoder.as_mut()?.decompress(input, room, false).ok()?;
         self.read += step.consumed as u64;
         self.held.end += step.output.len();
-        // After its end, the decoder would take what follows for a new stream.
-        let is_cut_short = step.done && self.held.end < goal;
-        (step.consumed + step.output.len() > 0 && !is_cut_short).then_some(step.consumed)
+        self.decoder.take_if(|_| step.done);
+        (step.consumed + step.output.len() > 0).then_some(step.consumed)
     }
 
     fn drop_all_but_history(&mut self) {
-        self.held.start += self.decoder.make_room(&mut self.buffer);
+        if let Some(decoder) = &mut self.decoder {
+            self.held.start += decoder.make_room(&mut self.buffer);
+        }
     }
 
     /// A copy whose buffer has at least `room` bytes.
@@ -150,14 +152,18 @@ mod tests {
 
     #[test]
     fn a_stream_that_ends_early_gives_only_what_it_holds() {
-        let (plain, mut zlib) = (text(16384), Zlib::default());
-        let (source, stored) = packed(&plain, Level::DEFAULT);
-        assert_eq!(
-            zlib.read(&source, &stored, 8192..16384).unwrap(),
-            plain[8192..]
-        );
-        assert_eq!(zlib.read(&source, &stored, 16384..24576), None);
-        let cut = stored.start..stored.end / 2;
-        assert_eq!(Zlib::default().read(&source, &cut, 8192..16384), None);
+        for len in [16384, BUFFER - 8192, BUFFER, CHECKPOINT] {
+            let (plain, mut zlib) = (text(len), Zlib::default());
+            let deflated = sirocco::compress(Format::Deflate, Level::DEFAULT, &plain);
+            let twice = [&[0x78, 0x9c][..], &deflated, &deflated].concat();
+            let (stored, source) = (0..twice.len() as u64, Source::Memory(twice, None));
+            for start in [len - 8192, len, len - 8192, len + 16384, 0] {
+                let wanted = start..start + 8192;
+                let bytes = zlib.read(&source, &stored, wanted.clone());
+                assert!(bytes.as_deref() == plain.get(wanted), "{start} of {len}");
+            }
+            let cut = 0..deflated.len() as u64 / 2;
+            assert_eq!(Zlib::default().read(&source, &cut, len - 8192..len), None);
+        }
     }
 }

@@ -12,6 +12,8 @@ const HUGE_PAGE_BYTES: usize = 2 << 20;
 pub(super) enum Buffer {
     Heap(Vec<u8>),
     Huge(MmapMut),
+    /// A part of another, which is not read into again.
+    Copy(Vec<u8>),
 }
 
 impl Buffer {
@@ -27,11 +29,6 @@ impl Buffer {
         let _ = memory.advise(Advice::HugePage);
         Self::Huge(memory)
     }
-
-    /// Whether it is one of those two, and not a copy of a part of one.
-    pub fn is_for_reading(&self) -> bool {
-        [READ_BYTES, HUGE_PAGE_BYTES].contains(&self.len())
-    }
 }
 
 impl Deref for Buffer {
@@ -40,7 +37,7 @@ impl Deref for Buffer {
     #[inline(always)]
     fn deref(&self) -> &[u8] {
         match self {
-            Self::Heap(bytes) => bytes,
+            Self::Heap(bytes) | Self::Copy(bytes) => bytes,
             Self::Huge(memory) => memory,
         }
     }
@@ -49,7 +46,7 @@ impl Deref for Buffer {
 impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         match self {
-            Self::Heap(bytes) => bytes,
+            Self::Heap(bytes) | Self::Copy(bytes) => bytes,
             Self::Huge(memory) => memory,
         }
     }

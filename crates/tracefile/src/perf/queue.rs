@@ -237,9 +237,34 @@ impl Queue {
             *newest_ns = 0;
             self.held_bytes -= chunk.bytes.len();
             self.free_slots.push(slot as u16);
-            if chunk.bytes.is_for_reading() {
+            if !matches!(chunk.bytes, Buffer::Copy(_)) {
                 self.retired.push(chunk);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Nothing is taken out of the spares while only copies are made, so they would pile up.
+    #[test]
+    fn a_copy_is_not_kept_as_a_spare_whatever_its_size() {
+        let mut queue = Queue::default();
+        for bytes in [Buffer::Copy(vec![0; READ_BYTES]), Buffer::small()] {
+            let (slot, offset, was_compressed) = (queue.reserve(), 0, false);
+            queue.store(
+                slot,
+                Chunk {
+                    bytes,
+                    offset,
+                    was_compressed,
+                },
+            );
+        }
+        queue.finish();
+        queue.release(usize::MAX);
+        assert_eq!((queue.retired.len(), queue.held_bytes), (1, 0));
     }
 }

@@ -48,7 +48,7 @@ impl Window {
         };
         let (offset, was_compressed) = (self.offset, self.is_decompressed);
         let bytes = if self.start < self.bytes.len() / 2 {
-            Buffer::Heap(self.bytes[..self.start].to_vec())
+            Buffer::Copy(self.bytes[..self.start].to_vec())
         } else {
             let mut fresh = queue.spare_buffer(self.end - self.start);
             fresh[..self.end - self.start].copy_from_slice(self.unread());

@@ -6,6 +6,8 @@ use tracefile::dat::{Ending, Reader};
 use tracefile::{Error, Source};
 
 pub const PAGE: usize = 256;
+const BEAT: &str =
+    "name: beat\nID: 7\nformat:\n\tfield:int common_pid;\toffset:4;\tsize:4;\tsigned:1;\n";
 
 #[derive(Clone, Copy, Debug)]
 pub struct Style {
@@ -13,6 +15,8 @@ pub struct Style {
     pub long_size: usize,
     /// `None` is version 6.
     pub compression: Option<&'static str>,
+    /// A system, and the texts of its formats.
+    pub formats: (&'static str, &'static [&'static str]),
 }
 
 /// An entry of a page.
@@ -36,6 +40,7 @@ impl Style {
                 big_endian,
                 long_size,
                 compression,
+                formats: ("test", &[BEAT]),
             })
         })
     }
@@ -99,8 +104,8 @@ impl Style {
              \tfield: local_t commit;\toffset:8;\tsize:{long};\tsigned:1;\n\
              \tfield: char data;\toffset:{data};\tsize:200;\tsigned:1;\n"
         );
-        let format =
-            b"name: beat\nID: 7\nformat:\n\tfield:int common_pid;\toffset:4;\tsize:4;\tsigned:1;\n";
+        let (system, formats) = self.formats;
+        let texts = formats.iter().flat_map(|it| self.sized(8, it.as_bytes()));
         let (none, one) = (self.number(0, 4), self.number(1, 4));
         [
             [
@@ -111,7 +116,13 @@ impl Style {
             ]
             .concat(),
             none.clone(),
-            [&one, &b"test\0"[..], &one, &self.sized(8, format)].concat(),
+            [
+                one,
+                format!("{system}\0").into(),
+                self.number(formats.len(), 4),
+                texts.collect(),
+            ]
+            .concat(),
             none.clone(),
             none,
             self.sized(8, b"10 worker\n"),
