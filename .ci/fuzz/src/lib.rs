@@ -14,11 +14,15 @@ use timeline::Timeline;
 use tracefile::Source;
 
 /// `bytes` as a file.
-pub fn source(bytes: &[u8]) -> Option<Source> {
+pub fn file(bytes: &[u8]) -> File {
     let memory = rustix::fs::memfd_create("input", rustix::fs::MemfdFlags::CLOEXEC);
     let mut file = File::from(memory.unwrap());
     file.write_all(bytes).and_then(|()| file.rewind()).unwrap();
-    Source::new(file).ok()
+    file
+}
+
+pub fn source(bytes: &[u8]) -> Option<Source> {
+    Source::new(file(bytes)).ok()
 }
 
 /// Asks no server, and spends no time on this machine's debug info or kernel.
