@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::outline::{Outline, TaskNames};
 use crate::profile::Context;
 use crate::text::escape;
-use crate::trie::ROOT;
+use crate::trie::{Node, ROOT};
 use crate::{Event, EventId, Frame, Kind, Profile, Task, Unit, Weight};
 
 /// The longest line that is read.
@@ -99,8 +99,8 @@ pub fn read(mut input: impl BufRead, host: &str) -> Result<Profile, Error> {
         ..Task::default()
     });
     let mut frames = FxHashMap::<Box<str>, u32>::default();
-    // The last line's frames. Sorted lines mostly begin alike, which saves look-ups.
-    let (mut last_text, mut last_nodes) = (String::new(), Vec::new());
+    // The last line's stacks, each with the end of its last name. Sorted lines mostly begin alike, which saves look-ups.
+    let (mut last_text, mut last_nodes) = (String::new(), Vec::<(usize, Node)>::new());
     let mut bytes = Vec::new();
     for line in 1.. {
         let fault = |fault| Error::Line { line, fault };
@@ -125,26 +125,22 @@ pub fn read(mut input: impl BufRead, host: &str) -> Result<Profile, Error> {
             continue;
         }
         let (names, value) = split_weight(text).map_err(fault)?;
-        let shared = names
-            .split(';')
-            .zip(last_text.split(';'))
-            .take_while(|(a, b)| a == b)
-            .count();
-        last_nodes.truncate(shared);
-        for name in names.split(';').skip(last_nodes.len()) {
+        let shared = shared_bytes(names.as_bytes(), last_text.as_bytes());
+        let ends_a_name = names.as_bytes().get(shared).is_none_or(|&it| it == b';');
+        let kept = last_nodes.partition_point(|&(end, _)| end < shared + usize::from(ends_a_name));
+        last_nodes.truncate(kept);
+        let (mut start, mut stack) = last_nodes.last().map_or((0, ROOT), |it| (it.0 + 1, it.1));
+        for name in names.get(start..).into_iter().flat_map(|it| it.split(';')) {
             let frame = frames.get(name).copied().unwrap_or_else(|| {
                 *frames
                     .entry(name.into())
                     .or_insert(profile.intern_frame(annotated(name)))
             });
-            last_nodes.push(
-                profile
-                    .stacks
-                    .child(last_nodes.last().copied().unwrap_or(ROOT), frame),
-            );
+            stack = profile.stacks.child(stack, frame);
+            last_nodes.push((start + name.len(), stack));
+            start += name.len() + 1;
         }
         names.clone_into(&mut last_text);
-        let stack = last_nodes.last().copied().unwrap_or(ROOT);
         profile.add(
             Context {
                 event,
@@ -159,6 +155,14 @@ pub fn read(mut input: impl BufRead, host: &str) -> Result<Profile, Error> {
         );
     }
     Ok(profile)
+}
+
+/// The length of the beginning that the two have in common.
+fn shared_bytes(ours: &[u8], theirs: &[u8]) -> usize {
+    let blocks = std::iter::zip(ours.as_chunks::<16>().0, theirs.as_chunks::<16>().0);
+    let start = 16 * blocks.take_while(|(a, b)| a == b).count();
+    let rest = std::iter::zip(&ours[start..], &theirs[start..]);
+    start + rest.take_while(|(a, b)| a == b).count()
 }
 
 fn split_weight(line: &str) -> Result<(&str, u64), &'static str> {

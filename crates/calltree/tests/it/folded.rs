@@ -54,3 +54,22 @@ fn a_bad_line_is_named_with_its_cause() {
         assert!(error.contains(message), "{error}");
     }
 }
+
+#[test]
+fn a_line_reads_the_same_after_any_other() {
+    let long = "sixteen_letters_";
+    let stacks = [
+        "a", "a;b", "a;bc", "ab", "a;b;c", "a;;b", "a;", "é;b", "è;b",
+    ];
+    let longer = stacks.map(|it| [format!("{long}{it}"), format!("{long};{it}")]);
+    let stacks = [&stacks.map(String::from)[..], longer.as_flattened()].concat();
+    let read = |text: String| calltree::folded::read(text.as_bytes(), "").unwrap();
+    for first in &stacks {
+        for second in &stacks {
+            let mut apart = read(format!("{first} 1"));
+            apart.merge(read(format!("{second} 2")));
+            let together = read(format!("{first} 1\n{second} 2"));
+            assert_eq!(crate::folded_text(&together), crate::folded_text(&apart));
+        }
+    }
+}

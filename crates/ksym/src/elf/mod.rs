@@ -1,6 +1,7 @@
 //! The layout of an ELF file. Its contents are read only where they are needed.
 
 mod plt;
+mod reader;
 mod section;
 mod symbols;
 mod zlib;
@@ -14,7 +15,8 @@ use object::read::elf::{
 use object::{Endianness, Pod};
 
 pub(crate) use self::plt::Stubs;
-pub(crate) use self::section::{Reader, Section};
+pub(crate) use self::reader::Reader;
+pub(crate) use self::section::Section;
 pub(crate) use self::symbols::Symbols;
 use crate::BuildId;
 use crate::open::Source;

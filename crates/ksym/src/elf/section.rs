@@ -4,16 +4,15 @@
 //! the addresses named and not the size of the file.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::io::Read;
 use std::ops::Range;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use gimli::{Error, ReaderOffsetId, RunTimeEndian};
+use gimli::{Error, RunTimeEndian};
 use object::{Endianness, elf};
 
-use super::Elf;
 use super::zlib::Zlib;
+use super::{Elf, Reader};
 use crate::open::{MAX_READ_BYTES, Source};
 
 const BLOCK: usize = 8 << 10;
@@ -23,7 +22,7 @@ const MAX_RATIO: u64 = 1032;
 
 pub(crate) struct Section {
     len: usize,
-    endian: RunTimeEndian,
+    pub(super) endian: RunTimeEndian,
     contents: Contents,
 }
 
@@ -114,12 +113,7 @@ impl Section {
     }
 
     pub fn reader(&self) -> Reader<'_> {
-        Reader {
-            section: self,
-            window: &[],
-            position: 0,
-            end: self.len,
-        }
+        Reader::new(self, self.len)
     }
 
     /// The NUL-terminated string at `offset`.
@@ -173,7 +167,7 @@ impl Section {
     }
 
     /// From `position` to the end of its block.
-    fn bytes_at(&self, position: usize) -> gimli::Result<&[u8]> {
+    pub(super) fn bytes_at(&self, position: usize) -> gimli::Result<&[u8]> {
         match &self.contents {
             Contents::Whole(bytes) => Ok(&bytes[position..]),
             Contents::Blocks { blocks, .. } => {
@@ -182,173 +176,5 @@ impl Section {
                 Ok(&block.as_ref().ok_or(Error::Io)?[position % BLOCK..])
             }
         }
-    }
-}
-
-/// A range of a [`Section`], for gimli.
-#[derive(Clone, Copy)]
-pub(crate) struct Reader<'a> {
-    section: &'a Section,
-    /// What is at hand from `position` on, never past `end`.
-    window: &'a [u8],
-    position: usize,
-    end: usize,
-}
-
-impl<'a> Reader<'a> {
-    /// Reads `bytes` in place of the first bytes.
-    pub fn overlaid(self, bytes: &'a [u8]) -> Self {
-        Self {
-            window: &bytes[..bytes.len().min(self.end - self.position)],
-            ..self
-        }
-    }
-
-    pub fn bytes(&self) -> gimli::Result<Cow<'a, [u8]>> {
-        let mut reader = *self;
-        reader.fill()?;
-        if reader.window.len() == self.end - self.position {
-            return Ok(Cow::Borrowed(reader.window));
-        }
-        let mut bytes = vec![0; self.end - self.position];
-        reader.read_across_blocks(&mut bytes)?;
-        Ok(Cow::Owned(bytes))
-    }
-
-    fn fill(&mut self) -> gimli::Result<()> {
-        if self.window.is_empty() && self.position < self.end {
-            let bytes = self.section.bytes_at(self.position)?;
-            self.window = &bytes[..bytes.len().min(self.end - self.position)];
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn advance(&mut self, len: usize) {
-        self.window = self.window.get(len..).unwrap_or_default();
-        self.position += len;
-    }
-
-    #[inline]
-    fn require(&self, len: usize) -> gimli::Result<()> {
-        match len <= self.end - self.position {
-            true => Ok(()),
-            false => Err(Error::UnexpectedEof(gimli::Reader::offset_id(self))),
-        }
-    }
-
-    #[cold]
-    fn read_across_blocks(&mut self, mut buffer: &mut [u8]) -> gimli::Result<()> {
-        self.require(buffer.len())?;
-        while !buffer.is_empty() {
-            self.fill()?;
-            let (now, later) = buffer.split_at_mut(self.window.len().min(buffer.len()));
-            now.copy_from_slice(&self.window[..now.len()]);
-            self.advance(now.len());
-            buffer = later;
-        }
-        Ok(())
-    }
-}
-
-impl fmt::Debug for Reader<'_> {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        (self.position..self.end).fmt(formatter)
-    }
-}
-
-impl gimli::Reader for Reader<'_> {
-    type Endian = RunTimeEndian;
-    type Offset = usize;
-
-    #[inline]
-    fn endian(&self) -> RunTimeEndian {
-        self.section.endian
-    }
-
-    #[inline]
-    fn len(&self) -> usize {
-        self.end - self.position
-    }
-
-    #[inline]
-    fn empty(&mut self) {
-        (self.window, self.end) = (&[], self.position);
-    }
-
-    #[inline]
-    fn truncate(&mut self, len: usize) -> gimli::Result<()> {
-        self.require(len)?;
-        self.window = &self.window[..len.min(self.window.len())];
-        self.end = self.position + len;
-        Ok(())
-    }
-
-    #[inline]
-    fn offset_from(&self, base: &Self) -> usize {
-        self.position.wrapping_sub(base.position)
-    }
-
-    fn offset_id(&self) -> ReaderOffsetId {
-        ReaderOffsetId(self.position as u64)
-    }
-
-    /// Ids do not say which section they are from.
-    fn lookup_offset_id(&self, _: ReaderOffsetId) -> Option<usize> {
-        None
-    }
-
-    fn find(&self, byte: u8) -> gimli::Result<usize> {
-        let mut reader = *self;
-        loop {
-            reader.require(1)?;
-            reader.fill()?;
-            match memchr::memchr(byte, reader.window) {
-                Some(index) => return Ok(reader.position + index - self.position),
-                None => reader.advance(reader.window.len()),
-            }
-        }
-    }
-
-    #[inline]
-    fn skip(&mut self, len: usize) -> gimli::Result<()> {
-        self.require(len)?;
-        self.advance(len);
-        Ok(())
-    }
-
-    #[inline]
-    fn split(&mut self, len: usize) -> gimli::Result<Self> {
-        let mut first = *self;
-        first.truncate(len)?;
-        self.advance(len);
-        Ok(first)
-    }
-
-    fn to_slice(&self) -> gimli::Result<Cow<'_, [u8]>> {
-        self.bytes()
-    }
-
-    fn to_string(&self) -> gimli::Result<Cow<'_, str>> {
-        let text = String::from_utf8(self.bytes()?.into_owned());
-        text.map(Cow::Owned).map_err(|_| Error::BadUtf8)
-    }
-
-    fn to_string_lossy(&self) -> gimli::Result<Cow<'_, str>> {
-        Ok(match self.bytes()? {
-            Cow::Borrowed(bytes) => String::from_utf8_lossy(bytes),
-            Cow::Owned(bytes) => String::from_utf8_lossy(&bytes).into_owned().into(),
-        })
-    }
-
-    #[inline(always)]
-    fn read_slice(&mut self, buffer: &mut [u8]) -> gimli::Result<()> {
-        let Some((bytes, rest)) = self.window.split_at_checked(buffer.len()) else {
-            return self.read_across_blocks(buffer);
-        };
-        buffer.copy_from_slice(bytes);
-        self.window = rest;
-        self.position += buffer.len();
-        Ok(())
     }
 }
