@@ -49,8 +49,8 @@ impl Symbolizer {
             }
         }
         for &location in stack.locations() {
-            if !self.exporter.seen.contains(&location) {
-                self.exporter.seen.insert(location);
+            // A walk that has strayed ends at another address each time, and none has a name.
+            if location.module.reason().is_none() && self.exporter.seen.insert(location) {
                 self.export_location(location, stack);
             }
         }
