@@ -47,9 +47,11 @@ fn conditions(mut bench: Bench<'_>) {
     let text = terms.collect::<Vec<_>>().join(" && ");
     let parse = || Condition::parse(black_box(&text), &variables).unwrap();
     let condition = parse();
-    bench.time("parse a condition's terms", OURS, parse);
-    bench.time("evaluate them", OURS, || condition.eval(black_box(&[1, 2])));
-    bench.time("compile them to BPF", OURS, || {
+    bench.time("condexpr: parse terms", OURS, parse);
+    bench.time("condexpr: evaluate terms", OURS, || {
+        condition.eval(black_box(&[1, 2]))
+    });
+    bench.time("condexpr: compile terms to BPF", OURS, || {
         let mut asm = Assembler::new();
         let end = asm.label();
         condition.emit(&mut asm, Register::R6, 0, end);
@@ -63,7 +65,7 @@ fn events(mut bench: Bench<'_>) {
         evspec::Catalog::new(),
         vec!["page-faults:u"; bench.1].join(","),
     );
-    bench.time("parse a list's events", OURS, || {
+    bench.time("evspec: parse events", OURS, || {
         catalog.parse(&list).unwrap()
     });
 
@@ -77,8 +79,8 @@ fn events(mut bench: Bench<'_>) {
     let prepare = || Renderer::new(&Format::parse("bench", &text).unwrap(), Abi::NATIVE);
     let (renderer, payload, mut out) = (prepare(), vec![7; 4 * bench.1], Vec::new());
     assert!(renderer.follows_print_format());
-    bench.time("parse a tracepoint's fields", OURS, prepare);
-    bench.time("render them", OURS, || {
+    bench.time("tracefs: parse a format's fields", OURS, prepare);
+    bench.time("tracefs: render fields", OURS, || {
         out.clear();
         renderer.render(black_box(&payload), &mut (), &mut out);
     });
@@ -118,27 +120,31 @@ fn recordings(mut bench: Bench<'_>) {
     let (folder, samples) = (testkit::scratch(), bench.1);
     let path = folder.path().join("perf.data");
     write_recording(&path, samples);
-    bench.time("write a perf.data's samples", OURS, || {
+    bench.time("tracefile: write samples", OURS, || {
         write_recording("/dev/null".as_ref(), samples)
     });
-    bench.time("read them in time order", OURS, || {
+    bench.time("tracefile: read samples in time order", OURS, || {
         let (mut reader, mut count) = (Reader::new(Source::open(&path).unwrap()).unwrap(), 0);
         while let Some(batch) = reader.next_batch().unwrap() {
             count += batch.entries().map(black_box).count();
         }
         assert_eq!(count, samples);
     });
-    bench.time("read them in time order", "linux-perf-data", || {
-        let file = BufReader::with_capacity(1 << 18, File::open(&path).unwrap());
-        let (mut file, mut count) = (PerfFileReader::parse_file(file).unwrap(), 0);
-        while let Some(record) = file.record_iter.next_record(&mut file.perf_file).unwrap() {
-            count += usize::from(matches!(
-                record,
-                linux_perf_data::PerfFileRecord::EventRecord { .. }
-            ));
-        }
-        assert_eq!(count, samples);
-    });
+    bench.time(
+        "tracefile: read samples in time order",
+        "linux-perf-data",
+        || {
+            let file = BufReader::with_capacity(1 << 18, File::open(&path).unwrap());
+            let (mut file, mut count) = (PerfFileReader::parse_file(file).unwrap(), 0);
+            while let Some(record) = file.record_iter.next_record(&mut file.perf_file).unwrap() {
+                count += usize::from(matches!(
+                    record,
+                    linux_perf_data::PerfFileRecord::EventRecord { .. }
+                ));
+            }
+            assert_eq!(count, samples);
+        },
+    );
 }
 
 /// Stacks of 24 frames, which branch more and more towards their leaves.
@@ -172,24 +178,24 @@ fn profiles(mut bench: Bench<'_>) {
     let (whole, mut folded) = (profile(samples), Vec::new());
     let event = whole.events()[0].0;
     calltree::folded::write(&whole, event, &mut folded).unwrap();
-    bench.time("add stacks up", OURS, || profile(samples));
-    bench.time("make their table", OURS, || {
+    bench.time("calltree: add samples up", OURS, || profile(samples));
+    bench.time("calltree: samples as a table", OURS, || {
         Table::new(&whole, event, &[Key::Symbol], 0.0)
     });
-    bench.time("write them folded", OURS, || {
+    bench.time("calltree: samples as folded text", OURS, || {
         calltree::folded::write(&whole, event, sink())
     });
-    bench.time("write them as a page", OURS, || {
+    bench.time("calltree: samples as a page", OURS, || {
         calltree::html::write(&whole, sink())
     });
-    bench.time("write them for pprof", OURS, || {
+    bench.time("calltree: samples for pprof", OURS, || {
         calltree::pprof::write(&whole, sink())
     });
-    bench.time("draw folded stacks as SVG", OURS, || {
+    bench.time("calltree: folded samples to SVG", OURS, || {
         let read = calltree::folded::read(&folded[..], "").unwrap();
         calltree::svg::write(&read, read.events()[0].0, sink())
     });
-    bench.time("draw folded stacks as SVG", "inferno", || {
+    bench.time("calltree: folded samples to SVG", "inferno", || {
         inferno::flamegraph::from_reader(&mut Default::default(), &folded[..], sink()).unwrap();
     });
 }
@@ -216,11 +222,13 @@ fn timeline(switches: usize) -> Timeline {
 fn timelines(mut bench: Bench<'_>) {
     let switches = bench.1;
     let whole = timeline(switches);
-    bench.time("make tracks of switches", OURS, || timeline(switches));
-    bench.time("draw them as a page", OURS, || {
+    bench.time("timeline: make tracks of switches", OURS, || {
+        timeline(switches)
+    });
+    bench.time("timeline: switches as a page", OURS, || {
         timeline::html::write(&whole, sink())
     });
-    bench.time("write them for Perfetto", OURS, || {
+    bench.time("timeline: switches for Perfetto", OURS, || {
         timeline::perfetto::write(&whole, sink())
     });
 }
