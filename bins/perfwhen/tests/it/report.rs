@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
-use testkit::{TempDir, require_perf, require_programs, require_root};
+use testkit::{TempDir, require_programs, require_root};
 
 use crate::common::{Run, Value, perfwhen, perfwhen_in};
 
@@ -80,7 +80,8 @@ fn folded(files: &[(&str, &str)]) -> TempDir {
 
 #[test]
 fn known_shares_are_reported_and_agree_with_perf() {
-    require_perf!();
+    // Without root, some kernels refuse the events that perf asks for here.
+    require_root!();
     require_programs!("cc", "perf");
     let (_cpus, folder) = (testkit::exclusive_cpus(), workshop());
     let folder = folder.path();
@@ -143,7 +144,8 @@ fn known_shares_are_reported_and_agree_with_perf() {
 
 #[test]
 fn recordings_merge_and_compare_and_events_stay_apart() {
-    require_perf!();
+    // Without root, some kernels refuse the events that perf asks for here.
+    require_root!();
     require_programs!("cc", "perf");
     let (_cpus, folder) = (testkit::exclusive_cpus(), workshop());
     let folder = folder.path();
