@@ -28,12 +28,14 @@ fn a_hook_gets_the_facts_in_its_environment_and_never_in_its_text() {
     );
     let ran = command.arg(hook).args(steps.split(' ')).run().succeeds();
     let incidents = ran.json("incident");
-    assert_one_incident_each(&incidents, 2);
-    let mut heard = json_lines(&lab.wait_for("json", ""));
-    heard.sort_by_key(|incident| number(incident, "start_ns"));
-    assert_eq!(heard, incidents);
-    let facts = format!("$(>pwned) {} {}\n", lab.cpu, incidents[0]["hits"]);
-    assert!(lab.wait_for("facts", "").contains(&facts));
+    assert_eq!(
+        (incidents.len(), &json_lines(&lab.wait_for("json", ""))),
+        (2, &incidents)
+    );
+    assert!(
+        lab.wait_for("facts", "")
+            .starts_with(&format!("$(>pwned) {} {}\n", lab.cpu, incidents[0]["hits"]))
+    );
     assert!(!lab.file("pwned").exists() && ran.stderr.contains("noise"));
 }
 

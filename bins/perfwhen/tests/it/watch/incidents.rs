@@ -19,13 +19,15 @@ fn ten_spins_give_ten_incidents_of_the_right_length() {
             .run()
             .succeeds();
         let (incidents, spins) = (ran.json("incident"), spins(&ran));
-        assert_one_incident_each(&incidents, 10);
-        let ends_match = spins.iter().step_by(2).filter(|(start, end)| {
-            incidents.iter().any(|incident| {
-                number(incident, "start_ns").abs_diff(*start) <= 7 * MS
-                    && number(incident, "end_ns").abs_diff(*end) <= 7 * MS
-            })
-        });
+        assert_eq!(incidents.len(), 10, "{eval}: {incidents:?}");
+        let ends_match =
+            incidents
+                .iter()
+                .zip(spins.iter().step_by(2))
+                .filter(|(incident, (start, end))| {
+                    number(incident, "start_ns").abs_diff(*start) <= 7 * MS
+                        && number(incident, "end_ns").abs_diff(*end) <= 7 * MS
+                });
         assert!(ends_match.count() >= 8, "{incidents:?} {spins:?}");
         assert_eq!(
             incidents.iter().map(|it| number(it, "hits")).sum::<u64>(),
@@ -36,7 +38,7 @@ fn ten_spins_give_ten_incidents_of_the_right_length() {
                 count_in(&incidents, "spin"),
                 number(&summary(&ran), "incidents")
             ),
-            (incidents.len(), incidents.len() as u64)
+            (10, 10)
         );
         let task = &incidents[0]["tasks"][0];
         assert!(
@@ -60,7 +62,7 @@ fn only_a_long_enough_streak_fires_and_its_incident_starts_with_its_first_tick()
             .run()
             .succeeds();
         let (incidents, long) = (ran.json("incident"), spins(&ran)[2]);
-        assert_one_incident_each(&incidents, 1);
+        assert_eq!(incidents.len(), 1);
         assert!(number(&incidents[0], "start_ns") < long.0 + 50 * MS);
         assert!(number(&ran.json("hit")[0], "time_ns") >= long.0 + 90 * MS);
     }

@@ -161,15 +161,3 @@ macro_rules! root_lab {
     }};
 }
 use root_lab;
-
-/// Asserts that there is an incident for each of `spins`. The kernel's own tasks can take a tick
-/// even from a real-time spinner, so one spin may come as two incidents, a tick apart.
-fn assert_one_incident_each(incidents: &[Value], spins: usize) {
-    let is_split =
-        |pair: &&[Value]| number(&pair[1], "start_ns") < number(&pair[0], "end_ns") + 11_000_000;
-    let splits = incidents.windows(2).filter(is_split).count();
-    assert!(
-        splits <= 1 && incidents.len() == spins + splits,
-        "{incidents:?}"
-    );
-}

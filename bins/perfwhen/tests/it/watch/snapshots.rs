@@ -117,8 +117,7 @@ fn a_full_disk_costs_snapshots_and_the_watch_goes_on() {
                   $PERFWHEN hrtimer -F 200 -C $CPU --json --snapshot small --after 10ms 'comm == \"worker\"' -- \
                   ./phases cpu=$CPU fifo=90 repeat=3 name=worker spin=30 name=rest spin=15 sleep=400 && ls -A small >&2";
     let ran = lab.shell("unshare -m", script).run().succeeds();
-    assert_one_incident_each(&ran.json("incident"), 3);
-    assert!(snapshots(&ran).is_empty());
+    assert_eq!((ran.json("incident").len(), snapshots(&ran).len()), (3, 0));
     assert_eq!(
         ran.stderr.matches("No space left").count(),
         1,
