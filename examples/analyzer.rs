@@ -4,8 +4,9 @@
 //!     cargo run -p examples --example analyzer -- COMMAND...
 
 use condexpr::DivideByZero;
-use evspec::{Catalog, Target, TargetSpec};
+use evspec::Catalog;
 use sampler::{Analyzer, Config, Sampler, Schema, Tick};
+use session::{Target, TargetSpec};
 
 #[derive(Default)]
 struct Surprise {

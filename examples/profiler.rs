@@ -5,10 +5,10 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use capture::Resolver;
-use evspec::{Target, TargetSpec};
 use ksym::{Options, Stack};
 use perfring::{Attr, AttrFlags, Event, Layout, Merge, Record, Ring, SampleType, Scope};
+use resolve::Resolver;
+use session::{Target, TargetSpec};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut target = Target::open(&TargetSpec::launch(std::env::args_os().skip(1)))?;

@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
-use capture::recording::{Item, Recording};
 use ksym::{Options, Stack};
+use recording::{Item, Recording};
 use tracefile::Source;
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {

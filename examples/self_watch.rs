@@ -7,10 +7,10 @@ use std::hint::black_box;
 use std::sync::{Mutex, mpsc};
 use std::time::{Duration, Instant};
 
-use capture::{CallGraph, Resolver};
-use evspec::{Target, TargetSpec};
 use ksym::{Options, Stack};
+use resolve::{CallGraph, Resolver};
 use sampler::{Config, Sampler, Schema, Tick, monotonic_ns};
+use session::{Target, TargetSpec};
 
 const TOO_LONG_NS: u64 = 20_000_000;
 

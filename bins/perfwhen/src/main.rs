@@ -4,13 +4,13 @@ mod args;
 mod commands;
 mod exit;
 mod flags;
+mod input;
 mod memory;
 mod output;
-mod recorder;
-mod recording;
+mod progress;
 mod signals;
 mod ui;
-mod watch;
+mod watching;
 
 use std::ffi::OsString;
 use std::process::ExitCode;

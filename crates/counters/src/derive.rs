@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use evspec::{Event, Generic, Kind, Thread};
+use evspec::{Event, Generic, Kind};
+use session::Thread;
 
 use crate::plan::Plan;
 use crate::{Row, Tally};

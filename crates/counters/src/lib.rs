@@ -2,7 +2,8 @@
 //!
 //! ```no_run
 //! use counters::{Request, Session, Settings};
-//! use evspec::{Catalog, Target, TargetSpec};
+//! use evspec::Catalog;
+//! use session::{Target, TargetSpec};
 //!
 //! let groups = Catalog::new().parse("task-clock,page-faults")?;
 //! let requests = groups.into_iter().map(Request::from).collect();
@@ -19,21 +20,21 @@
 #![forbid(unsafe_code)]
 
 mod capacity;
+mod counting;
 mod derive;
 mod lineage;
 mod meter;
 mod nursery;
 mod plan;
 mod request;
-mod session;
 mod sort;
 mod table;
 mod tally;
 
 pub use capacity::hardware_counters;
+pub use counting::Session;
 pub use derive::Metric;
 pub use request::{Interval, Request, RequestList, Settings};
-pub use session::Session;
 pub use sort::SortKey;
 pub use table::{Absence, Row, Spread, Table, Task};
 pub use tally::Tally;

@@ -12,9 +12,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 
-use evspec::{CpuSet, Event, Tasks, Thread, explain_ring};
+use evspec::{CpuSet, Event, explain_ring};
 use perfring::{Attr, AttrFlags, Layout, Record, Ring, SampleType, Scope};
 use rustix::event::{Timespec, epoll};
+use session::{Tasks, Thread};
 
 use crate::Tally;
 use crate::plan::{Bank, Plan, READ_FORMAT};

@@ -4,9 +4,10 @@ use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
-use evspec::hotplug::{Change, Hotplug};
-use evspec::{Kind, Refusal, Subject, Target, Tasks, Thread};
+use evspec::{Kind, Refusal};
 use perfring::AttrFlags;
+use session::hotplug::{Change, Hotplug};
+use session::{Subject, Target, Tasks, Thread};
 
 use crate::lineage::{Lineage, MOST_RINGS, Method, Root};
 use crate::nursery::Nursery;
@@ -209,7 +210,7 @@ impl Meter {
             Source::Presence => are_many,
         };
         let slow = counters.into_iter().filter(can_wait);
-        evspec::close_in_background(slow.map(|counter| counter.descriptor).collect());
+        session::close_in_background(slow.map(|counter| counter.descriptor).collect());
     }
 }
 

@@ -6,8 +6,9 @@ use std::collections::HashMap;
 use std::io;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use evspec::{Milestone, Refusal, Thread, Workload};
+use evspec::Refusal;
 use perfring::AttrFlags;
+use session::{Milestone, Thread, Workload};
 
 use crate::Error;
 use crate::plan::{Bank, Plan};

@@ -4,8 +4,9 @@ use std::collections::{BTreeSet, HashMap};
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
-use evspec::{CpuSet, Event, Kind, Refusal, Target, Thread};
+use evspec::{CpuSet, Event, Kind, Refusal};
 use perfring::{Attr, AttrFlags, ReadFormat, Scope};
+use session::{Target, Thread};
 
 use crate::tally::{Key, Source, Tallies, add};
 use crate::{Absence, Error, Request, Tally};

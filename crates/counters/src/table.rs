@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use evspec::Thread;
+use session::Thread;
 
 use crate::plan::Plan;
 use crate::tally::{Key, Source, Tallies, add};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::AddAssign;
 
-use evspec::Thread;
+use session::Thread;
 
 /// A count that ran for this much less than its enabled time is still taken as complete.
 const UNSCALED_WITHIN: f64 = 1e-5;

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::time::{Duration, UNIX_EPOCH};
 
-use capture::recording::Info;
+use recording::Info;
 use serde_json::json;
 
 use calltree::escape;

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use capture::record::{Ending, Summary};
+use recorder::{Ending, Summary};
 use serde_json::json;
 
 /// A few words for a line of progress.

@@ -5,7 +5,8 @@
 //! The results are deltas and raw addresses: naming and printing them is up to the [`Sink`].
 //!
 //! ```
-//! use evspec::{Catalog, Target, TargetSpec};
+//! use evspec::Catalog;
+//! use session::{Target, TargetSpec};
 //! use sampler::{Config, Sampler, Schema, Tick};
 //!
 //! # fn main() -> Result<(), Box<dyn std::error::Error>> {

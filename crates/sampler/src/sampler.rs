@@ -8,10 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use evspec::hotplug::{Change, Hotplug};
-use evspec::{CpuSet, Target};
+use evspec::CpuSet;
 use perfring::{Layout, Record, Task};
 use rustix::event::{PollFd, PollFlags, Timespec};
+use session::Target;
+use session::hotplug::{Change, Hotplug};
 
 use self::engine::Engine;
 use crate::pace::Pace;

@@ -35,7 +35,7 @@ pub trait Sink {
     /// analyzer uses `comm`. A sink that follows the side band knows it better than `/proc` does.
     fn comm(&mut self, tick: &Tick) -> [i64; 2] {
         let (pid, tid) = (tick.pid(), tick.tid());
-        let name = evspec::Thread { pid, tid }.comm().unwrap_or_default();
+        let name = session::Thread { pid, tid }.comm().unwrap_or_default();
         condexpr::text_slots(name.as_bytes())
     }
 }

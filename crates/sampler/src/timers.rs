@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 
-use evspec::{CpuSet, Kind, Refusal, Subject, Target, Thread};
+use evspec::{CpuSet, Kind, Refusal};
 use perfring::{Attr, AttrFlags, Event, ReadFormat, SampleType, Scope};
+use session::{Subject, Target, Thread};
 
 use crate::rings::{Rings, Stream, open_own, stamped, with_sample};
 use crate::{Config, Error};
@@ -338,7 +339,7 @@ impl Drop for Timers {
         let groups = std::mem::take(&mut self.groups).into_values().flatten();
         let members = groups.flat_map(|group| group.members.into_iter().zip(&self.events));
         let slow = members.filter(|(_, event)| event.is_slow_to_close());
-        evspec::close_in_background(slow.map(|(member, _)| member).collect());
+        session::close_in_background(slow.map(|(member, _)| member).collect());
     }
 }
 

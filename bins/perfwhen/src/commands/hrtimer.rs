@@ -8,7 +8,7 @@ use crate::args::{Command, Line};
 use crate::exit::{Failure, Outcome, Result};
 use crate::flags::spec_failure;
 use crate::output::Access;
-use crate::watch::{self, Flags, Question};
+use crate::watching::{self, Flags, Question};
 
 pub const COMMAND: Command = Command {
     groups: Flags::after::<Args>,
@@ -53,5 +53,5 @@ fn run(line: &Line) -> Result<Outcome> {
             "events need a condition, such as {example}"
         )));
     }
-    watch::run(&Question::Condition { schema, condition }, &flags)
+    watching::run(&Question::Condition { schema, condition }, &flags)
 }

@@ -3,14 +3,14 @@
 use std::path::PathBuf;
 
 use argh::{ArgsInfo, FromArgs};
-use capture::recording::{Recording, TraceDat};
+use recording::{Recording, TraceDat};
 use tracefile::Kind;
 
 use crate::args::{Command, command, values};
 use crate::exit::{Failure, Outcome, Result};
 use crate::flags::{Inputs, Results};
 use crate::output::Access;
-use crate::{recording, ui};
+use crate::{input, ui};
 
 pub const COMMAND: Command = command!(run(Args, Inputs, Results));
 
@@ -28,12 +28,12 @@ fn run(args: Args, mut inputs: Inputs, results: Results) -> Result<Outcome> {
     let path = inputs
         .single()
         .map_err(|_| Failure::usage("info reads one recording"))?;
-    let source = recording::source(path)?;
+    let source = input::source(path)?;
     let info = match source.kind() {
         Kind::TraceDat => TraceDat::open(source).and_then(|recording| recording.info()),
         _ => Recording::open(source, ksym::Options::default()).and_then(Recording::info),
     };
-    let info = info.map_err(|error| recording::unreadable(path, error))?;
+    let info = info.map_err(|error| input::unreadable(path, error))?;
     let mut output = results.replace(Access::Private)?;
     match results.json {
         true => printer::info::json(&mut output, &info)?,
@@ -41,7 +41,7 @@ fn run(args: Args, mut inputs: Inputs, results: Results) -> Result<Outcome> {
     }
     output.finish()?;
     if !info.is_complete {
-        recording::warn_incomplete(path);
+        input::warn_incomplete(path);
     }
     Ok(Outcome::Done)
 }

@@ -6,7 +6,7 @@ use argh::{ArgsInfo, FromArgs};
 
 use crate::args::{Command, Line, values};
 use crate::exit::{Outcome, Result};
-use crate::watch::{self, Flags, Question};
+use crate::watching::{self, Flags, Question};
 
 pub const COMMAND: Command = Command {
     groups: Flags::after::<Args>,
@@ -31,5 +31,5 @@ struct Args {
 
 fn run(line: &Line) -> Result<Outcome> {
     let Args { than } = line.parse()?;
-    watch::run(&Question::Late { than }, &Flags::parse(line)?)
+    watching::run(&Question::Late { than }, &Flags::parse(line)?)
 }

@@ -5,19 +5,19 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use argh::{ArgsInfo, FromArgs};
-use capture::CallGraph;
-use capture::record::{
+use evspec::{Catalog, Rate};
+use recorder::{
     Clock, Control, Delay, Destination, Ending, Exclusions, Recorder, Scheduler, Settings,
     branch_filter,
 };
-use evspec::{Catalog, Rate};
+use resolve::CallGraph;
 use tracefile::perf::Compression;
 
 use crate::args::{Command, command, values};
 use crate::exit::{Failure, Outcome, Result};
 use crate::flags::{DEFAULT_RECORDING, Rings, Stacks, Symbols, Targets, spec_failure};
 use crate::output::{self, Access, Output};
-use crate::recorder::{self, Terminal};
+use crate::progress::{self, Terminal};
 use crate::signals::{Hangup, Signals};
 use crate::ui;
 
@@ -152,11 +152,11 @@ fn run(
 
     let mut target = targets.open()?;
     let signals = Signals::install(Hangup::Stops)?;
-    let recorder = Recorder::open(settings, catalog, &mut target).map_err(recorder::failure)?;
+    let recorder = Recorder::open(settings, catalog, &mut target).map_err(progress::failure)?;
     let summary = recorder.run(destination, Some(signals.stop()), &mut Terminal::new())?;
     let status = target.finish();
 
-    recorder::warn_about(&summary);
+    progress::warn_about(&summary);
     if args.json {
         let mut output = Output::create(None, Access::Public)?;
         printer::record::json(&mut output, path, &summary)?;

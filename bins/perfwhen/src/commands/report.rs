@@ -7,15 +7,15 @@ use std::path::{Path, PathBuf};
 use argh::{ArgsInfo, FromArgs};
 use calltree::table::Key;
 use calltree::{Profile, folded};
-use capture::profile::{self, Builder};
-use capture::recording::{Filter, Item};
 use printer::report::{Format, Settings};
+use recording::profile::{self, Builder};
+use recording::{Filter, Item};
 use tracefile::{Kind, Source};
 
 use crate::args::{Command, command, values};
 use crate::exit::{Failure, Outcome, Result};
 use crate::flags::{Document, Filters, Formats, Inputs, Results, Symbols};
-use crate::{recording, ui};
+use crate::{input, ui};
 
 pub const COMMAND: Command = command!(run(Args, Formats, Inputs, Filters, Symbols, Results));
 
@@ -120,7 +120,7 @@ fn run(
         profile.title = title;
     }
     document.write(&profile)?;
-    recording::discard(profile);
+    input::discard(profile);
     Ok(Outcome::Done)
 }
 
@@ -199,7 +199,7 @@ impl Reader {
     fn merge(&self, paths: &[&Path]) -> Result<Profile> {
         let mut merged = Profile::default();
         for path in paths {
-            let source = recording::source(path)?;
+            let source = input::source(path)?;
             merged.merge(match source.kind() {
                 Kind::Other => self.folded(path, source)?,
                 _ => self.recording(path, source)?,
@@ -218,7 +218,7 @@ impl Reader {
 
     fn recording(&self, path: &Path, source: Source) -> Result<Profile> {
         let size = source.metadata().map(|file| file.len());
-        let mut recording = recording::open(path, source, self.options.clone(), Filter::default())?;
+        let mut recording = input::open(path, source, self.options.clone(), Filter::default())?;
         let builder = Builder::new(&mut recording, &file_name(path), &self.settings);
         let mut builder = builder.map_err(|error| match error {
             profile::Error::Thread(_) => error.into(),
@@ -229,7 +229,7 @@ impl Reader {
         } else {
             ui::Progress::status
         }("reading");
-        let summary = recording::read(path, &mut recording, |item, resolver| {
+        let summary = input::read(path, &mut recording, |item, resolver| {
             match (item, size) {
                 (Item::Progress { bytes_read }, Some(size)) => progress.advance(bytes_read, size),
                 (Item::Progress { bytes_read }, None) => {
@@ -240,8 +240,8 @@ impl Reader {
             Ok(())
         })?;
         let profile = builder.finish(recording.resolver(), &summary);
-        recording::warn_about_names(recording.resolver());
-        recording::discard(recording);
+        input::warn_about_names(recording.resolver());
+        input::discard(recording);
         Ok(profile)
     }
 
@@ -249,12 +249,12 @@ impl Reader {
         let refusal = source.refusal();
         let text = BufReader::with_capacity(1 << 16, source.into_reader());
         let profile = folded::read(text, &file_name(path)).map_err(|error| match error {
-            folded::Error::NotText => recording::unreadable(path, refusal),
-            folded::Error::Line { .. } => recording::unreadable(
+            folded::Error::NotText => input::unreadable(path, refusal),
+            folded::Error::Line { .. } => input::unreadable(
                 path,
                 format_args!("it is no recording, and as folded stacks, {error}"),
             ),
-            folded::Error::Io(error) => recording::unreadable(path, error),
+            folded::Error::Io(error) => input::unreadable(path, error),
         })?;
         if self.settings.filter != Filter::default() || self.settings.off_cpu {
             let name = file_name(path);

@@ -3,15 +3,15 @@
 use std::path::Path;
 
 use argh::{ArgsInfo, FromArgs};
-use capture::recording::{Filter, Item, Recording, TraceDat};
 use printer::script::{Columns, Printer, Row, Settings};
+use recording::{Filter, Item, Recording, TraceDat};
 use tracefile::Kind;
 
 use crate::args::{Command, command};
 use crate::exit::{Failure, Outcome, Result};
 use crate::flags::{Filters, Inputs, Results, Symbols};
 use crate::output::{Access, Output};
-use crate::{recording, ui};
+use crate::{input, ui};
 
 pub const COMMAND: Command = command!(run(Args, Inputs, Filters, Symbols, Results));
 
@@ -62,16 +62,15 @@ fn run(
         nanoseconds: args.ns,
         leaf_only: args.hide_call_graph,
     };
-    let source = recording::source(path)?;
+    let source = input::source(path)?;
     let mut output = results.replace(Access::Private)?;
     let printed = if source.kind() == Kind::TraceDat {
-        let recording =
-            TraceDat::open(source).map_err(|error| recording::unreadable(path, error))?;
+        let recording = TraceDat::open(source).map_err(|error| input::unreadable(path, error))?;
         print_trace_dat(path, &recording, options, &filter, settings, &mut output)?
     } else {
-        let mut recording = recording::open(path, source, options, filter)?;
+        let mut recording = input::open(path, source, options, filter)?;
         let printed = print_perf_data(path, &mut recording, settings, &mut output)?;
-        recording::discard(recording);
+        input::discard(recording);
         printed
     };
     output.finish()?;
@@ -93,7 +92,7 @@ fn print_perf_data(
         printer.add_event(&event.name, event.tracepoint());
     }
     let is_live = recording.header().is_pipe;
-    let summary = recording::read(path, recording, |item, resolver| match item {
+    let summary = input::read(path, recording, |item, resolver| match item {
         Item::Sample(sample) => Ok(printer.sample(&sample, resolver)?),
         Item::Progress { .. } if is_live => Ok(printer.flush()?),
         _ => Ok(()),
@@ -154,7 +153,7 @@ fn print_trace_dat(
         }
     };
     printer.flush()?;
-    read.map_err(|error| recording::unreadable(path, error))?;
-    recording::warn_about_trace_dat(path, recording, &events.ending());
+    read.map_err(|error| input::unreadable(path, error))?;
+    input::warn_about_trace_dat(path, recording, &events.ending());
     Ok(printed)
 }

@@ -4,10 +4,10 @@ use std::io::{self, Seek};
 use std::path::Path;
 
 use argh::{ArgsInfo, FromArgs};
-use capture::record::{Destination, Recorder, Scheduler, Settings};
-use capture::recording::{Filter, Item, TraceDat};
-use capture::tracks::{self, PerfTracks, Request};
 use evspec::Catalog;
+use recorder::{Destination, Recorder, Scheduler, Settings};
+use recording::tracks::{self, PerfTracks, Request};
+use recording::{Filter, Item, TraceDat};
 use timeline::Timeline;
 use tracefile::{Kind, Source};
 
@@ -17,7 +17,7 @@ use crate::flags::{Filters, Inputs, Results, Rings, Stacks, Symbols, Targets};
 use crate::output::{Access, Output};
 use crate::signals::{Hangup, Signals};
 use crate::ui::Progress;
-use crate::{output, recorder, recording, ui};
+use crate::{input, output, progress, ui};
 
 pub const COMMAND: Command = command!(run(
     Args, Inputs, Filters, Targets, Stacks, Rings, Symbols, Results
@@ -107,7 +107,7 @@ fn run(
         (Path::new("the recording"), source, outcome)
     } else {
         let path = inputs.single()?;
-        (path, recording::source(path)?, Outcome::Done)
+        (path, input::source(path)?, Outcome::Done)
     };
     let request = Request {
         filter,
@@ -117,7 +117,7 @@ fn run(
     let mut timeline = read(path, source, options, request)?;
     timeline.title = match &targets.command[..] {
         [] if is_live => "All CPUs".into(),
-        [] => recording::name(path.file_name().map_or(path, Path::new)),
+        [] => input::name(path.file_name().map_or(path, Path::new)),
         [program, ..] => Path::new(program)
             .file_name()
             .unwrap_or(program)
@@ -126,7 +126,7 @@ fn run(
     };
     write(&timeline, format, results.json, &mut output)?;
     output.finish()?;
-    recording::discard(timeline);
+    input::discard(timeline);
     Ok(outcome)
 }
 
@@ -164,11 +164,11 @@ fn record(settings: Settings, targets: &Targets) -> Result<(Source, Outcome)> {
     let mut target = targets.open()?;
     let signals = Signals::install(Hangup::Stops)?;
     let recorder =
-        Recorder::open(settings, &Catalog::new(), &mut target).map_err(recorder::failure)?;
+        Recorder::open(settings, &Catalog::new(), &mut target).map_err(progress::failure)?;
     recorder.run(
         Destination::Stream(&mut file),
         Some(signals.stop()),
-        &mut recorder::Terminal::new(),
+        &mut progress::Terminal::new(),
     )?;
     let outcome = target.finish().map_or(Outcome::Done, Outcome::Workload);
     file.rewind()?;
@@ -178,23 +178,22 @@ fn record(settings: Settings, targets: &Targets) -> Result<(Source, Outcome)> {
 fn read(path: &Path, source: Source, options: ksym::Options, request: Request) -> Result<Timeline> {
     let failure = |error| match error {
         tracks::Error::Filter(error) => Failure::usage(error),
-        error => recording::unreadable(path, error),
+        error => input::unreadable(path, error),
     };
     if source.kind() == Kind::TraceDat {
-        let recording =
-            TraceDat::open(source).map_err(|error| recording::unreadable(path, error))?;
+        let recording = TraceDat::open(source).map_err(|error| input::unreadable(path, error))?;
         let (timeline, ending) =
             tracks::read_trace_dat(&recording, options, &request).map_err(failure)?;
-        recording::warn_about_trace_dat(path, &recording, &ending);
+        input::warn_about_trace_dat(path, &recording, &ending);
         return Ok(timeline);
     }
     let (size, progress) = (
         source.metadata().map(|file| file.len()),
         Progress::bar("reading"),
     );
-    let mut recording = recording::open(path, source, options, Filter::default())?;
+    let mut recording = input::open(path, source, options, Filter::default())?;
     let mut tracks = PerfTracks::new(&mut recording, request).map_err(failure)?;
-    let summary = recording::read(
+    let summary = input::read(
         path,
         &mut recording,
         #[inline(always)]
@@ -206,7 +205,7 @@ fn read(path: &Path, source: Source, options: ksym::Options, request: Request) -
         },
     )?;
     let timeline = tracks.finish(&recording, &summary);
-    recording::discard(recording);
+    input::discard(recording);
     Ok(timeline)
 }
 

@@ -1,7 +1,7 @@
 //! Which samples of a recording are used.
 
 use argh::{ArgsInfo, FromArgs};
-use capture::recording::Filter;
+use recording::Filter;
 
 use crate::exit::{Failure, Result};
 

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use argh::{ArgsInfo, FromArgs};
-use capture::CallGraph;
+use resolve::CallGraph;
 
 use crate::args::values;
 use crate::exit::{Failure, Result};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use argh::{ArgsInfo, FromArgs};
-use evspec::{Target, TargetSpec};
+use session::{Target, TargetSpec};
 
 use crate::args::values;
 use crate::exit::{Failure, Result};

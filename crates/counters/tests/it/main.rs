@@ -4,7 +4,8 @@ use std::fs;
 use std::path::Path;
 
 use counters::{Request, Session, Settings, Table, Tally};
-use evspec::{Catalog, CpuSet, Target, TargetSpec};
+use evspec::{Catalog, CpuSet};
+use session::{Target, TargetSpec};
 
 #[test]
 fn a_count_is_scaled_by_its_share_of_the_time() {

@@ -7,10 +7,10 @@ mod text;
 
 use std::io::{self, Write};
 
-use capture::Resolver;
-use capture::recording::{KernelNames, Memo, Sample};
 use ksym::{Stack, Symbolizer};
 use perfring::{BranchStack, SampleType};
+use recording::{KernelNames, Memo, Sample};
+use resolve::Resolver;
 use tracefile::TracingData;
 use tracefs::{Abi, Field, Renderer};
 

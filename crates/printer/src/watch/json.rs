@@ -1,11 +1,11 @@
 //! A watch as JSON lines.
 
 use calltree::top;
-use capture::watch::{Ending, Hit, Incident, Lateness, Percentiles};
 use ksym::{Stack, Symbolizer};
 use sampler::{Tally, Verdict};
 use serde::Serialize;
 use serde_json::{Value, json};
+use watch::{Ending, Hit, Incident, Lateness, Percentiles};
 
 use super::{Append, Printer, TOP, TOP_DEPTH};
 

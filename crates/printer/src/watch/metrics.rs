@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use capture::watch::{Lengths, Totals};
+use watch::{Lengths, Totals};
 
 /// Writes every metric with the label `watch`, which tells several watches on one host apart.
 pub fn write(out: &mut impl Write, watch: &str, totals: &Totals) -> io::Result<()> {

@@ -5,8 +5,8 @@ pub mod metrics;
 mod template;
 mod text;
 
-use capture::watch::{Ending, Hit, Incident};
 use ksym::Symbolizer;
+use watch::{Ending, Hit, Incident};
 
 pub use self::template::template;
 use crate::stack::{StackWriter, Style};

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use calltree::top;
-use capture::watch::{Ending, Hit, Incident, Lateness, Percentiles};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use ksym::Symbolizer;
 use sampler::{Tally, Verdict};
+use watch::{Ending, Hit, Incident, Lateness, Percentiles};
 
 use super::{Append, Printer, TOP, TOP_DEPTH};
 use calltree::escape;

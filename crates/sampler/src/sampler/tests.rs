@@ -1,5 +1,5 @@
-use evspec::TargetSpec;
 use perfring::Sample;
+use session::TargetSpec;
 
 use super::*;
 use crate::{Evaluation, Schema, Tick};

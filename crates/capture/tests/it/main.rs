@@ -1,4 +1,0 @@
-//! Captures on the real kernel, and recordings.
-
-mod record;
-mod resolver;

@@ -1,0 +1,211 @@
+//! Runs the counters: when they start, report and stop.
+
+use std::io;
+use std::mem;
+use std::os::fd::BorrowedFd;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use session::{Subject, Target};
+
+use crate::meter::Meter;
+use crate::plan::Plan;
+use crate::table::{Measurement, Tabulator};
+use crate::{Error, Request, Settings, Table};
+
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
+
+#[derive(PartialEq)]
+enum Wake {
+    Interval,
+    End,
+    Stop,
+}
+
+/// Counters on a target, from their opening to the last report.
+pub struct Session {
+    meter: Meter,
+    plan: Plan,
+    target: Target,
+    settings: Settings,
+    started: Option<Instant>,
+    /// The counts as of the last report.
+    reported: Measurement,
+    is_over: bool,
+    status: Option<ExitStatus>,
+}
+
+impl Session {
+    /// Opens the counters. Nothing counts, and no command runs, before the first table is asked for.
+    pub fn open(requests: Vec<Request>, target: Target, settings: Settings) -> Result<Self, Error> {
+        check(&settings, &target).map_err(|reason| Error::Settings(reason.into()))?;
+        let mut plan = Plan::new(requests, &target, settings.per_cpu)?;
+        let mut meter = Meter::open(&mut plan, &target, &settings)?;
+        meter.warnings.extend(plan.review()?);
+        meter.warnings.extend(meter.screened(&plan));
+        Ok(Self {
+            meter,
+            plan,
+            target,
+            settings,
+            started: None,
+            reported: Measurement::default(),
+            is_over: false,
+            status: None,
+        })
+    }
+
+    /// What the user should know about the counts, since the last call.
+    pub fn take_warnings(&mut self) -> Vec<String> {
+        mem::take(&mut self.meter.warnings)
+    }
+
+    /// How the command ended, if it did so by itself. Of several runs, the first that failed.
+    pub fn workload_status(&self) -> Option<ExitStatus> {
+        self.status
+    }
+
+    /// Counts until the next interval, or until the end. After the end there is no table.
+    ///
+    /// Counting also ends when `stop` is readable.
+    pub fn next_table(&mut self, stop: Option<BorrowedFd<'_>>) -> Result<Option<Table>, Error> {
+        if self.is_over {
+            return Ok(None);
+        }
+        let (mut wake, first) = self.measure(stop)?;
+        let mut runs = vec![first];
+        while wake == Wake::End && runs.len() < self.settings.runs as usize {
+            self.prepare_another_run()?;
+            let run;
+            (wake, run) = self.measure(stop)?;
+            // A run that was cut short would pull the mean down.
+            runs.extend((wake == Wake::End).then_some(run));
+        }
+        self.is_over = wake != Wake::Interval;
+        let until = runs[0].elapsed;
+        if self.settings.interval.is_some_and(|it| !it.is_cumulative) {
+            runs[0] = runs[0].since(&self.reported);
+            self.reported.advance(&runs[0]);
+        }
+        let tabulator = Tabulator {
+            plan: &self.plan,
+            settings: &self.settings,
+            names: self.meter.names(),
+            counts_idle_time: matches!(self.target.subject, Subject::System)
+                && !self.settings.per_thread,
+        };
+        Ok(Some(
+            tabulator.table(&runs, self.settings.interval.map(|_| until)),
+        ))
+    }
+
+    fn prepare_another_run(&mut self) -> Result<(), Error> {
+        self.target.relaunch()?;
+        // Opened before the old ones close, so that no tracepoint is left unused, which is slow.
+        let mut meter = Meter::open(&mut self.plan, &self.target, &self.settings)?;
+        meter.warnings = self.take_warnings();
+        (self.meter, self.started) = (meter, None);
+        Ok(())
+    }
+
+    fn measure(&mut self, stop: Option<BorrowedFd<'_>>) -> Result<(Wake, Measurement), Error> {
+        let started = self.started.map_or_else(|| self.start(), Ok)?;
+        let wake = self.wait(started, stop)?;
+        let elapsed = started.elapsed();
+        if wake != Wake::Interval {
+            self.meter.stop()?;
+        }
+        if self.settings.per_thread {
+            self.meter.refresh_names();
+        }
+        if wake != Wake::Interval {
+            // Before the reading, since threads report their own counts when they exit.
+            let status = self.target.finish();
+            // Ctrl-C reaches the command too, and that is no failure of the command's.
+            let status = status.filter(|it| wake != Wake::Stop || it.code().is_some());
+            self.status = self.status.filter(|first| !first.success()).or(status);
+        }
+        let tallies = self.meter.read(&mut self.plan, &self.settings)?;
+        Ok((wake, Measurement { tallies, elapsed }))
+    }
+
+    fn start(&mut self) -> Result<Instant, Error> {
+        let started = *self.started.insert(Instant::now());
+        if !self.target.starts_at_exec() {
+            self.meter.start()?;
+            if self.target.tasks().is_some() && self.target.inherit {
+                // A thread that was being created has copied the old state, and missed the call.
+                self.meter.start()?;
+            }
+        }
+        self.target.release()?;
+        Ok(started)
+    }
+
+    fn wait(&mut self, started: Instant, stop: Option<BorrowedFd<'_>>) -> Result<Wake, Error> {
+        // Multiples of the length, so that a late report does not delay the next.
+        let report = self.settings.interval.map(|interval| {
+            let into = started.elapsed().as_nanos();
+            let length = interval.length.as_nanos();
+            Duration::from_nanos_u128((into / length + 1) * length)
+        });
+        let (deadline, wake) = match (report, self.settings.duration) {
+            (Some(report), end) if end.is_none_or(|end| report < end) => {
+                (Some(report), Wake::Interval)
+            }
+            (_, end) => (end, Wake::End),
+        };
+        loop {
+            let left = deadline.map(|deadline| deadline.saturating_sub(started.elapsed()));
+            let timeout = left.and_then(|left| Timespec::try_from(left).ok());
+            let sources = [stop, self.target.exit_descriptor(), self.meter.wakeup()];
+            let waits = sources.into_iter().flatten();
+            let mut waits: Vec<_> = waits
+                .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN))
+                .collect();
+            match poll(&mut waits, timeout.as_ref()) {
+                Ok(_) => {}
+                Err(Errno::INTR) => continue,
+                Err(errno) => return Err(io::Error::from(errno).into()),
+            }
+            if stop.is_some() && !waits[0].revents().is_empty() {
+                return Ok(Wake::Stop);
+            }
+            if self.target.has_exited() {
+                return Ok(Wake::End);
+            }
+            if deadline.is_some_and(|deadline| started.elapsed() >= deadline) {
+                return Ok(wake);
+            }
+            self.meter.attend(&mut self.plan, &self.target)?;
+        }
+    }
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        mem::take(&mut self.meter).close(&self.plan);
+    }
+}
+
+fn check(settings: &Settings, target: &Target) -> Result<(), &'static str> {
+    let repeats = settings.runs > 1;
+    if settings.runs == 0 {
+        Err("-r takes a number of runs, from 1")
+    } else if repeats && target.workload().is_none() && settings.duration.is_none() {
+        Err("-r needs a command or --duration, to tell where a run ends")
+    } else if repeats && settings.interval.is_some() {
+        Err("-r averages whole runs, so it does not work with intervals")
+    } else if repeats && settings.per_thread {
+        Err("-r does not work with --per-thread, since each run has other threads")
+    } else if settings
+        .interval
+        .is_some_and(|it| it.length < SHORTEST_INTERVAL)
+    {
+        Err("the shortest interval is 1ms")
+    } else {
+        Ok(())
+    }
+}

@@ -1,0 +1,208 @@
+//! Records live events into a perf.data that stands alone.
+//!
+//! ```no_run
+//! use recorder::{Control, Destination, Recorder, Settings};
+//! use evspec::Catalog;
+//! use session::{Target, TargetSpec};
+//!
+//! let mut target = Target::open(&TargetSpec::default())?;
+//! let (control, mut remote) = Control::pair()?;
+//! let settings = Settings { control: Some(control), ..Settings::default() };
+//! std::thread::spawn(move || remote.pause().and(remote.resume()).and(remote.stop()));
+//!
+//! let recorder = Recorder::open(settings, &Catalog::new(), &mut target)?;
+//! let summary = recorder.run(Destination::Path("perf.data".as_ref()), None, &mut ())?;
+//! println!("{} samples", summary.samples);
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A thread of its own copies the kernel's rings into a bounded buffer, and waits for nothing else.
+//! Another unwinds stack copies, if there are any. The calling thread orders the records, names
+//! their stacks, and writes them.
+#![forbid(unsafe_code)]
+
+mod buffer;
+mod control;
+mod events;
+mod off_cpu;
+mod outcome;
+mod pipeline;
+mod plan;
+mod planner;
+mod reader;
+mod running;
+mod settings;
+mod sink;
+mod space;
+mod unwinder;
+
+use std::io::Write;
+use std::os::fd::BorrowedFd;
+use std::path::Path;
+use std::thread::{self, Scope, ScopedJoinHandle};
+
+use evspec::Catalog;
+use outfile::{Access, Pending};
+use session::Target;
+use tracefile::perf::Writer;
+
+pub use control::{Control, Remote};
+pub use outcome::{Ending, Error, Notice, Observer, Summary};
+pub use planner::{IRQ_EVENTS, SCHED_EVENTS};
+pub use settings::{Clock, Delay, Exclusions, Precision, Scheduler, Settings, branch_filter};
+pub use {running::describe_kernel, running::user_mmap, sink::embed};
+
+use buffer::Layouts;
+use events::Session;
+use pipeline::Pipeline;
+use plan::Plan;
+use reader::Reader;
+use resolve::Resolver;
+use running::Running;
+use sink::Sink;
+use space::Space;
+use unwinder::Unwinder;
+
+/// Where a recording goes.
+pub enum Destination<'a> {
+    /// A private file. One that is there becomes `NAME.old` once recording has begun.
+    Path(&'a Path),
+    /// A stream, in the form of `perf record -o -`.
+    Stream(&'a mut dyn Write),
+}
+
+/// A recording whose events are open, and not yet started.
+pub struct Recorder<'a> {
+    // First, so that its events close before the plan's probes are removed.
+    session: Session,
+    plan: Plan,
+    settings: Settings,
+    target: &'a mut Target,
+}
+
+impl<'a> Recorder<'a> {
+    /// Opens the events on `target`. `catalog` is the one that parsed the settings' events.
+    pub fn open(
+        settings: Settings,
+        catalog: &Catalog,
+        target: &'a mut Target,
+    ) -> Result<Self, Error> {
+        let mut plan = Plan::new(&settings, catalog, target)?;
+        let session = Session::open(&mut plan, &settings, target)?;
+        Ok(Self {
+            session,
+            plan,
+            settings,
+            target,
+        })
+    }
+
+    /// Releases the target's command, and records until the target exits, a limit is reached or
+    /// `stop` becomes readable. [`Target::finish`] is left to the caller.
+    pub fn run(
+        self,
+        destination: Destination<'_>,
+        stop: Option<BorrowedFd<'_>>,
+        observer: &mut dyn Observer,
+    ) -> Result<Summary, Error> {
+        let (header, compression) = (
+            self.plan.header(self.session.ids()),
+            self.settings.compression,
+        );
+        let resolver = Resolver::live(self.settings.symbols.clone());
+        let mut space = Space::new(self.settings.max_size);
+        let (file, pending) = match destination {
+            Destination::Path(path) => {
+                Pending::create(path, Access::Private).map_err(Error::Create)?
+            }
+            Destination::Stream(stream) => {
+                let sink = Sink::new(
+                    Writer::pipe(stream, &header, compression)?,
+                    &header,
+                    resolver,
+                );
+                return self.record(sink, space, None, stop, observer);
+            }
+        };
+        let writer = if pending.is_stream() {
+            Writer::pipe(file, &header, compression)?
+        } else {
+            space.watch_disk(&file)?;
+            Writer::file(file, &header, compression)?
+        };
+        self.record(
+            Sink::new(writer, &header, resolver),
+            space,
+            Some(pending),
+            stop,
+            observer,
+        )
+    }
+
+    fn record<W: Write>(
+        mut self,
+        sink: Sink<W>,
+        space: Space,
+        pending: Option<Pending>,
+        stop: Option<BorrowedFd<'_>>,
+        observer: &mut dyn Observer,
+    ) -> Result<Summary, Error> {
+        self.plan
+            .notices
+            .drain(..)
+            .for_each(|notice| observer.notice(notice));
+        let control = self.settings.control.take();
+        let (plan, settings) = (&self.plan, &self.settings);
+        let mut pipeline = Pipeline::new(plan, settings, self.session.ids(), sink, space);
+        self.session.start_tracking(plan).map_err(Error::Wait)?;
+        let described = pipeline.describe(self.target)?;
+
+        let layouts = || Layouts::new(&plan.attrs, self.session.ids());
+        let (filler, mut rounds) = buffer::new(settings.buffer_bytes(), layouts());
+        let unwinder = (plan.attrs != plan.stored_attrs)
+            .then(|| Unwinder::new(layouts(), settings.symbols.clone(), &described));
+        let unwinder = unwinder.transpose()?;
+        drop(described);
+        let mut reader = Reader::new(&mut self.session, plan, settings, filler, control);
+        reader.start()?;
+        self.target.release()?;
+
+        let target = &*self.target;
+        thread::scope(|scope| {
+            // Dropping `halt`, for whatever reason, ends the reader, and that ends the unwinder.
+            let (halted, halt) = std::io::pipe().map_err(Error::Wait)?;
+            let mut threads = vec![spawn(scope, "perfwhen-rings", move || {
+                reader.run(target, stop, &halted)
+            })?];
+            if let Some(unwinder) = unwinder {
+                let (outlet, unwound) = rounds.extend();
+                let copies = std::mem::replace(&mut rounds, unwound);
+                threads.push(spawn(scope, "perfwhen-unwind", || {
+                    Ok(unwinder.run(copies, outlet)?)
+                })?);
+            }
+            pending
+                .map_or(Ok(()), Pending::commit_keeping_old)
+                .map_err(Error::Create)?;
+            let summary = pipeline.run(rounds, target, observer);
+            drop(halt);
+            for thread in threads {
+                thread
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+            }
+            summary
+        })
+    }
+}
+
+fn spawn<'scope>(
+    scope: &'scope Scope<'scope, '_>,
+    name: &str,
+    work: impl FnOnce() -> Result<(), Error> + Send + 'scope,
+) -> Result<ScopedJoinHandle<'scope, Result<(), Error>>, Error> {
+    thread::Builder::new()
+        .name(name.into())
+        .spawn_scoped(scope, work)
+        .map_err(Error::Wait)
+}

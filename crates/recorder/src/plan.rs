@@ -1,0 +1,186 @@
+//! The streams of a recording, and the header that describes them.
+
+use evspec::{Catalog, CpuSet, Event};
+use perfring::{Attr, AttrFlags, SampleType};
+use session::Target;
+use tracefile::TracingData;
+use tracefile::perf::{self, Header};
+
+use super::unwinder::unwound;
+use super::{Delay, Error, Notice, Settings, planner};
+
+pub(super) const COMMON_FIELDS: SampleType = SampleType::IDENTIFIER
+    .union(SampleType::TID)
+    .union(SampleType::TIME)
+    .union(SampleType::CPU);
+
+/// What a stream is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Samples,
+    Scheduler,
+    SwitchRecords,
+    /// The switches that `offcpu-time` is made from, and which are not stored themselves.
+    OffCpu,
+    /// Names, mappings, births and deaths. It is the last stream, and never pauses.
+    Tracking,
+}
+
+/// One event of the recording.
+pub(super) struct Stream {
+    pub event: Event,
+    pub role: Role,
+    /// All that we add to the event's own attr.
+    pub sampling: Attr,
+    /// Whether it joins the group of the stream before it.
+    pub is_member: bool,
+    /// Whether it covers whole CPUs, whatever the target.
+    pub is_wide: bool,
+}
+
+impl Stream {
+    /// The attr to open on `cpu`, if the event's PMU reaches it.
+    pub fn attr(&self, cpu: u32) -> Option<Attr> {
+        let own = self.event.attr(Some(cpu))?;
+        let Attr {
+            kind,
+            config,
+            config1,
+            config2,
+            config3,
+            bp_type,
+            ..
+        } = own;
+        let flags = own.flags | self.sampling.flags;
+        Some(Attr {
+            kind,
+            config,
+            config1,
+            config2,
+            config3,
+            bp_type,
+            flags,
+            ..self.sampling
+        })
+    }
+
+    pub fn first_cpu(&self, cpus: &CpuSet) -> Result<(u32, Attr), Error> {
+        let found = cpus.iter().find_map(|cpu| Some((cpu, self.attr(cpu)?)));
+        found.ok_or_else(|| {
+            Error::Settings(format!(
+                "{} exists on none of the CPUs {cpus}",
+                self.event.name
+            ))
+        })
+    }
+}
+
+pub(super) struct Plan {
+    pub streams: Vec<Stream>,
+    /// Each stream's attr as the kernel gets it, on one of its CPUs.
+    pub attrs: Vec<Attr>,
+    /// The same after unwinding, unless stack copies are kept.
+    pub stored_attrs: Vec<Attr>,
+    /// Whether the launched command's exec starts the events on it.
+    pub starts_at_exec: bool,
+    /// Whether tasks that the target starts are part of it.
+    pub follows_children: bool,
+    /// Whether this user may sample the kernel.
+    pub in_kernel: bool,
+    pub notices: Vec<Notice>,
+    tracing: Option<TracingData>,
+}
+
+impl Plan {
+    pub fn new(settings: &Settings, catalog: &Catalog, target: &Target) -> Result<Self, Error> {
+        let in_kernel = evspec::may_count_kernel();
+        let (mut streams, notices) = planner::streams(settings, catalog, target, in_kernel)?;
+        // Tools show a file's first event by default.
+        streams.sort_by_key(|stream| stream.role != Role::Samples);
+        let attrs = streams
+            .iter()
+            .map(|stream| Ok(stream.first_cpu(&target.cpus)?.1));
+        let attrs: Vec<_> = attrs.collect::<Result<_, Error>>()?;
+        let stored = |attr: &Attr| {
+            if settings.keep_stacks {
+                *attr
+            } else {
+                unwound(*attr)
+            }
+        };
+        let formats: Vec<_> = streams
+            .iter()
+            .filter_map(|stream| stream.event.format())
+            .cloned()
+            .collect();
+        let tracing = match formats.is_empty() {
+            true => None,
+            false => Some(
+                TracingData::capture(catalog.tracefs()?, formats).map_err(evspec::Error::from)?,
+            ),
+        };
+        let starts_at_exec = target.starts_at_exec() && settings.delay == Delay::None;
+        let follows_children = target.inherit || target.tasks().is_none();
+        Ok(Self {
+            streams,
+            stored_attrs: attrs.iter().map(stored).collect(),
+            attrs,
+            starts_at_exec,
+            follows_children,
+            in_kernel,
+            notices,
+            tracing,
+        })
+    }
+
+    pub fn tracking(&self) -> usize {
+        self.streams.len() - 1
+    }
+
+    /// Whether samples hold addresses, for which mappings are needed.
+    pub fn has_addresses(&self) -> bool {
+        has_addresses(&self.streams)
+    }
+
+    /// The recording's header, with an event for each stream.
+    pub fn header(&self, ids: &[Vec<u64>]) -> Header {
+        let events = self.streams.iter().zip(&self.stored_attrs).zip(ids);
+        let events = events.map(|((stream, &attr), ids)| {
+            let (name, attr) = match stream.role {
+                Role::OffCpu => ("offcpu-time".into(), off_cpu_attr(&attr)),
+                _ => (stream.event.name.clone(), attr),
+            };
+            perf::Event {
+                name,
+                attr,
+                ids: ids.clone(),
+            }
+        });
+        let mut header = Header::new(events.collect());
+        header.tracing = self.tracing.clone();
+        let mut leader = 0;
+        for group in self.streams.chunk_by(|_, next| next.is_member) {
+            let size = group.len() as u32;
+            header
+                .groups
+                .extend((size > 1).then_some(perf::Group { leader, size }));
+            leader += size;
+        }
+        header
+    }
+}
+
+/// The attr that `perf record --off-cpu` gives its samples, in place of that of the switches.
+pub(super) fn off_cpu_attr(switches: &Attr) -> Attr {
+    let mut attr = Attr::bpf_output();
+    attr.sample_type = COMMON_FIELDS | SampleType::IP | SampleType::PERIOD | SampleType::CALLCHAIN;
+    attr.flags = AttrFlags::SAMPLE_ID_ALL;
+    attr.set_clock(switches.clockid);
+    attr
+}
+
+pub(super) fn has_addresses(streams: &[Stream]) -> bool {
+    streams
+        .iter()
+        .any(|stream| stream.sampling.sample_type.contains(SampleType::IP))
+}

@@ -1,0 +1,201 @@
+//! Records for what was there before a recording began: tasks, their mappings, and the kernel.
+
+use std::fs;
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use ksym::{Identity, Mapping};
+use perfring::{Comm, CpuMode, FileId, Layout, Mmap, Record, RecordError, SampleId, Scope};
+use rustc_hash::FxHashSet;
+use session::{Cgroup, Thread};
+use tracefile::perf::BuildId;
+
+const READ: u32 = 0b001;
+const READ_AND_EXECUTE: u32 = 0b101;
+const MAP_PRIVATE: u32 = 2;
+
+/// Some of the threads that are running now.
+pub(super) struct Running {
+    /// Those of one process are next to each other.
+    pub threads: Vec<Thread>,
+}
+
+impl Running {
+    /// Every thread in `/proc`.
+    pub fn all() -> Self {
+        Self::of(numbered("/proc"))
+    }
+
+    /// Every thread of these processes.
+    pub fn of(pids: impl IntoIterator<Item = u32>) -> Self {
+        let threads =
+            |pid| numbered(&format!("/proc/{pid}/task")).map(move |tid| Thread { pid, tid });
+        Self {
+            threads: pids.into_iter().flat_map(threads).collect(),
+        }
+    }
+
+    /// Appends a record with each thread's name. `layout` and `id` make their trailers.
+    pub fn describe_names(
+        &self,
+        layout: &Layout,
+        id: SampleId,
+        out: &mut Vec<u8>,
+    ) -> Result<(), RecordError> {
+        for &Thread { pid, tid } in &self.threads {
+            if let Ok(name) = fs::read(format!("/proc/{pid}/task/{tid}/comm")) {
+                let comm = Comm {
+                    pid,
+                    tid,
+                    name: name.strip_suffix(b"\n").unwrap_or(&name),
+                    is_exec: false,
+                };
+                layout.encode(
+                    &Record::Comm(comm),
+                    &SampleId {
+                        pid: Some(pid),
+                        tid: Some(tid),
+                        ..id
+                    },
+                    out,
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Appends a record for each executable mapping of the threads' processes and, `with_data`,
+    /// for their other mappings of files.
+    pub fn describe_mappings(
+        &self,
+        layout: &Layout,
+        id: SampleId,
+        with_data: bool,
+        out: &mut Vec<u8>,
+    ) -> Result<(), RecordError> {
+        for threads in self.threads.chunk_by(|a, b| a.pid == b.pid) {
+            // A main thread that has exited shows no mappings, while the others still do.
+            let mut listed = threads
+                .iter()
+                .filter_map(|it| Some((it, Mapping::of_task(it.tid).ok()?)));
+            let Some((&Thread { pid, tid }, code)) = listed.find(|(_, code)| !code.is_empty())
+            else {
+                continue;
+            };
+            let data = with_data
+                .then(|| Mapping::data_of_task(tid).ok())
+                .flatten()
+                .unwrap_or_default();
+            let data = data.iter().map(|it| Mmap {
+                executable: false,
+                protection: READ,
+                ..user_mmap(it, pid)
+            });
+            let id = SampleId {
+                pid: Some(pid),
+                tid: Some(pid),
+                ..id
+            };
+            for mmap in code.iter().map(|it| user_mmap(it, pid)).chain(data) {
+                layout.encode(&Record::Mmap(mmap), &id, out)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Appends the mappings of the kernel and its modules, and returns the kernel's build id.
+///
+/// There is nothing where the kernel hides its addresses.
+pub fn describe_kernel(
+    layout: &Layout,
+    id: SampleId,
+    out: &mut Vec<u8>,
+) -> Result<Option<BuildId>, RecordError> {
+    let mappings = Mapping::of_kernel();
+    for mapping in &mappings {
+        layout.encode(
+            &Record::Mmap(record_of(mapping, CpuMode::Kernel, u32::MAX, 0)),
+            &id,
+            out,
+        )?;
+    }
+    Ok(match mappings.first().map(|image| image.identity) {
+        Some(Identity::BuildId(id)) => Some(BuildId {
+            path: b"[kernel.kallsyms]".into(),
+            id: id.bytes().into(),
+            is_kernel: true,
+        }),
+        _ => None,
+    })
+}
+
+/// The ids of the threads in a cgroup and below it.
+pub(super) fn cgroup_members(cgroup: &Cgroup) -> FxHashSet<u32> {
+    let (mut members, mut folders) = (FxHashSet::default(), Vec::new());
+    if let Scope::Cgroup { folder, .. } = cgroup.scope(0) {
+        folders.push(PathBuf::from(format!(
+            "/proc/self/fd/{}",
+            folder.as_raw_fd()
+        )));
+    }
+    while let Some(folder) = folders.pop() {
+        for list in ["cgroup.threads", "tasks"]
+            .iter()
+            .filter_map(|name| fs::read_to_string(folder.join(name)).ok())
+        {
+            members.extend(list.lines().filter_map(|tid| tid.parse::<u32>().ok()));
+        }
+        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+        folders.extend(
+            entries
+                .filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()))
+                .map(|it| it.path()),
+        );
+    }
+    members
+}
+
+/// The record that says that process `pid` has `mapping`.
+pub fn user_mmap(mapping: &Mapping, pid: u32) -> Mmap<'_> {
+    let (major, minor, inode, generation) = match mapping.identity {
+        Identity::Inode {
+            major,
+            minor,
+            inode,
+            generation,
+        } => (major, minor, inode, generation),
+        _ => Default::default(),
+    };
+    Mmap {
+        file: FileId::Inode {
+            major,
+            minor,
+            inode,
+            generation,
+        },
+        ..record_of(mapping, CpuMode::User, pid, pid)
+    }
+}
+
+fn record_of(mapping: &Mapping, mode: CpuMode, pid: u32, tid: u32) -> Mmap<'_> {
+    Mmap {
+        mode,
+        pid,
+        tid,
+        start: mapping.start,
+        len: mapping.len,
+        file_offset: mapping.file_offset,
+        file: FileId::Unknown,
+        executable: true,
+        protection: READ_AND_EXECUTE,
+        flags: MAP_PRIVATE,
+        path: mapping.path.as_os_str().as_bytes(),
+    }
+}
+
+fn numbered(folder: &str) -> impl Iterator<Item = u32> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten();
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}

@@ -1,0 +1,237 @@
+//! Adds resolved stacks up into a [`calltree::Profile`].
+
+mod adder;
+mod waits;
+
+use std::ops::RangeInclusive;
+
+use calltree::{Kind, Profile, Unit};
+use ksym::Stack;
+use perfring::{Attr, AttrFlags, SampleType};
+
+use self::adder::{Adder, TaskRef};
+use self::waits::Waits;
+use crate::{Event, Filter, FilterError, Item, Recording, Sample, Summary};
+use resolve::Resolver;
+
+/// The event whose samples each stand for a wait: they end it, and their period is its length.
+pub(crate) const OFF_CPU: &str = "offcpu-time";
+/// The second software event; `cpu-clock` is the first.
+const TASK_CLOCK: u64 = 1;
+
+/// A resolved frame as the calling-context tree holds it.
+pub fn frame(frame: &ksym::Frame) -> calltree::Frame {
+    calltree::Frame {
+        symbol: frame.symbol.clone().map_err(ksym::Reason::as_str),
+        module: frame.module.clone(),
+        offset: frame.offset,
+        file: frame.file.clone(),
+        line: frame.line,
+        kind: if frame.kernel {
+            Kind::Kernel
+        } else {
+            Kind::User
+        },
+        inline: frame.inline,
+    }
+}
+
+/// What to add up.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// Which samples. A wait counts for as much of it as lies in the span.
+    pub filter: Filter,
+    /// Whether to take only time off the CPU. If that was not recorded, it comes from `sched_switch`.
+    pub off_cpu: bool,
+    /// Whether an inlined call counts as the function that it was inlined into.
+    pub no_inline: bool,
+}
+
+/// Why a recording cannot give what was asked for.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The filter does not suit it.
+    #[error(transparent)]
+    Filter(#[from] FilterError),
+    /// Nothing in it tells when threads were off the CPU.
+    #[error(
+        "the recording has no off-CPU time; record with --offcpu, or with -a -g -e sched:sched_switch"
+    )]
+    NoOffCpu,
+    /// The system refused a thread.
+    #[error("cannot start a thread: {0}")]
+    Thread(std::io::Error),
+}
+
+/// Turns the [`Item`]s of a recording into a profile.
+pub struct Builder {
+    adder: Adder,
+    /// For each of the recording's events, its number and whether its samples are waits.
+    events: Vec<(usize, bool)>,
+    /// Set where off-CPU time comes from switches.
+    waits: Option<Waits>,
+    span_ns: RangeInclusive<u64>,
+    no_inline: bool,
+    stack: Stack,
+}
+
+impl Builder {
+    /// Sets `recording`'s filter. Its tasks' host is `source` unless it names its own.
+    pub fn new(
+        recording: &mut Recording,
+        source: &str,
+        settings: &Settings,
+    ) -> Result<Self, Error> {
+        let mut filter = settings.filter.clone();
+        recording.set_filter(filter.clone())?;
+        let host = Some(recording.header().host.name.as_str()).filter(|name| !name.is_empty());
+        let mut builder = Self {
+            adder: Adder::start(host.unwrap_or(source)).map_err(Error::Thread)?,
+            events: Vec::new(),
+            waits: None,
+            span_ns: filter.span_ns.take().unwrap_or(0..=u64::MAX),
+            no_inline: settings.no_inline,
+            stack: Stack::default(),
+        };
+        let events = recording.events();
+        for (index, event) in events.iter().enumerate() {
+            // One event can be recorded twice, as with two filters.
+            let earlier = events[..index]
+                .iter()
+                .filter(|other| other.name == event.name)
+                .count();
+            builder.declare(
+                event,
+                if earlier == 0 {
+                    event.name.clone()
+                } else {
+                    format!("{} #{}", event.name, earlier + 1)
+                },
+            );
+        }
+        if settings.off_cpu {
+            match events.iter().find(|event| is_off_cpu(event)) {
+                Some(event) => filter.events = vec![event.name.clone()],
+                None => {
+                    let id = builder.adder.event(OFF_CPU.into(), Unit::Nanoseconds);
+                    // A wait's end is another task's sample, so the filter must let all through.
+                    builder.waits = Some(
+                        Waits::new(recording, id, std::mem::take(&mut filter))
+                            .ok_or(Error::NoOffCpu)?,
+                    );
+                }
+            }
+        }
+        recording.set_filter(filter)?;
+        Ok(builder)
+    }
+
+    fn declare(&mut self, event: &Event, name: String) {
+        let id = self.adder.event(name, unit(event));
+        self.events.push((id, is_off_cpu(event)));
+    }
+
+    /// Takes the next item of [`Recording::for_each`].
+    pub fn add(&mut self, item: &Item<'_>, resolver: &mut Resolver) {
+        match (&mut self.waits, item) {
+            (None, Item::Sample(sample)) => self.sample(sample, resolver),
+            (None, _) => {}
+            (Some(waits), _) => {
+                if let Some((wait, end_ns)) = waits.follow(item, resolver)
+                    && let Some(weight) = overlap(wait.start_ns, end_ns, &self.span_ns)
+                {
+                    let task = TaskRef {
+                        comm: wait.comm.as_ref(),
+                        pid: wait.pid,
+                        tid: Some(wait.tid),
+                    };
+                    self.adder
+                        .add(waits.event, task, wait.cpu, weight, &wait.stack);
+                }
+            }
+        }
+    }
+
+    fn sample(&mut self, sample: &Sample<'_>, resolver: &mut Resolver) {
+        // A pipe can declare an event late.
+        if sample.event_index >= self.events.len() {
+            self.declare(sample.event, sample.event.name.clone());
+        }
+        let (
+            &Sample {
+                time_ns, period, ..
+            },
+            (event, is_wait),
+        ) = (sample, self.events[sample.event_index]);
+        let weight = match is_wait {
+            true => overlap(time_ns.saturating_sub(period), time_ns, &self.span_ns),
+            false => self.span_ns.contains(&time_ns).then_some(period),
+        };
+        if let Some(weight) = weight {
+            let data = &sample.data;
+            resolver.stack(data, &mut self.stack);
+            let task = TaskRef {
+                comm: sample.comm(resolver),
+                pid: data.pid(),
+                tid: data.tid(),
+            };
+            self.adder.add(event, task, data.cpu(), weight, &self.stack);
+        }
+    }
+
+    /// Names each location once, on all cores.
+    pub fn finish(self, resolver: &mut Resolver, summary: &Summary) -> Profile {
+        let mut collector = self.adder.finish();
+        let locations = Vec::from_iter(collector.unnamed());
+        let mut names = resolver.symbolizer().frames_of_all(&locations).into_iter();
+        let mut profile = collector.finish(|_, frames| {
+            let named = names.next().unwrap_or_default();
+            let kept = named
+                .iter()
+                .filter(|frame| !(self.no_inline && frame.inline));
+            frames.extend(kept.map(frame));
+        });
+        profile.lost = summary.lost;
+        if !summary.ending.is_complete {
+            profile.warnings.push("the recording is incomplete".into());
+        }
+        if summary.throttles > 0 {
+            profile
+                .warnings
+                .push("the kernel throttled sampling, so totals may fall short".into());
+        }
+        profile
+            .warnings
+            .extend(self.waits.and_then(Waits::shortfall));
+        profile
+    }
+}
+
+/// What the periods of `event` measure.
+fn unit(event: &Event) -> Unit {
+    let attr = &event.attr;
+    let is_clock = attr.kind == Attr::SOFTWARE && attr.config <= TASK_CLOCK;
+    let has_periods = attr
+        .sample_type
+        .intersects(SampleType::PERIOD | SampleType::READ)
+        || !attr.flags.contains(AttrFlags::FREQ);
+    if !has_periods {
+        Unit::Samples
+    } else if is_clock || is_off_cpu(event) || event.name.starts_with("sched:sched_stat_") {
+        // Those tracepoints count the time that they report.
+        Unit::Nanoseconds
+    } else {
+        Unit::Events
+    }
+}
+
+fn is_off_cpu(event: &Event) -> bool {
+    event.name.split(':').next() == Some(OFF_CPU)
+}
+
+/// How much of a wait lies in `span_ns`, if any does.
+fn overlap(start_ns: u64, end_ns: u64, span_ns: &RangeInclusive<u64>) -> Option<u64> {
+    end_ns
+        .min(*span_ns.end())
+        .checked_sub(start_ns.max(*span_ns.start()))
+}

@@ -1,0 +1,134 @@
+//! Off-CPU time from `sched_switch`: a thread waits from its own sample until it is switched in.
+
+use std::sync::Arc;
+
+use ksym::Stack;
+use perfring::{Record, SampleType};
+use rustc_hash::FxHashMap;
+use tracefs::{Abi, Field};
+
+use crate::{Event, Filter, Item, Recording, Sample};
+use resolve::Resolver;
+
+/// Where and when a thread left its CPU.
+pub(super) struct Wait {
+    pub start_ns: u64,
+    pub comm: Option<Arc<str>>,
+    pub pid: Option<u32>,
+    pub tid: u32,
+    pub cpu: Option<u32>,
+    pub stack: Stack,
+}
+
+pub(super) struct Waits {
+    /// The number of the event that waits are added to.
+    pub event: usize,
+    /// The index of `sched_switch` among the recording's events.
+    switch: usize,
+    /// `prev_pid` and `next_pid`. In a pid namespace, they differ from a sample's own ids.
+    fields: Option<(Field, Field)>,
+    abi: Abi,
+    filter: Filter,
+    /// By the sample's tid.
+    open: FxHashMap<u32, Wait>,
+    /// The sample's tid for each `prev_pid`.
+    tids: FxHashMap<u32, u32>,
+    /// How many waits had an end that was not recorded.
+    unended: u64,
+}
+
+impl Waits {
+    /// `None` if `recording` does not have every switch.
+    pub fn new(recording: &Recording, event: usize, filter: Filter) -> Option<Self> {
+        let events = recording.events();
+        let is_switch = |event: &Event| {
+            let has_fields = event
+                .attr
+                .sample_type
+                .contains(SampleType::TID | SampleType::TIME);
+            event.name.split(':').any(|part| part == "sched_switch")
+                && event.attr.sample_period == 1
+                && has_fields
+        };
+        let switch = events.iter().position(is_switch)?;
+        let field = |name| events[switch].format.as_ref()?.field(name).cloned();
+        Some(Self {
+            event,
+            switch,
+            fields: field("prev_pid").zip(field("next_pid")),
+            abi: recording
+                .header()
+                .tracing
+                .as_ref()
+                .map_or(Abi::NATIVE, |tracing| tracing.abi),
+            filter,
+            open: FxHashMap::default(),
+            tids: FxHashMap::default(),
+            unended: 0,
+        })
+    }
+
+    /// Returns the wait that `item` ends, with the time.
+    pub fn follow(&mut self, item: &Item<'_>, resolver: &mut Resolver) -> Option<(Wait, u64)> {
+        match item {
+            Item::Sample(sample) if sample.event_index == self.switch => {
+                self.begin(sample, resolver);
+                let (previous, next) = self.fields.as_ref()?;
+                let read = |field: &Field| {
+                    field
+                        .integer(sample.payload, self.abi)
+                        .map(|pid| pid as u32)
+                };
+                self.tids.extend(read(previous).zip(sample.data.tid()));
+                Some((
+                    self.open.remove(self.tids.get(&read(next)?)?)?,
+                    sample.time_ns,
+                ))
+            }
+            Item::Record {
+                record: Record::Switch(switch),
+                id,
+                time_ns,
+                ..
+            } if !switch.is_out => Some((self.open.remove(&id.tid?)?, *time_ns)),
+            _ => None,
+        }
+    }
+
+    fn begin(&mut self, sample: &Sample<'_>, resolver: &mut Resolver) {
+        // The idle tasks share 0, and a thread that has exited is -1.
+        let Some(tid) = sample.data.tid().filter(|&tid| tid != 0 && tid != u32::MAX) else {
+            return;
+        };
+        self.unended += u64::from(self.open.remove(&tid).is_some());
+        let (comm, pid, cpu) = (
+            sample.comm(resolver).cloned(),
+            sample.data.pid(),
+            sample.data.cpu(),
+        );
+        if self.filter.admits_cpu(cpu)
+            && self.filter.admits_task(pid, Some(tid))
+            && self.filter.admits_comm(comm.as_deref())
+        {
+            let mut stack = Stack::default();
+            resolver.stack(&sample.data, &mut stack);
+            self.open.insert(
+                tid,
+                Wait {
+                    start_ns: sample.time_ns,
+                    comm,
+                    pid,
+                    tid,
+                    cpu,
+                    stack,
+                },
+            );
+        }
+    }
+
+    /// What the sums leave out.
+    pub fn shortfall(self) -> Option<String> {
+        let unended = self.unended + self.open.len() as u64;
+        (unended > 0).then(|| format!("waits whose ends were not recorded are left out: {unended}"))
+    }
+}

@@ -1,0 +1,365 @@
+//! A timeline from a perf.data.
+
+use ksym::Stack;
+use perfring::{Attr, AttrFlags, Record, SampleId, SampleType, Switch};
+use rustc_hash::FxHashMap;
+use timeline::{Action, Builder, Departure, Event, KindId, Named, Settings, StackId, Timeline};
+use tracefile::TracingData;
+use tracefs::Abi;
+
+use super::stacks::Stacks;
+use super::tracepoint::{Texts, Tracepoint};
+use super::{Error, Request};
+use crate::profile::OFF_CPU;
+use crate::{Item, KernelNames, Recording, Sample, Summary};
+use resolve::Resolver;
+
+/// Its samples mark hits: each at the end of its interval, with that length as its period.
+pub const HIT_EVENT: &str = "perfwhen:hit";
+/// Its samples mark incidents in the same way.
+pub const INCIDENT_EVENT: &str = "perfwhen:incident";
+/// The names under which context-switch records are shown.
+const SWITCH_KINDS: [&str; 4] = ["switch", "switch-in", "switch-out", "exit"];
+/// The id in a record of a task that has been reaped.
+const GONE: u32 = u32::MAX;
+/// `sched_stat_runtime` fires at every switch, but totals need it only where switches are rare.
+const THINNING_NS: u64 = 50_000;
+
+struct Kind {
+    id: KindId,
+    tracepoint: Option<Tracepoint>,
+    /// What a sample without a payload does.
+    plain: Action<'static>,
+    has_callers: bool,
+}
+
+/// Takes the items of a [`Recording`], to which no filter was set.
+pub struct PerfTracks {
+    request: Request,
+    builder: Builder,
+    tracing: Option<TracingData>,
+    kinds: Vec<Option<Kind>>,
+    switch_kinds: [KindId; 4],
+    /// Whether context-switch records say who runs, rather than `sched_switch`.
+    follows_records: bool,
+    /// The event that gave the first such record, and whether it watches whole CPUs.
+    switch_source: Option<(usize, bool)>,
+    /// Why threads are about to leave their CPUs, which the records do not say.
+    departures: FxHashMap<u32, Departure>,
+    /// Whether the recorder ran in a pid namespace, whose ids differ from those in payloads.
+    is_contained: bool,
+    placed_losses: u64,
+    texts: Texts,
+    stack: Stack,
+    stacks: Stacks,
+}
+
+impl PerfTracks {
+    /// Prepares for `recording`'s items.
+    pub fn new(recording: &mut Recording, request: Request) -> Result<Self, Error> {
+        let (header, events) = (recording.header(), recording.events());
+        let has = |event: &crate::Event, field| event.attr.sample_type.contains(field);
+        if !events.iter().any(|event| has(event, SampleType::TIME)) {
+            return Err(Error::NoTimes);
+        }
+        let abi = header.tracing.as_ref().map_or(Abi::NATIVE, |it| it.abi);
+        let find = |test: fn(&Tracepoint) -> bool| {
+            let passes = |event: &crate::Event| {
+                event
+                    .format
+                    .as_ref()
+                    .is_some_and(|it| test(&Tracepoint::new(it, abi)))
+            };
+            events
+                .iter()
+                .position(|it| has(it, SampleType::RAW) && has(it, SampleType::CPU) && passes(it))
+        };
+        let (switches, wakes) = (find(Tracepoint::is_switch), find(Tracepoint::is_wake));
+        let flag = |event: &crate::Event, flag| event.attr.flags.contains(flag);
+        let records = events
+            .iter()
+            .position(|it| flag(it, AttrFlags::CONTEXT_SWITCH));
+        // On chosen tasks, `sched_switch` shows only when they leave; the records show both ways.
+        let is_wide = switches
+            .is_some_and(|it| wakes.is_some() && !flag(&events[it], AttrFlags::ENABLE_ON_EXEC));
+        let records = records.filter(|_| !is_wide);
+        let names = events.iter().map(|event| event.name.as_str());
+        request
+            .filter
+            .check_events(names.chain(SWITCH_KINDS.into_iter().filter(|_| records.is_some())))?;
+
+        let (host, source) = (&header.host, records.or(switches));
+        // An event has an id for each CPU that it was opened on.
+        let ids = source.map_or(0, |event| header.events[event].ids.len());
+        let covers_all_cpus = ids == 0
+            || ids >= host.cpus_online as usize
+            || !source.is_some_and(|it| has(&events[it], SampleType::CPU));
+        let has_rows = covers_all_cpus && is_wide && host.cpus_online == host.cpus_available;
+        let mut builder = Builder::new(Settings {
+            covers_all_cpus,
+            online_cpus: host.cpus_online,
+            known_cpus: (0..if has_rows {
+                host.cpus_online.min(ids as u32)
+            } else {
+                0
+            })
+                .collect(),
+            ..request.settings(source.is_some())
+        });
+        let tracing = header.tracing.clone();
+        let runtimes = events
+            .iter()
+            .position(|it| it.name.ends_with("sched_stat_runtime"));
+        // These repeat what the tracks show, and perf gives them times at the end of time.
+        if let Some(off_cpu) = events.iter().position(|event| event.name == OFF_CPU) {
+            recording.skip_event(off_cpu);
+        }
+        if let Some(runtimes) = runtimes.filter(|_| request.totals_only && source.is_some()) {
+            recording.thin_event(runtimes, THINNING_NS);
+        }
+        Ok(Self {
+            request,
+            switch_kinds: SWITCH_KINDS.map(|name| builder.kind(name)),
+            builder,
+            tracing,
+            kinds: Vec::new(),
+            follows_records: records.is_some(),
+            switch_source: None,
+            departures: FxHashMap::default(),
+            is_contained: false,
+            placed_losses: 0,
+            texts: Texts::default(),
+            stack: Stack::default(),
+            stacks: Stacks::default(),
+        })
+    }
+
+    /// Takes the next item.
+    #[inline(always)]
+    pub fn add(&mut self, item: &Item<'_>, resolver: &mut Resolver) -> Result<(), Error> {
+        match item {
+            Item::Sample(sample) => self.sample(sample, resolver),
+            Item::Record {
+                event_index,
+                time_ns,
+                id,
+                record,
+            } => self.record(*event_index, *time_ns, id, record),
+            Item::Progress { .. } => self.request.check_size(&self.builder)?,
+        }
+        Ok(())
+    }
+
+    /// Ends the timeline. `summary` is what reading the recording returned.
+    pub fn finish(mut self, recording: &Recording, summary: &Summary) -> Timeline {
+        // A ring that is still full at the end gets no record to say so.
+        if !summary.ending.is_complete || summary.lost > self.placed_losses {
+            self.builder.lose(None, None);
+        }
+        let host = &recording.header().host;
+        self.request
+            .finish(self.builder, host, summary.lost, summary.ending.is_complete)
+    }
+
+    #[inline(always)]
+    fn sample(&mut self, sample: &Sample<'_>, resolver: &mut Resolver) {
+        let (data, payload, time_ns) = (&sample.data, sample.payload, sample.time_ns);
+        if time_ns == 0 {
+            return;
+        } else if self
+            .kinds
+            .get(sample.event_index)
+            .is_none_or(Option::is_none)
+        {
+            self.introduce(sample.event_index, sample.event);
+        }
+        let is_kept = self.builder.keeps(time_ns);
+        let stack = if is_kept {
+            self.stack(sample, resolver)
+        } else {
+            StackId::default()
+        };
+        let Some(kind) = &mut self.kinds[sample.event_index] else {
+            return;
+        };
+        let (cpu, mut tid, mut pid) = (
+            data.cpu(),
+            data.tid().filter(|&it| it != GONE),
+            data.pid().filter(|&it| it != GONE),
+        );
+        let follows_payloads = !self.follows_records && self.builder.has_switches();
+        let Some(tracepoint) = kind.tracepoint.as_mut().filter(|_| !payload.is_empty()) else {
+            let mut event = Event::new(time_ns, cpu, kind.id, 0, kind.plain);
+            (event.tid, event.pid) = if self.is_contained && follows_payloads {
+                (None, None)
+            } else {
+                (tid, pid)
+            };
+            if let Action::Mark { length_ns, .. } = &mut event.action {
+                *length_ns = sample.period;
+            }
+            return self.builder.add(&Event { stack, ..event });
+        };
+        let (mut fields, mut flags) = Default::default();
+        if is_kept {
+            let (symbolizer, tracing) = (resolver.symbolizer(), self.tracing.as_ref());
+            let kernel = &mut KernelNames {
+                symbolizer,
+                tracing,
+                time_ns,
+            };
+            fields = self
+                .texts
+                .fields(tracepoint, payload, kernel, &mut self.builder);
+            flags = tracepoint.flags(payload);
+        }
+        let true_tid = tracepoint.tid(payload);
+        if tid != true_tid {
+            self.is_contained |= tid.is_some() && true_tid.is_some();
+            if follows_payloads {
+                (tid, pid) = (true_tid, None);
+            }
+        }
+        let mut event = Event {
+            time_ns,
+            cpu,
+            kind: kind.id,
+            tid,
+            pid,
+            action: Action::Trace,
+            flags,
+            fields,
+            stack,
+        };
+        tracepoint.read_action(payload, &mut event.action);
+        if !follows_payloads || cpu.is_none() {
+            match event.action {
+                Action::Switch { departure, .. } => {
+                    self.departures.extend(tid.map(|tid| (tid, departure)));
+                    event.action = Action::Trace;
+                }
+                Action::Wake { .. } | Action::Migrate { .. } | Action::Fork(_)
+                    if self.is_contained =>
+                {
+                    event.action = Action::Trace
+                }
+                _ => {}
+            }
+        }
+        self.builder.add(&event);
+    }
+
+    #[cold]
+    fn introduce(&mut self, index: usize, event: &crate::Event) {
+        let attr = &event.attr;
+        let abi = self.tracing.as_ref().map_or(Abi::NATIVE, |it| it.abi);
+        let is_clock = attr.kind == Attr::SOFTWARE && attr.config <= Attr::cpu_clock(0).config + 1;
+        let interval_ns = match attr.flags.contains(AttrFlags::FREQ) {
+            true => 1_000_000_000_u64.checked_div(attr.sample_period),
+            false => is_clock.then_some(attr.sample_period),
+        };
+        self.kinds
+            .resize_with(self.kinds.len().max(index + 1), || None);
+        self.kinds[index] = Some(Kind {
+            id: self.builder.kind(&event.name),
+            tracepoint: event.format.as_ref().map(|it| Tracepoint::new(it, abi)),
+            plain: match event.name.as_str() {
+                name @ (HIT_EVENT | INCIDENT_EVENT) => Action::Mark {
+                    length_ns: 0,
+                    is_incident: name == INCIDENT_EVENT,
+                },
+                _ => Action::Sample { interval_ns },
+            },
+            has_callers: attr
+                .sample_type
+                .intersects(SampleType::CALLCHAIN | SampleType::STACK_USER),
+        });
+    }
+
+    /// Only a copy of the sample is lent out, so that the caller's can stay in registers.
+    #[inline(always)]
+    fn stack(&mut self, sample: &Sample<'_>, resolver: &mut Resolver) -> StackId {
+        match &self.kinds[sample.event_index] {
+            Some(Kind {
+                plain: Action::Mark {
+                    is_incident: true, ..
+                },
+                ..
+            }) => return StackId::default(),
+            Some(Kind {
+                has_callers: true, ..
+            }) => resolver.stack(&{ sample.data }, &mut self.stack),
+            // A tracepoint's own address is the same in every sample.
+            _ if sample.event.attr.kind == Attr::TRACEPOINT => return StackId::default(),
+            _ => resolver.leaf(&{ sample.data }, &mut self.stack),
+        }
+        self.stacks
+            .store(self.stack.locations(), resolver, &mut self.builder)
+    }
+
+    #[inline(never)]
+    fn record(&mut self, event_index: usize, time_ns: u64, id: &SampleId, record: &Record<'_>) {
+        let ids_match = self.follows_records || !self.is_contained || !self.builder.has_switches();
+        // Recorders give the time 0 to what they make up for the tasks that already ran.
+        let is_real = id.time_ns.is_some_and(|time_ns| time_ns > 0);
+        match *record {
+            Record::Lost { count, .. } => {
+                self.placed_losses = self.placed_losses.saturating_add(count);
+                self.builder.lose(id.cpu, None);
+            }
+            Record::Comm(comm) if ids_match => match Named::new(comm.tid, comm.name) {
+                named if is_real => self.builder.rename(time_ns, named, Some(comm.pid)),
+                named => self.builder.suggest(named, Some(comm.pid)),
+            },
+            Record::Fork(task) if ids_match && is_real && !task.is_synthetic => {
+                self.builder
+                    .fork(time_ns, task.parent_tid, task.tid, task.pid);
+            }
+            Record::Switch(switch) if self.follows_records && is_real => {
+                let source = (event_index, switch.other.is_some());
+                if *self.switch_source.get_or_insert(source) == source {
+                    self.switch(time_ns, id, switch);
+                }
+            }
+            Record::Exit(task) if self.follows_records && is_real => match self.switch_source {
+                Some((_, true)) => drop(self.departures.insert(task.tid, Departure::Dead)),
+                // A task's own events end before its last switch.
+                _ if self.builder.knows(task.tid) => {
+                    let (kind, action) = (self.switch_kinds[3], Action::SwitchOut(Departure::Dead));
+                    self.builder
+                        .add(&Event::new(time_ns, id.cpu, kind, task.tid, action));
+                }
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+
+    fn switch(&mut self, time_ns: u64, id: &SampleId, switch: Switch) {
+        let tid = id.tid.unwrap_or(GONE);
+        let departure = match self.departures.remove(&tid) {
+            _ if switch.is_preempted => Departure::Preempted,
+            _ if tid == GONE => Departure::Dead,
+            departure => departure.unwrap_or(Departure::Sleeping),
+        };
+        let (kind, action) = match (switch.other, switch.is_out) {
+            // On a whole CPU, the record on the way out has said it all.
+            (Some(_), false) => return,
+            (Some((_, next)), true) => (
+                0,
+                Action::Switch {
+                    prev: Named::new(tid, b""),
+                    departure,
+                    next: Named::new(next, b""),
+                },
+            ),
+            (None, false) => (1, Action::SwitchIn),
+            (None, true) => (2, Action::SwitchOut(departure)),
+        };
+        let event = Event::new(time_ns, id.cpu, self.switch_kinds[kind], tid, action);
+        self.builder.add(&Event {
+            pid: id.pid.filter(|&it| it != GONE),
+            ..event
+        });
+    }
+}

@@ -1,0 +1,97 @@
+//! What the fuzz targets share: each takes a parser's result on to the code that trusts it.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Seek, Write};
+
+use calltree::Profile;
+use condexpr::Condition;
+use ksym::Symbolizer;
+use printer::{report, watch::Printer};
+use recording::Recording;
+use timeline::Timeline;
+use tracefile::Source;
+use watch::{Hit, Incident, Limits, Listener, Replay};
+
+/// `bytes` as a file.
+pub fn file(bytes: &[u8]) -> File {
+    let memory = rustix::fs::memfd_create("input", rustix::fs::MemfdFlags::CLOEXEC);
+    let mut file = File::from(memory.unwrap());
+    file.write_all(bytes).and_then(|()| file.rewind()).unwrap();
+    file
+}
+
+pub fn source(bytes: &[u8]) -> Option<Source> {
+    Source::new(file(bytes)).ok()
+}
+
+/// Asks no server, and spends no time on this machine's debug info or kernel.
+pub fn symbols() -> ksym::Options {
+    ksym::Options {
+        lines: false,
+        kallsyms: Some("/dev/null".into()),
+        debuginfod_urls: None,
+        ..ksym::Options::default()
+    }
+}
+
+pub fn recording(bytes: &[u8]) -> Option<Recording> {
+    Recording::open(source(bytes)?, symbols()).ok()
+}
+
+/// Words an error as the command would.
+pub fn shown<T>(result: Result<T, impl Display>) -> Option<T> {
+    result.map_err(|error| error.to_string()).ok()
+}
+
+/// Writes `profile` in the format that `choice` picks.
+pub fn report(profile: &Profile, choice: usize) {
+    let formats = report::Format::NAMES;
+    let settings = report::Settings {
+        format: formats[choice % formats.len()].1,
+        ..report::Settings::default()
+    };
+    shown(report::write(profile, &settings, Vec::new()));
+}
+
+pub fn draw(timeline: &Timeline) {
+    let out = &mut Vec::new();
+    shown(timeline::html::write(timeline, &mut *out));
+    shown(timeline::perfetto::write(timeline, &mut *out));
+    shown(printer::timeline::text(out, timeline));
+    shown(printer::timeline::json(out, timeline));
+}
+
+/// Judges a recording's ticks anew, and prints the results. The bits of `choice` pick the options.
+pub fn replay(recording: Recording, choice: u8) -> Option<()> {
+    let replay = shown(Replay::new(recording))?;
+    let condition = Condition::parse("period % 4", replay.variables()).unwrap();
+    let limits = Limits {
+        every_tick: choice & 1 != 0,
+        explain_lateness: choice & 2 != 0,
+        ..Limits::default()
+    };
+    let printer = Printer::new("hrtimer", replay.counts().to_vec(), choice & 4 != 0);
+    let mut outlet = Outlet(printer, Vec::new());
+    let (ending, _) = shown(replay.run(condition, limits, &mut outlet))?;
+    outlet.0.summary(&mut outlet.1, &ending);
+    Some(())
+}
+
+struct Outlet(Printer, Vec<u8>);
+
+impl Listener for Outlet {
+    fn hit(&mut self, hit: &Hit<'_>, symbolizer: &mut Symbolizer) -> io::Result<()> {
+        self.0.hit(&mut self.1, hit, symbolizer);
+        Ok(())
+    }
+
+    fn incident(&mut self, incident: &Incident, symbolizer: &mut Symbolizer) -> io::Result<()> {
+        self.0.incident(&mut self.1, incident, symbolizer);
+        Ok(())
+    }
+
+    fn warn(&mut self, warning: &dyn Display) {
+        self.1.extend(warning.to_string().bytes());
+    }
+}
