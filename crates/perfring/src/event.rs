@@ -5,6 +5,7 @@ use std::ffi::CString;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
+use std::sync::{Mutex, MutexGuard, PoisonError, Weak};
 
 use perf_event::events::Software;
 use perf_event::{Builder, Counter};
@@ -50,11 +51,31 @@ pub struct Reading {
     pub counts: Vec<Count>,
 }
 
+/// Where an event's records go.
+#[derive(Debug)]
+pub(crate) enum Output {
+    /// To its own ring, while a mapping holds this claim.
+    Own(Weak<()>),
+    /// To another event's ring, which the kernel would map through this event too.
+    Shared,
+}
+
+impl Output {
+    /// A second reader could free the records that the first has lent out.
+    pub fn has_reader(&self) -> bool {
+        match self {
+            Self::Own(claim) => claim.strong_count() > 0,
+            Self::Shared => true,
+        }
+    }
+}
+
 /// An open perf event. Dropping it closes it; `poll` says when its ring has passed its watermark.
 #[derive(Debug)]
 pub struct Event {
     counter: Counter,
     read_format: ReadFormat,
+    output: Mutex<Output>,
 }
 
 impl Event {
@@ -85,7 +106,12 @@ impl Event {
         Ok(Self {
             counter,
             read_format: attr.read_format,
+            output: Mutex::new(Output::Own(Weak::new())),
         })
+    }
+
+    pub(crate) fn output(&self) -> MutexGuard<'_, Output> {
+        self.output.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// The id that the event's records carry.
@@ -114,10 +140,14 @@ impl Event {
 
     /// Sends the event's records to `owner`'s ring, which must be mapped already.
     ///
-    /// Both need the same clock, and the same CPU or, without a CPU, the same thread.
+    /// Both need the same clock, and the same CPU or, without a CPU, the same thread. The event
+    /// can then have no ring of its own.
     pub fn set_output(&self, owner: &Event) -> io::Result<()> {
+        let mut output = self.output();
         // SAFETY: the request takes a descriptor.
-        check(unsafe { ioctls::SET_OUTPUT(self.counter.as_raw_fd(), owner.counter.as_raw_fd()) })
+        check(unsafe { ioctls::SET_OUTPUT(self.counter.as_raw_fd(), owner.counter.as_raw_fd()) })?;
+        *output = Output::Shared;
+        Ok(())
     }
 
     /// Runs a BPF program at each overflow. The sample is written only if it returns non-zero.

@@ -34,10 +34,13 @@ mod extras;
 mod layout;
 mod mapping;
 mod merge;
+mod ordering;
 mod raw;
 mod record;
 mod ring;
 mod sample;
+
+use std::sync::atomic;
 
 pub use attr::{Attr, AttrFlags, BranchSampleType, ReadFormat, SampleType};
 pub use bytes::Words;

@@ -4,12 +4,14 @@
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsFd;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
 
-use crate::{Event, RingMemory};
+use crate::event::Output;
+use crate::{Event, RingMemory, ordering};
 
 const HEAD: usize = std::mem::offset_of!(perf_event_mmap_page, data_head);
 const TAIL: usize = std::mem::offset_of!(perf_event_mmap_page, data_tail);
@@ -25,6 +27,8 @@ pub fn page_size() -> usize {
 pub struct Mapping {
     map: MmapRaw,
     data_offset: usize,
+    /// Tells the event that its ring is mapped. It comes after `map`, so it is dropped last.
+    _claim: Arc<()>,
 }
 
 impl Mapping {
@@ -38,14 +42,26 @@ impl Mapping {
             let message = "a ring's size must be a power of two of pages";
             return Err(io::Error::new(io::ErrorKind::InvalidInput, message));
         };
+        let mut output = event.output();
+        if output.has_reader() {
+            let message = "the event's ring is mapped already";
+            return Err(io::Error::new(io::ErrorKind::AlreadyExists, message));
+        }
         let mut options = MmapOptions::new();
-        let (options, fd) = (options.len(len), event.as_fd());
+        options.len(len);
+        let fd = event.as_fd();
         let map = if writable {
             options.map_raw(&fd)
         } else {
             options.map_raw_read_only(&fd)
         }?;
-        Ok(Self { map, data_offset })
+        let claim = Arc::new(());
+        *output = Output::Own(Arc::downgrade(&claim));
+        Ok(Self {
+            map,
+            data_offset,
+            _claim: claim,
+        })
     }
 
     /// Appends data that the kernel may be overwriting. Loading the head afterwards tells how much.
@@ -73,24 +89,19 @@ impl RingMemory for Mapping {
 
     #[inline]
     fn head(&self) -> u64 {
-        // Only a relaxed load is allowed on read-only memory. The fence orders the reads of
-        // records after it, as an acquiring load would.
-        let head = self.word(HEAD).load(Ordering::Relaxed);
-        std::sync::atomic::fence(Ordering::Acquire);
-        head
+        ordering::load_head(self.word(HEAD))
     }
 
     #[inline]
     fn set_tail(&self, tail: u64) {
-        // Release: our reads of the records end before the kernel may overwrite them.
-        self.word(TAIL).store(tail, Ordering::Release);
+        ordering::store_tail(self.word(TAIL), tail);
     }
 
     #[inline]
     fn data(&self, range: Range<usize>) -> &[u8] {
         assert!(range.start <= range.end && range.end <= self.size());
         // SAFETY: the range is inside the mapping. The kernel leaves it alone until the tail
-        // passes it. A second reader of the same event would break that, and nothing can stop one.
+        // passes it. Only this mapping moves the tail, since `new` refuses a second one.
         unsafe {
             std::slice::from_raw_parts(
                 self.map.as_ptr().add(self.data_offset + range.start),

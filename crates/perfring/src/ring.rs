@@ -30,6 +30,8 @@ pub struct Ring<M = Mapping> {
 
 impl Ring {
     /// Maps a ring of `pages` data pages, a power of two, for `event`.
+    ///
+    /// A ring has one reader: while it is mapped, mapping it again gives `AlreadyExists`.
     pub fn map(event: &Event, pages: usize) -> io::Result<Self> {
         Mapping::new(event, pages, true).map(Self::new)
     }
@@ -73,14 +75,13 @@ impl<M: RingMemory> Ring<M> {
             tail,
             wrapped,
         } = self;
-        let (head, size) = (memory.head(), memory.size());
+        let head = memory.head();
+        let size = memory.size();
         let len = usize::try_from(head.wrapping_sub(*tail))
             .ok()
             .filter(|len| *len <= size);
-        let (start, len) = (
-            *tail as usize & (size - 1),
-            len.ok_or(RecordError::BrokenRing)?,
-        );
+        let len = len.ok_or(RecordError::BrokenRing)?;
+        let start = *tail as usize & (size - 1);
         let parts = match (start + len).checked_sub(size) {
             None | Some(0) => [memory.data(start..start + len), &[], &[]],
             Some(overhang) => rejoin(memory.data(start..size), memory.data(0..overhang), wrapped)?,
@@ -167,7 +168,8 @@ impl OverwriteRing {
         let size = self.memory.size();
         // The head counts down from zero.
         let head = self.memory.head();
-        let (start, written) = (head as usize & (size - 1), head.wrapping_neg());
+        let start = head as usize & (size - 1);
+        let written = head.wrapping_neg();
         let len = written.min(size as u64) as usize;
         out.clear();
         self.memory.copy_racily(start..size.min(start + len), out);

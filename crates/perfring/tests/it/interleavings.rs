@@ -6,10 +6,14 @@ use std::rc::Rc;
 
 use loom::cell::{ConstPtr, UnsafeCell};
 use loom::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use loom::sync::atomic::{AtomicU64, fence};
+use loom::sync::atomic::{self, AtomicU64, fence};
 use perfring::{Ring, RingMemory};
 
 use crate::{timed, timed_layout};
+
+/// The real ring's orderings, over the `atomic` above.
+#[path = "../../src/ordering.rs"]
+mod ordering;
 
 /// Two records fit, and the third runs over the end.
 const SIZE: usize = 64;
@@ -45,7 +49,6 @@ impl Shared {
     }
 }
 
-/// It has the orderings of `Mapping`.
 struct Reader(Rc<Shared>);
 
 impl RingMemory for Reader {
@@ -54,14 +57,12 @@ impl RingMemory for Reader {
     }
 
     fn head(&self) -> u64 {
-        let head = self.0.head.load(Relaxed);
-        fence(Acquire);
-        head
+        ordering::load_head(&self.0.head)
     }
 
     fn set_tail(&self, tail: u64) {
         self.0.lent.borrow_mut().clear();
-        self.0.tail.store(tail, Release);
+        ordering::store_tail(&self.0.tail, tail);
     }
 
     fn data(&self, range: Range<usize>) -> &[u8] {

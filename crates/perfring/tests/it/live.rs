@@ -128,3 +128,25 @@ fn members_that_open_enabled_count_under_a_disabled_leader() {
         "{count:?}"
     );
 }
+
+#[test]
+fn a_ring_has_one_reader_at_a_time() {
+    testkit::require_perf!();
+    let open = || Event::open(&faults_attr(), Scope::THIS_THREAD, None).unwrap();
+    let assert_refused = |event: &Event| {
+        let taken = std::io::ErrorKind::AlreadyExists;
+        assert_eq!(Ring::map(event, 1).unwrap_err().kind(), taken);
+        assert_eq!(OverwriteRing::map(event, 1).unwrap_err().kind(), taken);
+    };
+    let owner = open();
+    Ring::map(&owner, 3).unwrap_err();
+    let overwritten = OverwriteRing::map(&owner, 1).unwrap();
+    assert_refused(&owner);
+    drop(overwritten);
+    let _ring = Ring::map(&owner, 1).unwrap();
+    assert_refused(&owner);
+
+    let writer = open();
+    writer.set_output(&owner).unwrap();
+    assert_refused(&writer);
+}
