@@ -3,7 +3,8 @@
 //!
 //!     cargo run -p examples --example analyzer -- COMMAND...
 
-use condexpr::DivideByZero;
+use std::convert::Infallible;
+
 use evspec::Catalog;
 use sampler::{Analyzer, Config, Sampler, Schema, Tick};
 use session::{Target, TargetSpec};
@@ -15,7 +16,9 @@ struct Surprise {
 }
 
 impl Analyzer for Surprise {
-    fn holds(&mut self, tick: &Tick) -> Result<bool, DivideByZero> {
+    type Error = Infallible;
+
+    fn holds(&mut self, tick: &Tick) -> Result<bool, Infallible> {
         let faults = tick.counts()[0] as f64;
         let usual = self.usual.get_or_insert(faults);
         let is_surprising = faults > 4.0 * *usual + 10.0;

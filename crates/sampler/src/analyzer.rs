@@ -1,13 +1,22 @@
 //! What decides whether a tick is a hit.
 
+use std::convert::Infallible;
+
 use condexpr::{Condition, DivideByZero};
 
 use crate::{Context, Tick};
 
+/// An [`Analyzer::Error`] on its way to the caller, who can downcast it.
+pub type AnalyzerError = Box<dyn std::error::Error + Send + Sync>;
+
 /// Decides which ticks are hits. Conditions and closures over a [`Tick`] are analyzers.
 pub trait Analyzer {
+    /// Why a tick could not be judged. Such a tick is no hit, ends its streak, and counts in
+    /// [`Tally::errors`](crate::Tally::errors). The run goes on.
+    type Error: Into<AnalyzerError>;
+
     /// Whether `tick` is true. Ticks arrive in time order, from all CPUs or threads.
-    fn holds(&mut self, tick: &Tick) -> Result<bool, DivideByZero>;
+    fn holds(&mut self, tick: &Tick) -> Result<bool, Self::Error>;
 
     /// Whether [`holds`](Self::holds) reads this part of the context. The interval, the counts and
     /// the ids of the CPU and the task are there in any case; the rest is measured on demand.
@@ -22,6 +31,8 @@ pub trait Analyzer {
 }
 
 impl Analyzer for Condition {
+    type Error = DivideByZero;
+
     fn holds(&mut self, tick: &Tick) -> Result<bool, DivideByZero> {
         self.eval(tick.slots()).map(|value| value != 0)
     }
@@ -36,7 +47,9 @@ impl Analyzer for Condition {
 }
 
 impl<F: FnMut(&Tick) -> bool> Analyzer for F {
-    fn holds(&mut self, tick: &Tick) -> Result<bool, DivideByZero> {
+    type Error = Infallible;
+
+    fn holds(&mut self, tick: &Tick) -> Result<bool, Infallible> {
         Ok(self(tick))
     }
 }

@@ -15,7 +15,7 @@ pub enum Error {
     ReservedVariable(String),
     #[error("{0} counts for a whole package, so it cannot be a variable of one CPU's ticks")]
     NotPerCpu(String),
-    #[error("{event} does not count on CPU {cpu}; choose its CPUs with -C")]
+    #[error("{event} does not count on CPU {cpu}; watch only the CPUs that have it")]
     NotOnCpu { event: String, cpu: u32 },
     #[error("{0} events are too many; the limit is {max}", max = Schema::MAX_EVENTS)]
     TooManyEvents(usize),
@@ -36,6 +36,8 @@ pub enum Error {
     PmuBusy(u32),
     #[error("{0}; that could cause false hits, so add --force if its program lets hits through")]
     Screened(String),
+    #[error("version {0} of stored ticks is newer than this release")]
+    UnknownTickVersion(u32),
     #[error(transparent)]
     Event(#[from] evspec::Error),
     #[error(transparent)]

@@ -6,7 +6,7 @@ use crate::Context;
 pub(crate) mod word {
     pub const VERDICT: usize = 0;
     /// 1 if the interval does not follow on from the last one, which ends a streak.
-    pub const AFRESH: usize = 1;
+    pub const FOLLOWS_GAP: usize = 1;
     pub const TIME: usize = 2;
     pub const INTERVAL: usize = 3;
     pub const PERIODS: usize = 4;
@@ -17,6 +17,7 @@ pub(crate) mod word {
     pub const STREAK_START: usize = 8;
     pub const STREAK_HITS: usize = 9;
     pub const SLOTS: usize = 10;
+    pub const COUNTS: usize = SLOTS + crate::Context::SLOTS;
 }
 
 /// What became of a tick.
@@ -55,7 +56,7 @@ impl Tick {
     /// A tick of all zeros, with room for this many counts.
     pub fn new(counts: usize) -> Self {
         Self {
-            words: vec![0; word::SLOTS + Context::SLOTS + counts],
+            words: vec![0; word::COUNTS + counts],
         }
     }
 
@@ -82,6 +83,11 @@ impl Tick {
             3 => Verdict::Error,
             _ => Verdict::Miss,
         }
+    }
+
+    /// Whether a gap that ends a streak came before it: a loss, a long pause, or the run's start.
+    pub fn follows_gap(&self) -> bool {
+        self.words[word::FOLLOWS_GAP] != 0
     }
 
     /// The end of the interval, on `CLOCK_MONOTONIC`.
@@ -162,6 +168,6 @@ impl Tick {
     }
 
     pub(crate) fn counts_mut(&mut self) -> &mut [i64] {
-        &mut self.words[word::SLOTS + Context::SLOTS..]
+        &mut self.words[word::COUNTS..]
     }
 }

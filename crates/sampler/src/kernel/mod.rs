@@ -196,7 +196,7 @@ impl Kernel {
         ] {
             state[word].store(0, Relaxed);
         }
-        state[state::TICK + word::AFRESH].store(1, Relaxed);
+        state[state::TICK + word::FOLLOWS_GAP].store(1, Relaxed);
         group
             .leader
             .set_bpf(self.program.as_fd())

@@ -44,7 +44,7 @@ impl Source<'_> {
         }
 
         code.comment("this tick is only a baseline").bind(unjudged);
-        code.put(TICK + word::AFRESH, 1)
+        code.put(TICK + word::FOLLOWS_GAP, 1)
             .put(TICK + word::VERDICT, UNJUDGED)
             .bind(streak_is_over);
         end_streak(code);
@@ -149,7 +149,7 @@ impl Source<'_> {
             } else {
                 code.load_constant(R2, self.config.pause_ns() as i64);
                 code.unless(R1, Jump::Le, R2, |code| {
-                    code.put(TICK + word::AFRESH, 1);
+                    code.put(TICK + word::FOLLOWS_GAP, 1);
                 });
             }
         });
@@ -229,7 +229,7 @@ impl Source<'_> {
     fn extend_streak(&self, code: &mut Code, deliver: Label, exit: Label) {
         let rule = self.config.rule;
         code.comment("it holds");
-        code.get(R1, TICK + word::AFRESH)
+        code.get(R1, TICK + word::FOLLOWS_GAP)
             .unless(R1, Jump::Eq, 0, end_streak);
         code.increase(state::TRUE_TICKS, 1)
             .unless(R5, Jump::Ne, 1, |code| {
@@ -287,7 +287,7 @@ impl Source<'_> {
             .jump_if(R1, Jump::Eq, UNJUDGED, tick_is_done);
         if !self.every_tick() {
             code.unless(R1, Jump::Eq, Verdict::Hit as i32, |code| {
-                code.put(TICK + word::AFRESH, 0).jump(tick_is_done);
+                code.put(TICK + word::FOLLOWS_GAP, 0).jump(tick_is_done);
             });
         }
         let was_read = |context: Context| self.condition.is_some_and(|it| it.uses(context.slot()));
@@ -299,11 +299,11 @@ impl Source<'_> {
         }
         code.comment("write the tick, and with it the stack");
         self.output(code, Output::Tick, TICK, self.shape.tick_words());
-        code.put(TICK + word::AFRESH, 0)
+        code.put(TICK + word::FOLLOWS_GAP, 0)
             .jump_if(R0, Jump::Eq, 0, wrote);
         // Whoever judges the ticks later must know that one is missing.
         code.increase(state::LOST, 1)
-            .put(TICK + word::AFRESH, i32::from(self.every_tick()))
+            .put(TICK + word::FOLLOWS_GAP, i32::from(self.every_tick()))
             .jump(wrote);
 
         code.bind(tick_is_done);

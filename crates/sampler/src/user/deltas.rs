@@ -174,7 +174,7 @@ impl Deltas {
             return false;
         }
 
-        tick.words[word::AFRESH] = std::mem::take(&mut baseline.afresh).into();
+        tick.words[word::FOLLOWS_GAP] = std::mem::take(&mut baseline.afresh).into();
         let periods = self.periods(clock_ns, sample.tid() == Some(0));
         for count in tick.counts_mut() {
             *count = (*count as u64).div_ceil(periods) as i64;

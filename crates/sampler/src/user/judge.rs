@@ -3,10 +3,10 @@
 use rustc_hash::FxHashMap;
 
 use crate::tick::word;
-use crate::{Analyzer, Rule, Streak, Tally, Tick, Verdict};
+use crate::{Analyzer, AnalyzerError, Rule, Streak, Tally, Tick, Verdict};
 
 #[derive(Debug, Default)]
-struct Lane {
+struct OpenStreak {
     streak: Streak,
     true_ticks: u64,
     was_delivered: bool,
@@ -25,25 +25,26 @@ pub struct Judge<A> {
     analyzer: A,
     rule: Rule,
     per_thread: bool,
-    /// Only the lanes whose last tick was true.
-    lanes: FxHashMap<u32, Lane>,
+    /// By CPU or thread, for those whose last tick was true.
+    open: FxHashMap<u32, OpenStreak>,
     cpus: FxHashMap<u32, Cpu>,
     ticks: u64,
     hits: u64,
+    error: Option<AnalyzerError>,
 }
 
 impl<A: Analyzer> Judge<A> {
     /// `per_thread` says that streaks belong to threads, as with a task target, and not to CPUs.
     pub fn new(analyzer: A, rule: Rule, per_thread: bool) -> Self {
-        let (lanes, cpus) = Default::default();
         Self {
             analyzer,
             rule,
             per_thread,
-            lanes,
-            cpus,
+            open: FxHashMap::default(),
+            cpus: FxHashMap::default(),
             ticks: 0,
             hits: 0,
+            error: None,
         }
     }
 
@@ -51,15 +52,18 @@ impl<A: Analyzer> Judge<A> {
     pub fn judge(&mut self, tick: &mut Tick) -> Option<Streak> {
         let outcome = self.analyzer.holds(tick);
         let key = tick.streak(self.per_thread).lane;
-        let goes_on = outcome == Ok(true) && tick.words[word::AFRESH] == 0;
+        let goes_on = matches!(outcome, Ok(true)) && !tick.follows_gap();
         let ended = if goes_on { None } else { self.end(key) };
 
         let cpu = self.cpus.entry(tick.cpu()).or_default();
         let verdict = match outcome {
-            Err(_) => Verdict::Error,
+            Err(error) => {
+                self.error = Some(error.into());
+                Verdict::Error
+            }
             Ok(false) => Verdict::Miss,
             Ok(true) => self
-                .lanes
+                .open
                 .entry(key)
                 .or_default()
                 .extend(key, tick, self.rule, cpu),
@@ -67,7 +71,8 @@ impl<A: Analyzer> Judge<A> {
         tick.words[word::VERDICT] = verdict as i64;
 
         let hits = u64::from(matches!(verdict, Verdict::Hit | Verdict::Capped));
-        (self.ticks, self.hits) = (self.ticks + 1, self.hits + hits);
+        self.ticks += 1;
+        self.hits += hits;
         let tally = &mut cpu.tally;
         tally.ticks += 1;
         tally.hits += hits;
@@ -78,16 +83,21 @@ impl<A: Analyzer> Judge<A> {
         ended
     }
 
+    /// Takes the analyzer's error from the last tick that got [`Verdict::Error`].
+    pub fn take_error(&mut self) -> Option<AnalyzerError> {
+        self.error.take()
+    }
+
     /// Ends the streak of a CPU or thread. Returns it if any of its hits was delivered.
-    pub fn end(&mut self, lane: u32) -> Option<Streak> {
-        let lane = self.lanes.remove(&lane)?;
-        lane.was_delivered.then_some(lane.streak)
+    pub fn end(&mut self, cpu_or_tid: u32) -> Option<Streak> {
+        let open = self.open.remove(&cpu_or_tid)?;
+        open.was_delivered.then_some(open.streak)
     }
 
     /// Ends every streak, and returns those with delivered hits, oldest first.
     pub fn end_all(&mut self) -> Vec<Streak> {
-        let delivered = self.lanes.drain().filter(|(_, lane)| lane.was_delivered);
-        let mut streaks: Vec<_> = delivered.map(|(_, lane)| lane.streak).collect();
+        let delivered = self.open.drain().filter(|(_, open)| open.was_delivered);
+        let mut streaks: Vec<_> = delivered.map(|(_, open)| open.streak).collect();
         streaks.sort_by_key(|streak| streak.end_ns);
         streaks
     }
@@ -104,14 +114,14 @@ impl<A: Analyzer> Judge<A> {
     }
 }
 
-impl Lane {
+impl OpenStreak {
     /// Adds a true tick.
-    fn extend(&mut self, lane: u32, tick: &mut Tick, rule: Rule, cpu: &mut Cpu) -> Verdict {
+    fn extend(&mut self, cpu_or_tid: u32, tick: &mut Tick, rule: Rule, cpu: &mut Cpu) -> Verdict {
         let now_ns = tick.time_ns();
         if self.true_ticks == 0 {
             let start_ns = now_ns.saturating_sub(tick.interval_ns());
             self.streak = Streak {
-                lane,
+                lane: cpu_or_tid,
                 start_ns,
                 ..Streak::default()
             };
@@ -156,7 +166,7 @@ mod tests {
             let mut tick = Tick::new(1);
             tick.words[word::TIME] = ((1001 + index as u64) * MS) as i64;
             (tick.words[word::INTERVAL], tick.words[word::PERIODS]) = (MS as i64, 1);
-            tick.words[word::AFRESH] = (letter == 'g').into();
+            tick.words[word::FOLLOWS_GAP] = (letter == 'g').into();
             tick.counts_mut()[0] = match letter {
                 'e' => 0,
                 '0' => 2,
