@@ -1,6 +1,6 @@
 //! Finds out by trial how many hardware counters each CPU has free.
 
-use evspec::{Catalog, CpuSet, Event, Refusal};
+use evspec::{Catalog, CpuSet, EventSpec, Refusal};
 use perfring::{AttrFlags, Scope};
 use rustix::thread::sched_setaffinity;
 
@@ -42,7 +42,7 @@ fn move_to(cpu: u32) -> bool {
 }
 
 /// A group can open and still never run, as when the NMI watchdog holds a counter.
-fn run_together(event: &Event, cpu: u32, count: usize) -> Result<bool, Error> {
+fn run_together(event: &EventSpec, cpu: u32, count: usize) -> Result<bool, Error> {
     let cpu = Some(cpu);
     let Some(mut attr) = event.attr(cpu) else {
         return Ok(false);

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use evspec::{Event, Generic, Kind};
+use evspec::{EventSpec, Generic, Kind};
 use session::Thread;
 
 use crate::plan::Plan;
@@ -68,7 +68,7 @@ fn named(name: &str) -> Option<Generic> {
     Generic::named(name).or_else(armv8)
 }
 
-fn rule(event: &Event) -> Rule {
+fn rule(event: &EventSpec) -> Rule {
     let Some(generic) = event.generic else {
         return Rule::Rate;
     };
@@ -131,7 +131,7 @@ pub(crate) fn add_sums(rows: &mut Vec<Row>, plan: &Plan) {
     let event = |row: &Row| &plan.events[row.event].event;
     // The kernel lets these count both modes under `:k`, so a sum would count them twice.
     let ignores_modes =
-        |it: &Event| it.is_clock() || matches!(it.kind, Kind::Tracepoint | Kind::Probe);
+        |it: &EventSpec| it.is_clock() || matches!(it.kind, Kind::Tracepoint | Kind::Probe);
     let mut sums = Vec::new();
     for neighbours in by_place(rows).values() {
         let neighbours = neighbours.iter().map(|&index| &rows[index]);

@@ -12,7 +12,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 
-use evspec::{CpuSet, Event, explain_ring};
+use evspec::{CpuSet, EventSpec, explain_ring};
 use perfring::{Attr, AttrFlags, Layout, Record, Ring, SampleType, Scope};
 use rustix::event::{Timespec, epoll};
 use session::{Tasks, Thread};
@@ -61,7 +61,7 @@ impl Method {
 fn anchor(tid: u32) -> Result<perfring::Event, evspec::Error> {
     let mut attr = Attr::dummy();
     attr.flags = AttrFlags::EXCLUDE_KERNEL;
-    Event::dummy().open(&attr, Scope::Thread { tid, cpu: None }, None)
+    EventSpec::dummy().open(&attr, Scope::Thread { tid, cpu: None }, None)
 }
 
 /// Lets a thread of ours exit, and sees whether its READ record comes.
@@ -104,7 +104,7 @@ impl Root {
             rings,
             ref online,
         } = *method;
-        let dummy = Event::dummy();
+        let dummy = EventSpec::dummy();
         let on = |cpu| Scope::Thread {
             tid: thread.tid,
             cpu,

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
 
-use evspec::{CpuSet, Event, Kind, Refusal};
+use evspec::{CpuSet, EventSpec, Kind, Refusal};
 use perfring::{Attr, AttrFlags, ReadFormat, Scope};
 use session::{Target, Thread};
 
@@ -19,7 +19,7 @@ const LARGEST_BATCH: usize = 32;
 
 #[derive(Clone)]
 pub(crate) struct Planned {
-    pub event: Event,
+    pub event: EventSpec,
     pub group: usize,
     /// Where it has opened; `None` is any CPU.
     pub opened_on: BTreeSet<Option<u32>>,
@@ -170,7 +170,7 @@ impl Plan {
             bank.0.push(Counter {
                 source: Source::Presence,
                 cpu,
-                descriptor: Event::dummy().open(&attr, on(cpu), None)?,
+                descriptor: EventSpec::dummy().open(&attr, on(cpu), None)?,
                 is_leader: true,
             });
         }

@@ -11,7 +11,7 @@ const LINGER: Duration = Duration::from_millis(250);
 
 /// Leaves the disabling and closing of `events` to a short-lived child that holds nothing else.
 ///
-/// It pays for events that are [slow to close](crate::Event::is_slow_to_close). Unmap their rings
+/// It pays for events that are [slow to close](crate::EventSpec::is_slow_to_close). Unmap their rings
 /// first. If no child can be started, they close here.
 pub fn close_in_background(events: Vec<perfring::Event>) {
     if events.is_empty() {

@@ -26,7 +26,7 @@ pub fn may_count_kernel() -> bool {
 
 /// Explains why `attr`, known to the user as `event`, did not open on `scope`.
 ///
-/// [`Event::open`](crate::Event::open) does this by itself; this is for attrs from elsewhere.
+/// [`EventSpec::open`](crate::EventSpec::open) does this by itself; this is for attrs from elsewhere.
 pub fn explain_open(event: &str, attr: &Attr, scope: Scope<'_>, cause: io::Error) -> Error {
     use Refusal::{Descriptors, Other, Permission, TaskGone, Unsupported};
     let is_hardware = matches!(attr.kind, Attr::HARDWARE | Attr::HW_CACHE | Attr::RAW);

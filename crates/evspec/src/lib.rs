@@ -22,11 +22,12 @@ mod fork;
 pub mod hotplug;
 mod target;
 
+pub use EventSpec as Event;
 pub use closer::close_in_background;
 pub use cpus::CpuSet;
 pub use doctor::{Check, diagnose};
 pub use error::{Error, Refusal};
-pub use event::{Catalog, Event, Generic, Group, Kind, Listed, Modifiers, Rate, Selection};
+pub use event::{Catalog, EventSpec, Generic, Group, Kind, Listed, Modifiers, Rate, Selection};
 pub use explain::{explain_open, explain_ring, may_count_kernel};
 pub use target::{
     Attached, Cgroup, Milestone, Subject, Target, TargetSpec, Tasks, Thread, Workload,

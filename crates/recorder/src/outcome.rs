@@ -12,6 +12,8 @@ use tracefile::perf::Losses;
 pub enum Error {
     #[error(transparent)]
     Spec(#[from] evspec::Error),
+    #[error(transparent)]
+    Session(#[from] session::Error),
     /// The settings contradict each other or the target.
     #[error("{0}")]
     Settings(String),
@@ -32,6 +34,7 @@ impl Error {
     pub fn is_usage(&self) -> bool {
         match self {
             Self::Spec(error) => error.is_usage(),
+            Self::Session(error) => error.is_usage(),
             _ => matches!(self, Self::Settings(_)),
         }
     }

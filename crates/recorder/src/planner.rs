@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use evspec::{Catalog, CpuSet, Event, Generic, Kind, Rate, Refusal};
+use evspec::{Catalog, CpuSet, EventSpec, Generic, Kind, Rate, Refusal};
 use perfring::{Attr, AttrFlags, SampleType, Scope};
 use session::{Subject, Target};
 
@@ -77,7 +77,7 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    fn stream(&self, event: Event, role: Role) -> Stream {
+    fn stream(&self, event: EventSpec, role: Role) -> Stream {
         let mut sampling = Attr {
             sample_type: COMMON_FIELDS,
             sample_period: 1,
@@ -97,7 +97,7 @@ impl Planner<'_> {
         }
     }
 
-    fn named(&self, name: &str) -> Result<Event, Error> {
+    fn named(&self, name: &str) -> Result<EventSpec, Error> {
         Ok(self.catalog.events(&[name])?.remove(0))
     }
 
@@ -154,7 +154,7 @@ impl Planner<'_> {
             self.add_sampled(event, false)?;
         }
         for group in events {
-            let is_there = |event: &Event| {
+            let is_there = |event: &EventSpec| {
                 let mut scheduler = self
                     .streams
                     .iter()
@@ -176,7 +176,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn add_sampled(&mut self, event: Event, is_member: bool) -> Result<(), Error> {
+    fn add_sampled(&mut self, event: EventSpec, is_member: bool) -> Result<(), Error> {
         let mut stream = self.sampled(event.clone())?;
         // First, or a refusal of the rate would pass for one of the event or its precision.
         let mut lowered = limit_rate(&mut stream);
@@ -219,7 +219,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn sampled(&mut self, mut event: Event) -> Result<Stream, Error> {
+    fn sampled(&mut self, mut event: EventSpec) -> Result<Stream, Error> {
         event.define_probe()?;
         if !self.in_kernel && !event.modifiers.chooses_privilege() {
             event.add_modifiers("u")?;
@@ -317,7 +317,7 @@ impl Planner<'_> {
 
     /// Returns the new stream's settings.
     fn add_dummy(&mut self, role: Role) -> Result<&mut Attr, Error> {
-        let mut event = Event::dummy();
+        let mut event = EventSpec::dummy();
         if !self.in_kernel {
             event.add_modifiers("u")?;
         }
@@ -349,7 +349,7 @@ fn limit_rate(stream: &mut Stream) -> Option<Notice> {
     })
 }
 
-fn is_hardware(event: &Event) -> bool {
+fn is_hardware(event: &EventSpec) -> bool {
     matches!(
         event.kind,
         Kind::Hardware | Kind::Cache | Kind::Raw | Kind::Pmu

@@ -41,6 +41,8 @@ pub enum Error {
     #[error(transparent)]
     Event(#[from] evspec::Error),
     #[error(transparent)]
+    Session(#[from] session::Error),
+    #[error(transparent)]
     Bpf(#[from] perfring::bpf::Error),
     #[error(transparent)]
     Record(#[from] perfring::RecordError),
@@ -59,6 +61,7 @@ impl Error {
     pub fn is_usage(&self) -> bool {
         match self {
             Self::Event(error) => error.is_usage(),
+            Self::Session(error) => error.is_usage(),
             Self::BpfRefused(_) | Self::Screened(_) | Self::PmuBusy(_) | Self::Bpf(_) => false,
             Self::Record(_) | Self::System { .. } | Self::Sink(_) => false,
             _ => true,

@@ -101,7 +101,7 @@ impl Context {
 /// The events that are counted between ticks, and the variables that a condition may use.
 #[derive(Clone, Debug)]
 pub struct Schema {
-    events: Vec<evspec::Event>,
+    events: Vec<evspec::EventSpec>,
     variables: Variables,
 }
 
@@ -110,7 +110,7 @@ impl Schema {
     pub const MAX_EVENTS: usize = 500;
 
     /// Checks that each event can be a variable, and has a name of its own.
-    pub fn new(events: Vec<evspec::Event>) -> Result<Self, Error> {
+    pub fn new(events: Vec<evspec::EventSpec>) -> Result<Self, Error> {
         if events.len() > Self::MAX_EVENTS {
             return Err(Error::TooManyEvents(events.len()));
         }
@@ -122,7 +122,7 @@ impl Schema {
     }
 
     /// The events, in the order of [`Tick::counts`](crate::Tick::counts).
-    pub fn events(&self) -> &[evspec::Event] {
+    pub fn events(&self) -> &[evspec::EventSpec] {
         &self.events
     }
 

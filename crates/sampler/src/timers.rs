@@ -48,7 +48,7 @@ pub(crate) struct Totals {
 #[derive(Debug)]
 pub(crate) struct Timers {
     reach: Reach,
-    events: Vec<evspec::Event>,
+    events: Vec<evspec::EventSpec>,
     pub leader: Attr,
     pub side_band: Attr,
     pub kernel_hidden: bool,
@@ -71,7 +71,7 @@ impl Timers {
         let mut leader = Attr::cpu_clock(config.period_ns);
         leader.flags = AttrFlags::DISABLED;
         // Multiplexing would cut every interval. A pinned group is on the PMU always, or never.
-        let needs_pmu = |event: &evspec::Event| {
+        let needs_pmu = |event: &evspec::EventSpec| {
             !matches!(event.kind, Kind::Software | Kind::Tracepoint | Kind::Probe)
         };
         leader

@@ -10,7 +10,7 @@ use tracefs::{ProbeKind, Tracefs};
 use super::pmu::Pmu;
 use super::syntax::{self, EventText, Term, number};
 use super::terms::{Sections, pmu_event};
-use super::{Encoding, Event, Generic, Group, Kind, Modifiers, Probe, names};
+use super::{Encoding, EventSpec, Generic, Group, Kind, Modifiers, Probe, names};
 use crate::{CpuSet, Error};
 
 /// Four times the kernel's limit for a tracepoint. It keeps the search for a near name quick.
@@ -93,7 +93,7 @@ impl Catalog {
     }
 
     /// Resolves several lists, and forgets how they were grouped.
-    pub fn events(&self, lists: &[impl AsRef<str>]) -> Result<Vec<Event>, Error> {
+    pub fn events(&self, lists: &[impl AsRef<str>]) -> Result<Vec<EventSpec>, Error> {
         let mut events = Vec::new();
         for list in lists {
             let groups = self.parse(list.as_ref())?;
@@ -103,7 +103,11 @@ impl Catalog {
     }
 
     /// A glob, or a PMU with several instances, gives several events.
-    fn resolve(&self, text: &EventText<'_>, group_modifiers: &str) -> Result<Vec<Event>, Error> {
+    fn resolve(
+        &self,
+        text: &EventText<'_>,
+        group_modifiers: &str,
+    ) -> Result<Vec<EventSpec>, Error> {
         let bad = |reason| Error::bad_event(text.head, reason);
         let sections = Sections::parse(&text.sections).map_err(bad)?;
         let (first, rest) = text.head.split_once(':').unwrap_or((text.head, ""));
@@ -133,7 +137,7 @@ impl Catalog {
     }
 
     /// A generic event, on every core type or `only` on one.
-    fn generic(&self, name: &str, only: Option<&Pmu>) -> Result<Option<Event>, Error> {
+    fn generic(&self, name: &str, only: Option<&Pmu>) -> Result<Option<EventSpec>, Error> {
         let armv8 = Generic::armv8(name);
         if armv8.is_some() && !cfg!(target_arch = "aarch64") {
             let reason = "it is an ARMv8 event, and its number means another event on this CPU";
@@ -171,7 +175,7 @@ impl Catalog {
         if encodings.is_empty() {
             encodings.push(plain);
         }
-        let mut event = Event::new(name, name, generic.kind, encodings);
+        let mut event = EventSpec::new(name, name, generic.kind, encodings);
         event.generic = Some(generic);
         if event.is_clock() {
             (event.unit, event.scale) = (Some("msec".into()), 1e-6);
@@ -180,7 +184,7 @@ impl Catalog {
     }
 
     /// `pmu/terms/`, or an event that some PMU names.
-    fn on_pmus(&self, name: &str, terms: &[Term<'_>]) -> Result<Vec<Event>, Error> {
+    fn on_pmus(&self, name: &str, terms: &[Term<'_>]) -> Result<Vec<EventSpec>, Error> {
         let mut pmus: Vec<&Pmu> = self.pmus().iter().filter(|it| it.name == name).collect();
         if pmus.is_empty() {
             pmus.extend(self.pmus().iter().filter(|pmu| pmu.answers_to(name)));
@@ -208,7 +212,7 @@ impl Catalog {
                 _ => None,
             };
             events.push(match generic {
-                Some(event) => Event {
+                Some(event) => EventSpec {
                     name: full_name,
                     kind: Kind::Pmu,
                     ..event
@@ -233,7 +237,7 @@ impl Catalog {
         }
     }
 
-    fn tracepoints(&self, system: &str, name: &str) -> Result<Vec<Event>, Error> {
+    fn tracepoints(&self, system: &str, name: &str) -> Result<Vec<EventSpec>, Error> {
         let full_name = format!("{system}:{name}");
         let is_it = |probe: &&Arc<Probe>| {
             system.strip_suffix('s') == Some(probe.pmu_name()) && probe.definition.name == name
@@ -243,10 +247,10 @@ impl Catalog {
         }
         let tracefs = self.tracefs()?;
         let is_glob = full_name.contains(['*', '?', '[']);
-        let event = |system: &str, name: &str| -> Result<Event, Error> {
+        let event = |system: &str, name: &str| -> Result<EventSpec, Error> {
             let format = tracefs.format(system, name)?;
             let encodings = vec![Encoding::new(Attr::TRACEPOINT, format.id)];
-            let mut event = Event::new(
+            let mut event = EventSpec::new(
                 &format!("{system}:{name}"),
                 name,
                 Kind::Tracepoint,
@@ -274,7 +278,7 @@ impl Catalog {
         }
     }
 
-    fn probe(&self, name: &str, probe: Arc<Probe>) -> Result<Event, Error> {
+    fn probe(&self, name: &str, probe: Arc<Probe>) -> Result<EventSpec, Error> {
         let mut encoding = Encoding::default();
         if probe.format().is_some() || !probe.definition.arguments.trim().is_empty() {
             probe.define()?;
@@ -287,7 +291,7 @@ impl Catalog {
                 .remove(0);
             encoding.configs[2] = probe.offset;
         }
-        let mut event = Event::new(name, &probe.definition.name, Kind::Probe, vec![encoding]);
+        let mut event = EventSpec::new(name, &probe.definition.name, Kind::Probe, vec![encoding]);
         event.probe = Some(probe);
         Ok(event)
     }
@@ -336,7 +340,7 @@ fn split_modifiers(text: &str) -> (&str, &str) {
 }
 
 /// Parses what follows `mem:`, which is `ADDRESS[/LENGTH][:rwx][:MODIFIERS]`.
-fn breakpoint(text: &str) -> Result<(Event, &str), String> {
+fn breakpoint(text: &str) -> Result<(EventSpec, &str), String> {
     let (text, modifiers) = split_modifiers(text);
     let (place, access) = text.split_once(':').unwrap_or((text, "rw"));
     let (access, usual_length) = match access {
@@ -359,7 +363,7 @@ fn breakpoint(text: &str) -> Result<(Event, &str), String> {
     };
     let name = format!("mem:{text}");
     Ok((
-        Event::new(&name, "mem", Kind::Breakpoint, vec![encoding]),
+        EventSpec::new(&name, "mem", Kind::Breakpoint, vec![encoding]),
         modifiers,
     ))
 }

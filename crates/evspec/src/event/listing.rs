@@ -3,7 +3,7 @@
 use perfring::{AttrFlags, Scope};
 use tracefs::{Format, Tracefs};
 
-use super::{Catalog, Event, Kind, names};
+use super::{Catalog, EventSpec, Kind, names};
 use crate::{Error, Refusal};
 
 /// An event that `list` shows.
@@ -110,7 +110,7 @@ impl Selection {
     }
 }
 
-impl Event {
+impl EventSpec {
     /// Whether it opens, or is only kept from us by a lack of privilege.
     fn exists(&self) -> bool {
         let cpu = self.cpus().and_then(|cpus| cpus.iter().next());

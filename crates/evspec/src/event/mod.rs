@@ -73,12 +73,12 @@ pub enum Rate {
 #[derive(Clone, Debug)]
 pub struct Group {
     /// The members, leader first.
-    pub events: Vec<Event>,
+    pub events: Vec<EventSpec>,
 }
 
 /// An event whose name has been looked up.
 #[derive(Clone, Debug)]
-pub struct Event {
+pub struct EventSpec {
     /// What to show: its alias, or its name as typed with its modifiers and without its filter.
     pub name: String,
     /// Its name in a condition: the alias or the bare name, with `_` for `-`.
@@ -124,7 +124,7 @@ impl Encoding {
     }
 }
 
-impl Event {
+impl EventSpec {
     fn new(name: &str, bare_name: &str, kind: Kind, encodings: Vec<Encoding>) -> Self {
         Self {
             name: name.into(),

@@ -5,15 +5,15 @@ use std::io;
 use perfring::{Attr, AttrFlags, Scope};
 use tracefs::FilterError;
 
-use super::{Event, Kind};
+use super::{EventSpec, Kind};
 use crate::explain::{explain_open, needs_kernel, refused};
 use crate::{Error, Refusal};
 
-impl Event {
+impl EventSpec {
     /// Opens `attr`, which is this event's [`attr`](Self::attr) plus the caller's own settings,
     /// as a member of `leader`'s group if one is given, and applies the filter.
     ///
-    /// An event that could only count zero under `attr` is refused. This `Event` must outlive the
+    /// An event that could only count zero under `attr` is refused. This `EventSpec` must outlive the
     /// result, or a probe stays defined for a moment longer.
     pub fn open(
         &self,

@@ -3,7 +3,7 @@
 use super::names::raw;
 use super::pmu::Pmu;
 use super::syntax::{self, Term, number};
-use super::{Encoding, Event, Kind, Rate};
+use super::{Encoding, EventSpec, Kind, Rate};
 use crate::Error;
 use crate::error::suggest;
 
@@ -49,7 +49,7 @@ impl<'a> Sections<'a> {
         Ok(())
     }
 
-    pub fn apply(&self, event: &mut Event) -> Result<(), Error> {
+    pub fn apply(&self, event: &mut EventSpec) -> Result<(), Error> {
         if let (Some(&(key, value)), false) = (self.fields.first(), event.kind == Kind::Pmu) {
             let is_field = event.format().is_some_and(|it| it.field(key).is_some());
             let reason = match is_field {
@@ -71,13 +71,13 @@ impl<'a> Sections<'a> {
 }
 
 /// The event that `terms` select on `pmu`. Later terms override earlier ones.
-pub(super) fn pmu_event(name: &str, pmu: &Pmu, terms: &[Term<'_>]) -> Result<Event, Error> {
+pub(super) fn pmu_event(name: &str, pmu: &Pmu, terms: &[Term<'_>]) -> Result<EventSpec, Error> {
     let delegates = pmu.delegate_cpus();
     let bare_name = match terms {
         [(alias, None), ..] => alias,
         _ => name.trim_end_matches('/'),
     };
-    let mut event = Event::new(name, bare_name, Kind::Pmu, Vec::new());
+    let mut event = EventSpec::new(name, bare_name, Kind::Pmu, Vec::new());
     let mut encoding = Encoding::new(pmu.type_number()?, 0);
     let mut set = |(key, value): Term<'_>| {
         let known = || [pmu.alias_names(), pmu.field_names()].concat();

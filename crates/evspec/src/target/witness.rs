@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use perfring::{Attr, AttrFlags, Layout, Record, Ring, SampleType, Scope};
 
 use super::Thread;
-use crate::{CpuSet, Error, Event, explain_ring};
+use crate::{CpuSet, Error, EventSpec, explain_ring};
 
 const RING_PAGES: usize = 32;
 
@@ -42,7 +42,7 @@ impl Witnesses {
         attr.flags = AttrFlags::EXCLUDE_KERNEL;
         let mut rings = Vec::new();
         for cpu in CpuSet::online()?.iter() {
-            let owner = Event::dummy().open(&attr, on(0, cpu), None)?;
+            let owner = EventSpec::dummy().open(&attr, on(0, cpu), None)?;
             let ring = Ring::map(&owner, RING_PAGES).map_err(|it| explain_ring(RING_PAGES, it))?;
             rings.push((cpu, owner, ring));
         }
@@ -100,7 +100,7 @@ impl Witnesses {
     }
 
     fn summon(&self, root: Thread) -> Result<Vec<perfring::Event>, Error> {
-        let dummy = Event::dummy();
+        let dummy = EventSpec::dummy();
         let witnesses = self.rings.iter().map(|(cpu, owner, _)| {
             let witness = dummy.open(self.layout.attr(), on(root.tid, *cpu), None)?;
             witness

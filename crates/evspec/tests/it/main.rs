@@ -4,10 +4,10 @@ mod grammar;
 mod pmus;
 mod targets;
 
-use evspec::{Catalog, Event};
+use evspec::{Catalog, EventSpec};
 
 #[track_caller]
-fn one(catalog: &Catalog, name: &str) -> Event {
+fn one(catalog: &Catalog, name: &str) -> EventSpec {
     let mut events = catalog
         .events(&[name])
         .unwrap_or_else(|error| panic!("{error}"));

@@ -1,6 +1,6 @@
 use std::fs;
 
-use evspec::{Catalog, Event};
+use evspec::{Catalog, EventSpec};
 use perfring::{Attr, Scope};
 use testkit::TempDir;
 
@@ -44,7 +44,7 @@ fn machine() -> (TempDir, Catalog) {
     (folder, catalog)
 }
 
-fn on(event: &Event, cpu: u32) -> Option<(u32, u64, u64)> {
+fn on(event: &EventSpec, cpu: u32) -> Option<(u32, u64, u64)> {
     event
         .attr(Some(cpu))
         .map(|attr| (attr.kind, attr.config, attr.config1))

@@ -76,7 +76,7 @@ pub(super) fn name(pid: u32, tid: u32) -> Option<Arc<str>> {
     Some(String::from_utf8_lossy(name.strip_suffix(b"\n")?).into())
 }
 
-/// The cgroup v2 path, or where that says nothing, the most telling v1 path.
+/// The path in the hierarchy that perf events use, since only such a cgroup can be a target.
 pub(super) fn cgroup(pid: u32, tid: u32) -> Option<Arc<str>> {
     let text = fs::read(format!("/proc/{pid}/task/{tid}/cgroup")).ok()?;
     let text = String::from_utf8_lossy(&text);
@@ -90,10 +90,8 @@ pub(super) fn cgroup(pid: u32, tid: u32) -> Option<Arc<str>> {
                 .1,
         )
     };
-    let paths = ["", "perf_event", "cpu", "name=systemd"]
-        .into_iter()
-        .filter_map(path_in);
-    paths.min_by_key(|path| *path == "/").map(Into::into)
+    // A v1 mount takes the controller away from v2, whose line names no controllers.
+    path_in("perf_event").or(path_in("")).map(Into::into)
 }
 
 /// Who a process is, as far as its JIT files are concerned.
