@@ -15,9 +15,9 @@ use condexpr::{Condition, Variables};
 use criterion::{BenchmarkId, Criterion, SamplingMode, criterion_group, criterion_main};
 use linux_perf_data::PerfFileReader;
 use perfring::{Attr, Layout, SampleFields, SampleId, SampleType};
-use timeline::{Action, Builder, Departure, Named, Selection, Timeline};
+use timeline::{Action, Departure, Named, Selection, Timeline, TimelineBuilder};
 use tracefile::Source;
-use tracefile::perf::{Compression, Event, Header, Reader, Writer};
+use tracefile::perf::{Compression, EventDesc, Header, Reader, Writer};
 use tracefs::{Abi, Format, Renderer};
 
 const OURS: &str = "perfwhen";
@@ -91,7 +91,7 @@ fn write_recording(path: &Path, samples: usize) {
     let mut attr = Attr::cpu_clock(1);
     attr.sample_type = SampleType::IP | SampleType::TID | SampleType::TIME | SampleType::CALLCHAIN;
     let (name, ids) = ("cpu-clock".into(), vec![1]);
-    let header = Header::new(vec![Event { name, attr, ids }]);
+    let header = Header::new(vec![EventDesc { name, attr, ids }]);
     let file = File::create(path).unwrap();
     let mut writer = Writer::file(file, &header, Compression::None).unwrap();
     let (layout, mut records) = (Layout::new(&attr), Vec::new());
@@ -202,7 +202,7 @@ fn profiles(mut bench: Bench<'_>) {
 
 /// 16 CPUs, each with 64 tasks of its own.
 fn timeline(switches: usize) -> Timeline {
-    let mut builder = Builder::new(timeline::Settings::default());
+    let mut builder = TimelineBuilder::new(timeline::TimelineOptions::default());
     let (kind, mut running) = (builder.kind("sched:sched_switch"), [0; 16]);
     for number in 0..switches {
         let cpu = number % 16;
@@ -214,7 +214,9 @@ fn timeline(switches: usize) -> Timeline {
             next,
         };
         let (time_ns, cpu) = (1000 * number as u64, Some(cpu as u32));
-        builder.add(&timeline::Event::new(time_ns, cpu, kind, prev.tid, action));
+        builder.add(&timeline::TimelineEvent::new(
+            time_ns, cpu, kind, prev.tid, action,
+        ));
     }
     builder.finish(&Selection::ALL)
 }

@@ -47,9 +47,9 @@ pub fn shown<T>(result: Result<T, impl Display>) -> Option<T> {
 /// Writes `profile` in the format that `choice` picks.
 pub fn report(profile: &Profile, choice: usize) {
     let formats = report::Format::NAMES;
-    let settings = report::Settings {
+    let settings = report::ReportStyle {
         format: formats[choice % formats.len()].1,
-        ..report::Settings::default()
+        ..report::ReportStyle::default()
     };
     shown(report::write(profile, &settings, Vec::new()));
 }

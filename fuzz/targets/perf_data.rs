@@ -4,7 +4,7 @@
 use harness::shown;
 use printer::script::{Printer, Settings};
 use recording::profile;
-use recording::tracks::{PerfTracks, Request};
+use recording::tracks::{PerfTracks, TimelineRequest};
 use recording::{Item, Recording};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
@@ -40,11 +40,11 @@ fn script(mut recording: Recording, options: u8) -> Option<()> {
 }
 
 fn report(mut recording: Recording, options: u8) -> Option<()> {
-    let settings = profile::Settings {
+    let settings = profile::ProfileRequest {
         off_cpu: options & 1 != 0,
         ..Default::default()
     };
-    let mut builder = shown(profile::Builder::new(&mut recording, "input", &settings))?;
+    let mut builder = shown(profile::ProfileBuilder::new(&mut recording, "input", &settings))?;
     let summary = shown(recording.for_each(|item, resolver| {
         builder.add(&item, resolver);
         Ok::<_, tracefile::Error>(())
@@ -55,7 +55,7 @@ fn report(mut recording: Recording, options: u8) -> Option<()> {
 }
 
 fn timeline(mut recording: Recording) -> Option<()> {
-    let mut tracks = shown(PerfTracks::new(&mut recording, Request::default()))?;
+    let mut tracks = shown(PerfTracks::new(&mut recording, TimelineRequest::default()))?;
     let summary = shown(recording.for_each(|item, resolver| tracks.add(&item, resolver)))?;
     harness::draw(&tracks.finish(&recording, &summary));
     Some(())

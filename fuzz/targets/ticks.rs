@@ -2,7 +2,7 @@
 #![no_main]
 
 use perfring::{Attr, Layout, SampleFields, SampleType};
-use tracefile::perf::{Compression, Event, Header, Writer};
+use tracefile::perf::{Compression, EventDesc, Header, Writer};
 
 const DESCRIPTION: &[u8] = br#"{"period_ns": 1000, "per_thread": false, "explains_lateness": true,
     "context": ["period", "idle", "comm"], "counts": ["x"]}"#;
@@ -16,7 +16,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     thread_local!(static HEADER: Header = Header::new(Vec::new()));
     let mut header = HEADER.with(Header::clone);
     let (name, ids) = ("perfwhen:tick".into(), vec![1]);
-    header.events.push(Event { name, attr, ids });
+    header.events.push(EventDesc { name, attr, ids });
     let (mut one, mut records) = (Vec::new(), Vec::new());
     sampler::Tick::new(1).to_bytes(&mut one);
     for raw in ticks.chunks_exact(one.len()) {

@@ -8,7 +8,7 @@ use harness::shown;
 use made_up::Entry::{Absolute, Discarded, Event, Extend};
 use made_up::Style;
 use recording::TraceDat;
-use recording::tracks::{Request, read_trace_dat};
+use recording::tracks::{TimelineRequest, read_trace_dat};
 
 /// The made-up events all have the id 7, so each of these in turn says what they mean.
 const SCHEDULER: [&[&str]; 2] = [
@@ -63,7 +63,7 @@ libfuzzer_sys::fuzz_target!(init: seed(), |bytes: &[u8]| {
     if let Some(info) = shown(recording.info()) {
         shown(printer::info::text(&mut Vec::new(), &info, true));
     }
-    let read = read_trace_dat(&recording, harness::symbols(), &Request::default());
+    let read = read_trace_dat(&recording, harness::symbols(), &TimelineRequest::default());
     if let Some((timeline, _)) = shown(read) {
         harness::draw(&timeline);
     }

@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use calltree::escape;
-use recording::{Filter, Item, Recording, Summary, TraceDat};
+use recording::{Filter, Item, ReadSummary, Recording, TraceDat};
 use resolve::Resolver;
 use tracefile::Source;
 
@@ -40,7 +40,7 @@ pub fn read(
     path: &Path,
     recording: &mut Recording,
     mut sink: impl FnMut(Item<'_>, &mut Resolver) -> Result<()>,
-) -> Result<Summary> {
+) -> Result<ReadSummary> {
     // A call here would copy each item.
     let summary = recording.for_each(
         #[inline(always)]

@@ -4,7 +4,7 @@ use std::hash::Hash;
 
 use crate::profile::Context;
 use crate::trie::{Node, ROOT, Trie};
-use crate::{Event, EventId, Frame, Map, Profile, Set, Task, Unit, Weight};
+use crate::{EventId, Frame, Map, Profile, ProfileEvent, Set, Task, Unit, Weight};
 
 const RECENT_TASKS: usize = 64;
 
@@ -77,7 +77,7 @@ impl<L: Copy + Eq + Hash> Collector<L> {
 
     /// Declares an event, or finds it again.
     pub fn event(&mut self, name: &str, unit: Unit) -> EventId {
-        self.profile.intern_event(Event {
+        self.profile.intern_event(ProfileEvent {
             name: name.into(),
             unit,
         })

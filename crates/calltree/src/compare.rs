@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::names::stable_name;
-use crate::{Event, Frame, Kind, Profile, Unit, Weight};
+use crate::{Frame, FrameKind, Profile, ProfileEvent, Unit, Weight};
 
 /// Two profiles measure different things.
 #[derive(Debug, thiserror::Error)]
@@ -28,7 +28,7 @@ impl Profile {
                 vec![(new.0, old.0)]
             }
             _ => {
-                let partner = |event: &Event| {
+                let partner = |event: &ProfileEvent| {
                     let alike = || theirs.iter().find(|old| essence(old.1) == essence(event));
                     theirs
                         .iter()
@@ -99,7 +99,10 @@ impl Profile {
 }
 
 /// A function keeps the module of its first frame, and is not inlined, since builds differ in both.
-fn across_builds(frame: &Frame, first_seen: &mut FxHashMap<Arc<str>, (Arc<str>, Kind)>) -> Frame {
+fn across_builds(
+    frame: &Frame,
+    first_seen: &mut FxHashMap<Arc<str>, (Arc<str>, FrameKind)>,
+) -> Frame {
     let Ok(symbol) = &frame.symbol else {
         return frame.clone();
     };
@@ -119,7 +122,7 @@ fn across_builds(frame: &Frame, first_seen: &mut FxHashMap<Arc<str>, (Arc<str>, 
 }
 
 /// What is measured, without the modifiers for precision and host that perf adds by itself.
-fn essence(event: &Event) -> (&str, Unit) {
+fn essence(event: &ProfileEvent) -> (&str, Unit) {
     let name = match event.name.rsplit_once(':') {
         Some((name, modifiers)) if modifiers.chars().all(|letter| "pPH".contains(letter)) => name,
         _ => &event.name,

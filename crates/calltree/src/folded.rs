@@ -8,7 +8,7 @@ use crate::outline::{Outline, TaskNames};
 use crate::profile::Context;
 use crate::text::escape;
 use crate::trie::{Node, ROOT};
-use crate::{Event, EventId, Frame, Kind, Profile, Task, Unit, Weight};
+use crate::{EventId, Frame, FrameKind, Profile, ProfileEvent, Task, Unit, Weight};
 
 /// The longest line that is read.
 pub const MAX_LINE_BYTES: usize = 64 << 20;
@@ -90,7 +90,7 @@ fn field(name: &str) -> String {
 /// marks a kernel or an inlined frame. The text names no task, so all stacks get one on `host`.
 pub fn read(mut input: impl BufRead, host: &str) -> Result<Profile, Error> {
     let mut profile = Profile::default();
-    let event = profile.intern_event(Event {
+    let event = profile.intern_event(ProfileEvent {
         name: "stacks".into(),
         unit: Unit::Unstated,
     });
@@ -193,7 +193,7 @@ fn split_weight(line: &str) -> Result<(&str, u64), &'static str> {
 fn annotated(name: &str) -> Frame {
     match name.rsplit_once("_[") {
         Some((name, "k]")) => Frame {
-            kind: Kind::Kernel,
+            kind: FrameKind::Kernel,
             ..Frame::named(name)
         },
         Some((name, "i]")) => Frame {

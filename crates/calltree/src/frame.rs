@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 /// Where a frame's code runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub enum Kind {
+pub enum FrameKind {
     /// In a process.
     User,
     /// In the kernel.
@@ -28,7 +28,7 @@ pub struct Frame {
     /// The source line.
     pub line: Option<u32>,
     /// Where it runs.
-    pub kind: Kind,
+    pub kind: FrameKind,
     /// Whether it was inlined into its caller.
     pub inline: bool,
 }
@@ -42,14 +42,14 @@ impl Frame {
             offset: 0,
             file: None,
             line: None,
-            kind: Kind::User,
+            kind: FrameKind::User,
             inline: false,
         }
     }
 
     pub(crate) fn marker(text: &str) -> Self {
         Self {
-            kind: Kind::Marker,
+            kind: FrameKind::Marker,
             ..Self::named(text)
         }
     }

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::outline::{Outline, TaskNames};
 use crate::text::{escape, markup};
-use crate::{Kind, Map, Profile, Set, Weight};
+use crate::{FrameKind, Map, Profile, Set, Weight};
 
 const PAGE: &str = include_str!("../viewer/page.html");
 const STYLE: &str = include_str!("../viewer/page.css");
@@ -22,7 +22,7 @@ const SCRIPTS: [&str; 4] = [
 #[derive(Serialize)]
 struct Data<'a> {
     comparison: bool,
-    events: Vec<Event<'a>>,
+    events: Vec<PageEvent<'a>>,
     threads: Vec<Thread<'a>>,
     modules: Vec<Cow<'a, str>>,
     labels: Vec<(Cow<'a, str>, usize, &'static str, bool)>,
@@ -31,7 +31,7 @@ struct Data<'a> {
 }
 
 #[derive(Serialize)]
-struct Event<'a> {
+struct PageEvent<'a> {
     name: Cow<'a, str>,
     unit: &'static str,
     notes: Vec<String>,
@@ -78,9 +78,9 @@ fn data<'a>(profile: &'a Profile, outline: &'a Outline<'a>) -> Data<'a> {
     }
     let labels = outline.labels.iter().map(|label| {
         let kind = match label.kind {
-            Kind::User => "user",
-            Kind::Kernel => "kernel",
-            Kind::Marker => "marker",
+            FrameKind::User => "user",
+            FrameKind::Kernel => "kernel",
+            FrameKind::Marker => "marker",
         };
         (
             escape(&label.name),
@@ -93,7 +93,7 @@ fn data<'a>(profile: &'a Profile, outline: &'a Outline<'a>) -> Data<'a> {
     let events = events.iter().map(|&(id, event)| {
         let summary = profile.summary(id);
         let notes = [summary.headline()].into_iter().chain(summary.notes());
-        Event {
+        PageEvent {
             name: escape(&event.name),
             unit: event.unit.as_str(),
             notes: notes.map(|note| escape(&note).into_owned()).collect(),

@@ -44,10 +44,10 @@ mod weight;
 
 pub use collector::{Collector, Sample};
 pub use compare::NoCommonEvent;
-pub use frame::{Frame, Kind};
+pub use frame::{Frame, FrameKind};
 pub use names::Names;
-pub use profile::{Event, EventId, Profile, Task};
-pub use summary::Summary;
+pub use profile::{EventId, Profile, ProfileEvent, Task};
+pub use summary::EventTotals;
 pub use text::escape;
 pub use weight::{Unit, Weight};
 

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use crate::profile::Context;
 use crate::trie::{Copier, Node, ROOT, Trie};
-use crate::{EventId, Kind, Profile, Set, Weight};
+use crate::{EventId, FrameKind, Profile, Set, Weight};
 
 /// What a node shows. Labels sort by name.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -14,7 +14,7 @@ pub struct Label<'a> {
     /// The path of the binary.
     pub module: &'a str,
     /// Where it runs.
-    pub kind: Kind,
+    pub kind: FrameKind,
     /// Whether it was inlined into its caller.
     pub inline: bool,
 }
@@ -70,7 +70,7 @@ impl<'a> Outline<'a> {
                         let label = Label {
                             name: name.into(),
                             module: "",
-                            kind: Kind::Marker,
+                            kind: FrameKind::Marker,
                             inline: false,
                         };
                         nodes.child(ROOT, labels.insert_full(label).0 as u32)

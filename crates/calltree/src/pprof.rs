@@ -8,7 +8,7 @@ use flate2::write::GzEncoder;
 use prost::Message;
 
 use crate::text::escape;
-use crate::{Frame, Kind, Profile, Set, Unit};
+use crate::{Frame, FrameKind, Profile, Set, Unit};
 
 #[derive(Message)]
 struct Document {
@@ -147,7 +147,9 @@ pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
     tables.string("");
     // pprof takes the first mapping for the program.
     if let Some(frame) = profile.frames().find(|frame| {
-        frame.kind == Kind::User && !frame.module.contains(".so") && frame.module.starts_with('/')
+        frame.kind == FrameKind::User
+            && !frame.module.contains(".so")
+            && frame.module.starts_with('/')
     }) {
         tables.mapping(frame);
     }

@@ -8,7 +8,7 @@ use crate::{Frame, Map, Set, Unit, Weight};
 
 /// What was sampled. Weights of different events are never added together.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Event {
+pub struct ProfileEvent {
     /// Such as `cpu-clock`.
     pub name: Arc<str>,
     /// What its weights measure.
@@ -52,7 +52,7 @@ pub struct Profile {
     pub warnings: Vec<String>,
     /// In a comparison, the base profile's title.
     pub(crate) base_title: Option<String>,
-    pub(crate) events: Set<Event>,
+    pub(crate) events: Set<ProfileEvent>,
     pub(crate) tasks: Set<Task>,
     pub(crate) frames: Set<Frame>,
     /// Indices of frames, outermost first.
@@ -72,7 +72,7 @@ impl Profile {
     }
 
     /// The events that have samples, in the order in which they were declared.
-    pub fn events(&self) -> Vec<(EventId, &Event)> {
+    pub fn events(&self) -> Vec<(EventId, &ProfileEvent)> {
         let mut sampled = vec![false; self.events.len()];
         for context in self.weights.keys() {
             sampled[context.event.0 as usize] = true;
@@ -135,7 +135,7 @@ impl Profile {
             .inherit(false, |above, frame| above || wanted[frame as usize])
     }
 
-    pub(crate) fn event(&self, id: EventId) -> &Event {
+    pub(crate) fn event(&self, id: EventId) -> &ProfileEvent {
         &self.events[id.0 as usize]
     }
 
@@ -147,7 +147,7 @@ impl Profile {
         all.filter(move |(context, _)| context.event == event)
     }
 
-    pub(crate) fn intern_event(&mut self, event: Event) -> EventId {
+    pub(crate) fn intern_event(&mut self, event: ProfileEvent) -> EventId {
         EventId(self.events.insert_full(event).0 as u32)
     }
 

@@ -4,14 +4,14 @@ use std::cmp::Reverse;
 
 use crate::frame::file_name;
 use crate::weight::counted;
-use crate::{Event, EventId, Frame, Map, Profile, Unit, Weight};
+use crate::{EventId, Frame, Map, Profile, ProfileEvent, Unit, Weight};
 
 /// The totals of one event.
 #[derive(Clone, Debug)]
-pub struct Summary<'a> {
+pub struct EventTotals<'a> {
     profile: &'a Profile,
     /// The event.
-    pub event: &'a Event,
+    pub event: &'a ProfileEvent,
     /// All its samples.
     pub whole: Weight,
     /// Those whose innermost frame has no name.
@@ -26,7 +26,7 @@ pub struct Summary<'a> {
 
 impl Profile {
     /// The totals of `event`.
-    pub fn summary(&self, event: EventId) -> Summary<'_> {
+    pub fn summary(&self, event: EventId) -> EventTotals<'_> {
         let truncated = self.frames.get_index_of(&Frame::truncated());
         let states = self
             .stacks
@@ -38,7 +38,7 @@ impl Profile {
                     is_unnamed,
                 )
             });
-        let mut summary = Summary {
+        let mut summary = EventTotals {
             profile: self,
             event: self.event(event),
             whole: Weight::default(),
@@ -76,10 +76,10 @@ impl Profile {
     }
 }
 
-impl Summary<'_> {
+impl EventTotals<'_> {
     /// Such as `cpu-clock: 2.500 s in 10000 samples`.
     pub fn headline(&self) -> String {
-        let Event { name, unit } = self.event;
+        let ProfileEvent { name, unit } = self.event;
         let mut line = format!("{name}: {}", unit.describe(self.whole.value));
         if !matches!(unit, Unit::Samples | Unit::Unstated) {
             line += &format!(" in {}", counted(self.whole.samples, "samples"));

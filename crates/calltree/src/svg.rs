@@ -9,7 +9,7 @@ use crate::frame::file_name;
 use crate::outline::{Label, Outline, TaskNames};
 use crate::text::{escape, markup};
 use crate::trie::{Node, ROOT};
-use crate::{EventId, Kind, Profile, Weight};
+use crate::{EventId, FrameKind, Profile, Weight};
 
 const WIDTH: f64 = 1200.0;
 const MARGIN: f64 = 10.0;
@@ -95,7 +95,7 @@ pub fn write(profile: &Profile, event: EventId, mut out: impl Write) -> io::Resu
         &Label {
             name: "all".into(),
             module: "",
-            kind: Kind::Marker,
+            kind: FrameKind::Marker,
             inline: false,
         },
         ROOT,
@@ -155,9 +155,9 @@ fn fitted(name: &str, width: f64) -> Option<String> {
 fn colour(label: &Label<'_>) -> String {
     let shade = (FxBuildHasher.hash_one(&*label.name) >> 8 & 0xff) as f64 / 255.0;
     let (from, to) = match label.kind {
-        Kind::User => ([247, 144, 100], [250, 204, 100]),
-        Kind::Kernel => ([120, 200, 226], [142, 170, 240]),
-        Kind::Marker => ([208, 211, 216], [208, 211, 216]),
+        FrameKind::User => ([247, 144, 100], [250, 204, 100]),
+        FrameKind::Kernel => ([120, 200, 226], [142, 170, 240]),
+        FrameKind::Marker => ([208, 211, 216], [208, 211, 216]),
     };
     hex(mix(
         mix(from, to, shade),

@@ -42,7 +42,7 @@ pub fn stacks(
             .upwards(node)
             .map(|label| &outline.labels[label as usize]);
         let labels = labels
-            .filter(|label| label.kind != crate::Kind::Marker)
+            .filter(|label| label.kind != crate::FrameKind::Marker)
             .take(depth);
         *weights.entry(labels.collect()).or_default() += weight;
     }

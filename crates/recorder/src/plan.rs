@@ -150,7 +150,7 @@ impl Plan {
                 Role::OffCpu => ("offcpu-time".into(), off_cpu_attr(&attr)),
                 _ => (stream.event.name.clone(), attr),
             };
-            perf::Event {
+            perf::EventDesc {
                 name,
                 attr,
                 ids: ids.clone(),

@@ -6,7 +6,7 @@ use tracefile::Error;
 use tracefile::perf::{Entry, Header};
 
 use super::symbols::{Importer, Restored};
-use super::{Event, Filter, Item, Sample, Summary};
+use super::{Filter, Item, ReadSummary, RecordedEvent, Sample};
 use resolve::Resolver;
 
 pub(super) trait Sink<E>: FnMut(Item<'_>, &mut Resolver) -> Result<(), E> {}
@@ -20,7 +20,7 @@ pub(super) struct Delivery {
     /// By event, whether its samples are handed out.
     pub is_wanted: Vec<bool>,
     pub event_of_id: FxHashMap<u64, usize>,
-    pub summary: Summary,
+    pub summary: ReadSummary,
     pub sample_records: u64,
     pub lost_samples: u64,
     /// The last value of each counter that samples read, by id and, if inherited, by thread.
@@ -35,7 +35,7 @@ impl Delivery {
             filter: Filter::default(),
             is_wanted: Vec::new(),
             event_of_id: FxHashMap::default(),
-            summary: Summary::default(),
+            summary: ReadSummary::default(),
             sample_records: 0,
             lost_samples: 0,
             counters: FxHashMap::default(),
@@ -97,7 +97,7 @@ impl Delivery {
         entry: &Entry<'_>,
         layout: &Layout,
         header: &Header,
-        events: &[Event],
+        events: &[RecordedEvent],
         sink: &mut impl Sink<E>,
     ) -> Result<(), E> {
         let (damaged, mut restored) = (

@@ -28,7 +28,7 @@ use resolve::Resolver;
 
 /// One of a recording's events.
 #[derive(Clone, Debug)]
-pub struct Event {
+pub struct RecordedEvent {
     /// The recorded name, or else one made from the attr.
     pub name: String,
     /// What was measured, and what its samples hold.
@@ -37,7 +37,7 @@ pub struct Event {
     pub format: Option<Format>,
 }
 
-impl Event {
+impl RecordedEvent {
     /// The id of the tracepoint, if the event is one.
     pub fn tracepoint(&self) -> Option<u64> {
         (self.attr.kind == Attr::TRACEPOINT).then_some(self.attr.config)
@@ -50,7 +50,7 @@ pub struct Sample<'a> {
     /// The position of `event` in [`Recording::events`].
     pub event_index: usize,
     /// What it is a sample of.
-    pub event: &'a Event,
+    pub event: &'a RecordedEvent,
     /// When it was taken; 0 if the recording has no times.
     pub time_ns: u64,
     /// How many events it stands for; 1 if the recording does not say.
@@ -90,7 +90,7 @@ pub enum Item<'a> {
 /// What is known once a recording has been read.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
-pub struct Summary {
+pub struct ReadSummary {
     /// By event, how many samples were handed out.
     pub samples: Vec<u64>,
     /// How many records did not reach the recording.
@@ -106,7 +106,7 @@ pub struct Summary {
 /// An open perf.data, to be read once.
 pub struct Recording {
     reader: Reader,
-    events: Vec<Event>,
+    events: Vec<RecordedEvent>,
     layouts: Vec<Layout>,
     state: Delivery,
 }
@@ -136,7 +136,7 @@ impl Recording {
     }
 
     /// The events, in the recording's order. A pipe may add more while it is read.
-    pub fn events(&self) -> &[Event] {
+    pub fn events(&self) -> &[RecordedEvent] {
         &self.events
     }
 
@@ -152,7 +152,7 @@ impl Recording {
         filter.check_events(self.events.iter().map(|event| event.name.as_str()))?;
         let recorded = self.events.iter().map(|event| event.attr.sample_type);
         filter.check_fields(recorded.collect())?;
-        let wants = |event: &Event| filter.admits_event(&event.name);
+        let wants = |event: &RecordedEvent| filter.admits_event(&event.name);
         self.state.is_wanted = self.events.iter().map(wants).collect();
         self.state.filter = filter;
         Ok(())
@@ -172,7 +172,7 @@ impl Recording {
     pub fn for_each<E: From<Error>>(
         &mut self,
         mut sink: impl FnMut(Item<'_>, &mut Resolver) -> Result<(), E>,
-    ) -> Result<Summary, E> {
+    ) -> Result<ReadSummary, E> {
         for (index, event) in self.events.iter().enumerate() {
             if !self.state.is_wanted[index] && !event.attr.sample_type.contains(SampleType::READ) {
                 self.reader.skip_samples_of(index);
@@ -240,14 +240,14 @@ impl Recording {
             state.is_wanted.push(state.filter.admits_event(&name));
             state.summary.samples.push(0);
             let attr = recorded.attr;
-            self.events.push(Event { name, attr, format });
+            self.events.push(RecordedEvent { name, attr, format });
         }
         if let Err(problem) = state.importer.follow(header, state.resolver.symbolizer()) {
             state.summary.symbols_problem = Some(problem);
         }
     }
 
-    fn summary(&self) -> Summary {
+    fn summary(&self) -> ReadSummary {
         let (summary, lost_samples) = (self.state.summary.clone(), self.state.lost_samples);
         // Where the kernel counts losses for each event, perf repeats them at the end as lost samples.
         let mut formats = self.events.iter().map(|event| event.attr.read_format);
@@ -255,7 +255,7 @@ impl Recording {
             true => summary.lost.max(lost_samples),
             false => summary.lost.saturating_add(lost_samples),
         };
-        Summary {
+        ReadSummary {
             lost: lost.max(self.header().losses.map_or(0, |losses| losses.total())),
             ending: self.reader.ending(),
             ..summary

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ksym::{Options, Symbolizer};
-use tracefile::dat::{Compression, Event, Header, Reader};
+use tracefile::dat::{Compression, Header, Reader, TraceEvent};
 use tracefile::perf::Host;
 use tracefile::{Error, Source};
 
@@ -46,7 +46,7 @@ impl TraceDat {
     }
 
     /// The name that the tracer remembered for the event's thread: its last one.
-    pub fn comm(&self, event: &Event<'_>) -> Option<&str> {
+    pub fn comm(&self, event: &TraceEvent<'_>) -> Option<&str> {
         match event.tid {
             0 => Some("swapper"),
             tid => {

@@ -4,7 +4,7 @@ use crate::{FieldsId, KindId, StackId};
 
 /// One event. Thread 0 is the idle task.
 #[derive(Clone, Copy, Debug)]
-pub struct Event<'a> {
+pub struct TimelineEvent<'a> {
     /// When it happened.
     pub time_ns: u64,
     /// Where it happened, if the recording says.
@@ -25,7 +25,7 @@ pub struct Event<'a> {
     pub stack: StackId,
 }
 
-impl<'a> Event<'a> {
+impl<'a> TimelineEvent<'a> {
     /// An event without a process, flags, fields or a stack.
     #[inline(always)]
     pub fn new(time_ns: u64, cpu: Option<u32>, kind: KindId, tid: u32, action: Action<'a>) -> Self {

@@ -1,14 +1,14 @@
 //! Who ran on each CPU, and who waited: tracks from scheduler events, and ways to look at them.
 //!
 //! ```
-//! use timeline::{Action, Builder, Departure, Event, Named, Selection, Settings};
+//! use timeline::{Action, TimelineBuilder, Departure, TimelineEvent, Named, Selection, TimelineOptions};
 //!
-//! let mut builder = Builder::new(Settings::default());
+//! let mut builder = TimelineBuilder::new(TimelineOptions::default());
 //! let kind = builder.kind("sched:sched_switch");
 //! let (idle, worker) = (Named::new(0, b"swapper"), Named::new(7, b"worker"));
 //! for (time_ns, prev, next) in [(100, idle, worker), (400, worker, idle)] {
 //!     let action = Action::Switch { prev, departure: Departure::Sleeping, next };
-//!     builder.add(&Event::new(time_ns, Some(0), kind, prev.tid, action));
+//!     builder.add(&TimelineEvent::new(time_ns, Some(0), kind, prev.tid, action));
 //! }
 //! let timeline = builder.finish(&Selection::ALL);
 //! assert_eq!(timeline.tasks[0].run_ns, 300);
@@ -25,8 +25,8 @@ mod model;
 pub mod perfetto;
 mod track;
 
-pub use builder::{Builder, Selection, Settings};
-pub use event::{Action, Departure, Event, Named, Wake};
+pub use builder::{Selection, TimelineBuilder, TimelineOptions};
+pub use event::{Action, Departure, Named, TimelineEvent, Wake};
 pub use log::{FieldsId, Frame, FrameId, KindId, StackId};
 pub use model::{Cpu, Interrupt, Mark, Occupant, State, Task, Timeline};
 pub use track::Track;

@@ -9,19 +9,19 @@ pub(crate) const PLACEHOLDER: char = '\0';
 /// Shorter numbers vary little, and longer ones do not fit a JavaScript number.
 const NUMBER_DIGITS: std::ops::RangeInclusive<usize> = 4..=15;
 
-/// An event's name, from [`Builder::kind`](crate::Builder::kind).
+/// An event's name, from [`TimelineBuilder::kind`](crate::TimelineBuilder::kind).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct KindId(pub(crate) u32);
 
-/// An event's fields, from [`Builder::fields`](crate::Builder::fields). The default is none.
+/// An event's fields, from [`TimelineBuilder::fields`](crate::TimelineBuilder::fields). The default is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct FieldsId(pub(crate) u32);
 
-/// A stack, from [`Builder::stack`](crate::Builder::stack). The default is none.
+/// A stack, from [`TimelineBuilder::stack`](crate::TimelineBuilder::stack). The default is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct StackId(pub(crate) u32);
 
-/// A frame that [`Builder::frame`](crate::Builder::frame) has stored.
+/// A frame that [`TimelineBuilder::frame`](crate::TimelineBuilder::frame) has stored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FrameId(pub(crate) u32);
 

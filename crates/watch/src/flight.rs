@@ -34,7 +34,7 @@ struct Cpu {
 pub(super) struct Flight {
     events: Vec<evspec::Event>,
     /// The same events for a header, with every id that they have had.
-    pub stored: Vec<perf::Event>,
+    pub stored: Vec<perf::EventDesc>,
     pub tracing: TracingData,
     /// It finds the time of any of their records.
     pub layout: Layout,
@@ -55,7 +55,7 @@ impl Flight {
             let mut attr = stored(event.attr(None).unwrap_or_default());
             attr.sample_type |= SampleType::RAW;
             attr.sample_period = 1;
-            perf::Event {
+            perf::EventDesc {
                 name: event.name.clone(),
                 attr,
                 ids: Vec::new(),

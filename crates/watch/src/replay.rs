@@ -123,7 +123,7 @@ impl Replay {
         condition: Condition,
         limits: Limits,
         listener: &mut impl Listener,
-    ) -> Result<(Ending, recording::Summary), Error> {
+    ) -> Result<(Ending, recording::ReadSummary), Error> {
         self.check(&condition)?;
         let origin = Origin {
             explains_lateness: limits.explain_lateness,

@@ -269,7 +269,7 @@ impl Take {
             Records::new(records)
                 .for_each(|record| merge.push(0, layout.time_ns(record).unwrap_or(0), record));
         }
-        let incident_event = perf::Event {
+        let incident_event = perf::EventDesc {
             name: INCIDENT_EVENT.into(),
             attr: *marks.attr(),
             ids: vec![INCIDENT_ID],

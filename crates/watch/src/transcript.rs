@@ -70,8 +70,8 @@ impl Transcript {
     }
 
     /// The ticks' event, for a header.
-    pub fn event(&self, name: &str) -> perf::Event {
-        perf::Event {
+    pub fn event(&self, name: &str) -> perf::EventDesc {
+        perf::EventDesc {
             name: name.into(),
             attr: *self.layout.attr(),
             ids: vec![Self::ID],

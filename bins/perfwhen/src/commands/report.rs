@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use argh::{ArgsInfo, FromArgs};
 use calltree::table::Key;
 use calltree::{Profile, folded};
-use printer::report::{Format, Settings};
-use recording::profile::{self, Builder};
+use printer::report::{Format, ReportStyle};
+use recording::profile::{self, ProfileBuilder};
 use recording::{Filter, Item};
 use tracefile::{Kind, Source};
 
@@ -89,7 +89,7 @@ fn run(
             lines: !args.no_inline || settings.keys.contains(&Key::Line),
             ..symbols.options()
         },
-        settings: profile::Settings {
+        settings: profile::ProfileRequest {
             filter: filters.parse()?,
             off_cpu: args.offcpu,
             no_inline: args.no_inline,
@@ -125,13 +125,13 @@ fn run(
 }
 
 impl Args {
-    fn settings(&self, formats: &Formats, results: &Results) -> Result<Settings> {
+    fn settings(&self, formats: &Formats, results: &Results) -> Result<ReportStyle> {
         let is_tree = self.callers || self.callees;
         let extension = results.output.as_deref().and_then(Path::extension);
-        let settings = formats.settings(results)?.unwrap_or(Settings {
+        let settings = formats.settings(results)?.unwrap_or(ReportStyle {
             format: if is_tree { Format::Tree } else { Format::Table },
             json: results.json || extension.is_some_and(|it| it == "json" || it == "jsonl"),
-            ..Settings::default()
+            ..ReportStyle::default()
         });
         let (format, keys) = (settings.format, self.sort.concat());
         let conflicts = [
@@ -159,7 +159,7 @@ impl Args {
         if let Some((_, message)) = conflicts.into_iter().find(|conflict| conflict.0) {
             return Err(Failure::usage(message));
         }
-        Ok(Settings {
+        Ok(ReportStyle {
             keys,
             by_total: self.children,
             threshold: self.threshold,
@@ -192,7 +192,7 @@ impl Args {
 
 struct Reader {
     options: ksym::Options,
-    settings: profile::Settings,
+    settings: profile::ProfileRequest,
 }
 
 impl Reader {
@@ -219,7 +219,7 @@ impl Reader {
     fn recording(&self, path: &Path, source: Source) -> Result<Profile> {
         let size = source.metadata().map(|file| file.len());
         let mut recording = input::open(path, source, self.options.clone(), Filter::default())?;
-        let builder = Builder::new(&mut recording, &file_name(path), &self.settings);
+        let builder = ProfileBuilder::new(&mut recording, &file_name(path), &self.settings);
         let mut builder = builder.map_err(|error| match error {
             profile::Error::Thread(_) => error.into(),
             _ => Failure::usage(format_args!("{}: {error}", file_name(path))),

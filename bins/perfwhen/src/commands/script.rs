@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use argh::{ArgsInfo, FromArgs};
-use printer::script::{Columns, Printer, Row, Settings};
+use printer::script::{Columns, Printer, Row, ScriptStyle};
 use recording::{Filter, Item, Recording, TraceDat};
 use tracefile::Kind;
 
@@ -56,7 +56,7 @@ fn run(
         lines: !args.no_inline,
         ..symbols.options()
     };
-    let settings = Settings {
+    let settings = ScriptStyle {
         json: results.json,
         columns: args.fields,
         nanoseconds: args.ns,
@@ -84,7 +84,7 @@ fn run(
 fn print_perf_data(
     path: &Path,
     recording: &mut Recording,
-    settings: Settings,
+    settings: ScriptStyle,
     output: &mut Output,
 ) -> Result<u64> {
     let mut printer = Printer::new(output, settings, recording.header().tracing.clone());
@@ -106,7 +106,7 @@ fn print_trace_dat(
     recording: &TraceDat,
     options: ksym::Options,
     filter: &Filter,
-    settings: Settings,
+    settings: ScriptStyle,
     output: &mut Output,
 ) -> Result<u64> {
     recording.check(filter).map_err(Failure::usage)?;

@@ -6,7 +6,7 @@ use std::path::Path;
 use argh::{ArgsInfo, FromArgs};
 use evspec::Catalog;
 use recorder::{Destination, Recorder, Scheduler, Settings};
-use recording::tracks::{self, PerfTracks, Request};
+use recording::tracks::{self, PerfTracks, TimelineRequest};
 use recording::{Filter, Item, TraceDat};
 use timeline::Timeline;
 use tracefile::{Kind, Source};
@@ -109,7 +109,7 @@ fn run(
         let path = inputs.single()?;
         (path, input::source(path)?, Outcome::Done)
     };
-    let request = Request {
+    let request = TimelineRequest {
         filter,
         totals_only: format == Format::Summary,
         most_events: (format == Format::Html).then_some(timeline::html::MOST_EVENTS),
@@ -175,7 +175,12 @@ fn record(settings: Settings, targets: &Targets) -> Result<(Source, Outcome)> {
     Ok((Source::new(file)?, outcome))
 }
 
-fn read(path: &Path, source: Source, options: ksym::Options, request: Request) -> Result<Timeline> {
+fn read(
+    path: &Path,
+    source: Source,
+    options: ksym::Options,
+    request: TimelineRequest,
+) -> Result<Timeline> {
     let failure = |error| match error {
         tracks::Error::Filter(error) => Failure::usage(error),
         error => input::unreadable(path, error),

@@ -2,7 +2,7 @@
 
 use argh::{ArgsInfo, FromArgs};
 use calltree::Profile;
-use printer::report::{self, Format, Settings};
+use printer::report::{self, Format, ReportStyle};
 
 use super::Results;
 use crate::exit::{Failure, Result};
@@ -19,7 +19,7 @@ pub struct Formats {
 
 impl Formats {
     /// What `--format` or the extension of `-o` asks for, if either does.
-    pub fn settings(&self, results: &Results) -> Result<Option<Settings>> {
+    pub fn settings(&self, results: &Results) -> Result<Option<ReportStyle>> {
         let Some(format) = self
             .format
             .or_else(|| Format::of_path(results.output.as_deref()?))
@@ -31,10 +31,10 @@ impl Formats {
                 "--json goes only with the formats table and tree",
             ));
         }
-        Ok(Some(Settings {
+        Ok(Some(ReportStyle {
             format,
             json: results.json,
-            ..Settings::default()
+            ..ReportStyle::default()
         }))
     }
 }
@@ -56,11 +56,11 @@ fn format(text: &str) -> std::result::Result<Format, String> {
 /// A profile's destination. Open it before the work, so that a bad path fails at once.
 pub struct Document {
     output: Output,
-    settings: Settings,
+    settings: ReportStyle,
 }
 
 impl Document {
-    pub fn open(results: &Results, settings: Settings) -> Result<Self> {
+    pub fn open(results: &Results, settings: ReportStyle) -> Result<Self> {
         let output = results.replace(Access::Private)?;
         if settings.format == Format::Pprof && output.is_terminal() {
             return Err(Failure::usage(

@@ -7,7 +7,7 @@ use std::process::Command;
 use perfring::{
     Attr, AttrFlags, Comm, CpuMode, Layout, ReadFormat, Record, SampleFields, SampleId, SampleType,
 };
-use tracefile::perf::{Compression, Event, Header, Writer};
+use tracefile::perf::{Compression, EventDesc, Header, Writer};
 
 use crate::common::{Ran, Run};
 
@@ -21,7 +21,7 @@ impl MadeUp {
     /// The events are `cpu-clock:u` with stacks, and `page-faults`, which reads `cpu-clock:u` too.
     pub fn new(folder: &Path) -> Self {
         use SampleType as S;
-        let event = |name: &str, config, id, more| Event {
+        let event = |name: &str, config, id, more| EventDesc {
             name: name.into(),
             attr: Attr {
                 sample_type: S::IDENTIFIER | S::IP | S::TID | S::TIME | S::CPU | S::PERIOD | more,

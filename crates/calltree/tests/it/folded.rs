@@ -1,6 +1,6 @@
 //! Reading folded text as people save it.
 
-use calltree::{Kind, folded};
+use calltree::{FrameKind, folded};
 
 use crate::folded_text;
 
@@ -28,10 +28,10 @@ fn annotations_mark_kernel_and_inlined_frames() {
         .map(|frame| (frame.name(), frame.kind, frame.inline))
         .collect();
     let expected = [
-        ("main", Kind::User, false),
-        ("a", Kind::User, true),
-        ("read", Kind::Kernel, false),
-        ("caf\u{fffd}", Kind::User, false),
+        ("main", FrameKind::User, false),
+        ("a", FrameKind::User, true),
+        ("read", FrameKind::Kernel, false),
+        ("caf\u{fffd}", FrameKind::User, false),
     ];
     assert_eq!(
         frames,

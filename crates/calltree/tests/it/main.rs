@@ -5,7 +5,7 @@ mod folded;
 mod page;
 mod sums;
 
-use calltree::{Collector, EventId, Frame, Kind, Profile, Sample, Task, Unit};
+use calltree::{Collector, EventId, Frame, FrameKind, Profile, Sample, Task, Unit};
 
 /// Names that would be markup, syntax or terminal commands if they were not kept as text.
 const HOSTILE: [&str; 7] = [
@@ -26,7 +26,7 @@ fn frame(name: &str) -> Frame {
     };
     match name.split_once(':') {
         Some(("k", name)) => Frame {
-            kind: Kind::Kernel,
+            kind: FrameKind::Kernel,
             module: "[kernel.kallsyms]".into(),
             ..plain(name)
         },

@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::path::Path;
 
 use calltree::table::Key;
-use calltree::{EventId, Profile, Summary, Weight, folded, html, pprof, svg};
+use calltree::{EventId, EventTotals, Profile, Weight, folded, html, pprof, svg};
 use serde_json::{Map, Value, json};
 
 use calltree::escape;
@@ -67,7 +67,7 @@ impl Format {
 
 /// What to write.
 #[derive(Clone, Debug, Default)]
-pub struct Settings {
+pub struct ReportStyle {
     /// The format.
     pub format: Format,
     /// Whether a table or a tree is JSON lines.
@@ -83,7 +83,7 @@ pub struct Settings {
 }
 
 /// Writes `profile`. A format that [holds one event](Format::holds_one_event) gets the first.
-pub fn write(profile: &Profile, settings: &Settings, mut out: impl Write) -> io::Result<()> {
+pub fn write(profile: &Profile, settings: &ReportStyle, mut out: impl Write) -> io::Result<()> {
     let events = profile.events();
     match (settings.format, events.first()) {
         (Format::Html, _) => html::write(profile, out),
@@ -115,8 +115,8 @@ pub fn write(profile: &Profile, settings: &Settings, mut out: impl Write) -> io:
 struct Listing<'a> {
     profile: &'a Profile,
     event: EventId,
-    summary: Summary<'a>,
-    settings: &'a Settings,
+    summary: EventTotals<'a>,
+    settings: &'a ReportStyle,
 }
 
 impl Listing<'_> {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use calltree::Kind;
+use calltree::FrameKind;
 use calltree::tree::{self, Line};
 
 use super::{Listing, write_json};
@@ -62,7 +62,7 @@ pub(super) fn write(listing: &Listing<'_>, out: &mut impl Write) -> io::Result<(
             0 => String::new(),
             _ => listing.percent(line.own),
         };
-        let kernel = if line.label.kind == Kind::Kernel {
+        let kernel = if line.label.kind == FrameKind::Kernel {
             " [k]"
         } else {
             ""
@@ -101,7 +101,7 @@ fn json(listing: &Listing<'_>, line: &Line<'_>, out: &mut impl Write) -> io::Res
                 .filter(|module| !module.is_empty())
                 .into(),
         ),
-        ("kernel", (label.kind == Kind::Kernel).into()),
+        ("kernel", (label.kind == FrameKind::Kernel).into()),
         ("inline", label.inline.into()),
     ];
     object.extend(names.map(|(name, value)| (name.into(), value)));

@@ -25,7 +25,7 @@ type Payloads = Memo<Vec<u8>, 512>;
 
 /// What is printed, and how.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Settings {
+pub struct ScriptStyle {
     /// Whether to write JSON objects, which have every field.
     pub json: bool,
     /// The parts of a line of text.
@@ -59,7 +59,7 @@ pub struct Row<'a> {
 }
 
 /// What is the same for all samples of an event.
-struct Event {
+struct EventText {
     text_name: String,
     json_name: String,
     is_tracepoint: bool,
@@ -73,9 +73,9 @@ struct Event {
 /// Prints samples to `output`, in few and large writes.
 pub struct Printer<W: Write> {
     output: W,
-    settings: Settings,
+    settings: ScriptStyle,
     tracing: Option<TracingData>,
-    events: Vec<Event>,
+    events: Vec<EventText>,
     stacks: Stacks,
     payloads: Payloads,
     buffer: Vec<u8>,
@@ -86,7 +86,7 @@ pub struct Printer<W: Write> {
 
 impl<W: Write> Printer<W> {
     /// `tracing` is the recording's description of its tracepoints.
-    pub fn new(output: W, settings: Settings, tracing: Option<TracingData>) -> Self {
+    pub fn new(output: W, settings: ScriptStyle, tracing: Option<TracingData>) -> Self {
         Self {
             output,
             settings,
@@ -106,7 +106,7 @@ impl<W: Write> Printer<W> {
         let fields = format.iter().flat_map(|format| format.own_fields());
         let fields = fields.map(|field| (json::string(&field.name), field.clone()));
         let renderer = format.map(|format| Renderer::new(format, self.abi()));
-        self.events.push(Event {
+        self.events.push(EventText {
             text_name: calltree::escape(name).into(),
             json_name: json::string(name),
             is_tracepoint: tracepoint.is_some(),
@@ -123,7 +123,7 @@ impl<W: Write> Printer<W> {
         while self.events.len() <= sample.event_index {
             self.add_event(&sample.event.name, sample.event.tracepoint());
         }
-        let Settings {
+        let ScriptStyle {
             json,
             columns,
             leaf_only,

@@ -2,15 +2,15 @@
 
 use perfring::Branch;
 
-use super::{Columns, Event, Payloads, Row, Settings, append};
+use super::{Columns, EventText, Payloads, Row, ScriptStyle, append};
 use calltree::escape;
 
 /// Everything up to the stack, without a line end.
 pub(super) fn write_line(
     out: &mut Vec<u8>,
     row: &Row<'_>,
-    event: &Event,
-    settings: Settings,
+    event: &EventText,
+    settings: ScriptStyle,
     kernel: &mut dyn tracefs::Kernel,
     payloads: &mut Payloads,
 ) {

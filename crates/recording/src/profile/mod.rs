@@ -5,13 +5,13 @@ mod waits;
 
 use std::ops::RangeInclusive;
 
-use calltree::{Kind, Profile, Unit};
+use calltree::{FrameKind, Profile, Unit};
 use ksym::Stack;
 use perfring::{Attr, AttrFlags, SampleType};
 
 use self::adder::{Adder, TaskRef};
 use self::waits::Waits;
-use crate::{Event, Filter, FilterError, Item, Recording, Sample, Summary};
+use crate::{Filter, FilterError, Item, ReadSummary, RecordedEvent, Recording, Sample};
 use resolve::Resolver;
 
 /// The event whose samples each stand for a wait: they end it, and their period is its length.
@@ -28,9 +28,9 @@ pub fn frame(frame: &ksym::Frame) -> calltree::Frame {
         file: frame.file.clone(),
         line: frame.line,
         kind: if frame.kernel {
-            Kind::Kernel
+            FrameKind::Kernel
         } else {
-            Kind::User
+            FrameKind::User
         },
         inline: frame.inline,
     }
@@ -38,7 +38,7 @@ pub fn frame(frame: &ksym::Frame) -> calltree::Frame {
 
 /// What to add up.
 #[derive(Clone, Debug, Default)]
-pub struct Settings {
+pub struct ProfileRequest {
     /// Which samples. A wait counts for as much of it as lies in the span.
     pub filter: Filter,
     /// Whether to take only time off the CPU. If that was not recorded, it comes from `sched_switch`.
@@ -64,7 +64,7 @@ pub enum Error {
 }
 
 /// Turns the [`Item`]s of a recording into a profile.
-pub struct Builder {
+pub struct ProfileBuilder {
     adder: Adder,
     /// For each of the recording's events, its number and whether its samples are waits.
     events: Vec<(usize, bool)>,
@@ -75,12 +75,12 @@ pub struct Builder {
     stack: Stack,
 }
 
-impl Builder {
+impl ProfileBuilder {
     /// Sets `recording`'s filter. Its tasks' host is `source` unless it names its own.
     pub fn new(
         recording: &mut Recording,
         source: &str,
-        settings: &Settings,
+        settings: &ProfileRequest,
     ) -> Result<Self, Error> {
         let mut filter = settings.filter.clone();
         recording.set_filter(filter.clone())?;
@@ -126,7 +126,7 @@ impl Builder {
         Ok(builder)
     }
 
-    fn declare(&mut self, event: &Event, name: String) {
+    fn declare(&mut self, event: &RecordedEvent, name: String) {
         let id = self.adder.event(name, unit(event));
         self.events.push((id, is_off_cpu(event)));
     }
@@ -180,7 +180,7 @@ impl Builder {
     }
 
     /// Names each location once, on all cores.
-    pub fn finish(self, resolver: &mut Resolver, summary: &Summary) -> Profile {
+    pub fn finish(self, resolver: &mut Resolver, summary: &ReadSummary) -> Profile {
         let mut collector = self.adder.finish();
         let locations = Vec::from_iter(collector.unnamed());
         let mut names = resolver.symbolizer().frames_of_all(&locations).into_iter();
@@ -208,7 +208,7 @@ impl Builder {
 }
 
 /// What the periods of `event` measure.
-fn unit(event: &Event) -> Unit {
+fn unit(event: &RecordedEvent) -> Unit {
     let attr = &event.attr;
     let is_clock = attr.kind == Attr::SOFTWARE && attr.config <= TASK_CLOCK;
     let has_periods = attr
@@ -225,7 +225,7 @@ fn unit(event: &Event) -> Unit {
     }
 }
 
-fn is_off_cpu(event: &Event) -> bool {
+fn is_off_cpu(event: &RecordedEvent) -> bool {
     event.name.split(':').next() == Some(OFF_CPU)
 }
 

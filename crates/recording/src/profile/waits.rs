@@ -7,7 +7,7 @@ use perfring::{Record, SampleType};
 use rustc_hash::FxHashMap;
 use tracefs::{Abi, Field};
 
-use crate::{Event, Filter, Item, Recording, Sample};
+use crate::{Filter, Item, RecordedEvent, Recording, Sample};
 use resolve::Resolver;
 
 /// Where and when a thread left its CPU.
@@ -41,7 +41,7 @@ impl Waits {
     /// `None` if `recording` does not have every switch.
     pub fn new(recording: &Recording, event: usize, filter: Filter) -> Option<Self> {
         let events = recording.events();
-        let is_switch = |event: &Event| {
+        let is_switch = |event: &RecordedEvent| {
             let has_fields = event
                 .attr
                 .sample_type

@@ -1,11 +1,11 @@
-//! Feeds a recording of either format to a [`timeline::Builder`].
+//! Feeds a recording of either format to a [`timeline::TimelineBuilder`].
 
 mod perf_data;
 mod stacks;
 mod trace_dat;
 mod tracepoint;
 
-use timeline::{Builder, Selection, Settings, Task, Timeline};
+use timeline::{Selection, Task, Timeline, TimelineBuilder, TimelineOptions};
 use tracefile::perf::Host;
 
 pub use self::perf_data::{HIT_EVENT, INCIDENT_EVENT, PerfTracks};
@@ -14,7 +14,7 @@ use crate::{Filter, FilterError};
 
 /// What is wanted of a recording.
 #[derive(Clone, Debug, Default)]
-pub struct Request {
+pub struct TimelineRequest {
     /// The tracks follow from all events; this chooses what is shown and counted.
     pub filter: Filter,
     /// Whether totals are enough, without tracks or events.
@@ -36,33 +36,39 @@ pub enum Error {
     /// The samples cannot be placed.
     #[error("its samples have no times; `perf record -T` records them")]
     NoTimes,
-    /// [`Request::most_events`] was passed.
+    /// [`TimelineRequest::most_events`] was passed.
     #[error(
         "it has more than {0} events, which is the most that a page can hold; choose a span with --time"
     )]
     TooLarge(usize),
 }
 
-impl Request {
-    fn settings(&self, has_switches: bool) -> Settings {
-        Settings {
+impl TimelineRequest {
+    fn settings(&self, has_switches: bool) -> TimelineOptions {
+        TimelineOptions {
             has_switches,
             cpus: self.filter.cpus.as_ref().map(|cpus| cpus.iter().collect()),
             span_ns: self.filter.span_ns.clone().unwrap_or(0..=u64::MAX),
             totals_only: self.totals_only,
-            ..Settings::default()
+            ..TimelineOptions::default()
         }
     }
 
     #[inline]
-    fn check_size(&self, builder: &Builder) -> Result<(), Error> {
+    fn check_size(&self, builder: &TimelineBuilder) -> Result<(), Error> {
         match self.most_events {
             Some(most) if builder.event_count() > most => Err(Error::TooLarge(most)),
             _ => Ok(()),
         }
     }
 
-    fn finish(&self, builder: Builder, host: &Host, lost: u64, is_complete: bool) -> Timeline {
+    fn finish(
+        &self,
+        builder: TimelineBuilder,
+        host: &Host,
+        lost: u64,
+        is_complete: bool,
+    ) -> Timeline {
         let filter = &self.filter;
         // Where processes are not recorded, a process id finds its main thread.
         let task = |task: &Task| {

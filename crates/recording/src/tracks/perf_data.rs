@@ -3,15 +3,18 @@
 use ksym::Stack;
 use perfring::{Attr, AttrFlags, Record, SampleId, SampleType, Switch};
 use rustc_hash::FxHashMap;
-use timeline::{Action, Builder, Departure, Event, KindId, Named, Settings, StackId, Timeline};
+use timeline::{
+    Action, Departure, KindId, Named, StackId, Timeline, TimelineBuilder, TimelineEvent,
+    TimelineOptions,
+};
 use tracefile::TracingData;
 use tracefs::Abi;
 
 use super::stacks::Stacks;
 use super::tracepoint::{Texts, Tracepoint};
-use super::{Error, Request};
+use super::{Error, TimelineRequest};
 use crate::profile::OFF_CPU;
-use crate::{Item, KernelNames, Recording, Sample, Summary};
+use crate::{Item, KernelNames, ReadSummary, Recording, Sample};
 use resolve::Resolver;
 
 /// Its samples mark hits: each at the end of its interval, with that length as its period.
@@ -25,7 +28,7 @@ const GONE: u32 = u32::MAX;
 /// `sched_stat_runtime` fires at every switch, but totals need it only where switches are rare.
 const THINNING_NS: u64 = 50_000;
 
-struct Kind {
+struct EventKind {
     id: KindId,
     tracepoint: Option<Tracepoint>,
     /// What a sample without a payload does.
@@ -35,10 +38,10 @@ struct Kind {
 
 /// Takes the items of a [`Recording`], to which no filter was set.
 pub struct PerfTracks {
-    request: Request,
-    builder: Builder,
+    request: TimelineRequest,
+    builder: TimelineBuilder,
     tracing: Option<TracingData>,
-    kinds: Vec<Option<Kind>>,
+    kinds: Vec<Option<EventKind>>,
     switch_kinds: [KindId; 4],
     /// Whether context-switch records say who runs, rather than `sched_switch`.
     follows_records: bool,
@@ -56,15 +59,15 @@ pub struct PerfTracks {
 
 impl PerfTracks {
     /// Prepares for `recording`'s items.
-    pub fn new(recording: &mut Recording, request: Request) -> Result<Self, Error> {
+    pub fn new(recording: &mut Recording, request: TimelineRequest) -> Result<Self, Error> {
         let (header, events) = (recording.header(), recording.events());
-        let has = |event: &crate::Event, field| event.attr.sample_type.contains(field);
+        let has = |event: &crate::RecordedEvent, field| event.attr.sample_type.contains(field);
         if !events.iter().any(|event| has(event, SampleType::TIME)) {
             return Err(Error::NoTimes);
         }
         let abi = header.tracing.as_ref().map_or(Abi::NATIVE, |it| it.abi);
         let find = |test: fn(&Tracepoint) -> bool| {
-            let passes = |event: &crate::Event| {
+            let passes = |event: &crate::RecordedEvent| {
                 event
                     .format
                     .as_ref()
@@ -75,7 +78,7 @@ impl PerfTracks {
                 .position(|it| has(it, SampleType::RAW) && has(it, SampleType::CPU) && passes(it))
         };
         let (switches, wakes) = (find(Tracepoint::is_switch), find(Tracepoint::is_wake));
-        let flag = |event: &crate::Event, flag| event.attr.flags.contains(flag);
+        let flag = |event: &crate::RecordedEvent, flag| event.attr.flags.contains(flag);
         let records = events
             .iter()
             .position(|it| flag(it, AttrFlags::CONTEXT_SWITCH));
@@ -95,7 +98,7 @@ impl PerfTracks {
             || ids >= host.cpus_online as usize
             || !source.is_some_and(|it| has(&events[it], SampleType::CPU));
         let has_rows = covers_all_cpus && is_wide && host.cpus_online == host.cpus_available;
-        let mut builder = Builder::new(Settings {
+        let mut builder = TimelineBuilder::new(TimelineOptions {
             covers_all_cpus,
             online_cpus: host.cpus_online,
             known_cpus: (0..if has_rows {
@@ -151,7 +154,7 @@ impl PerfTracks {
     }
 
     /// Ends the timeline. `summary` is what reading the recording returned.
-    pub fn finish(mut self, recording: &Recording, summary: &Summary) -> Timeline {
+    pub fn finish(mut self, recording: &Recording, summary: &ReadSummary) -> Timeline {
         // A ring that is still full at the end gets no record to say so.
         if !summary.ending.is_complete || summary.lost > self.placed_losses {
             self.builder.lose(None, None);
@@ -189,7 +192,7 @@ impl PerfTracks {
         );
         let follows_payloads = !self.follows_records && self.builder.has_switches();
         let Some(tracepoint) = kind.tracepoint.as_mut().filter(|_| !payload.is_empty()) else {
-            let mut event = Event::new(time_ns, cpu, kind.id, 0, kind.plain);
+            let mut event = TimelineEvent::new(time_ns, cpu, kind.id, 0, kind.plain);
             (event.tid, event.pid) = if self.is_contained && follows_payloads {
                 (None, None)
             } else {
@@ -198,7 +201,7 @@ impl PerfTracks {
             if let Action::Mark { length_ns, .. } = &mut event.action {
                 *length_ns = sample.period;
             }
-            return self.builder.add(&Event { stack, ..event });
+            return self.builder.add(&TimelineEvent { stack, ..event });
         };
         let (mut fields, mut flags) = Default::default();
         if is_kept {
@@ -220,7 +223,7 @@ impl PerfTracks {
                 (tid, pid) = (true_tid, None);
             }
         }
-        let mut event = Event {
+        let mut event = TimelineEvent {
             time_ns,
             cpu,
             kind: kind.id,
@@ -250,7 +253,7 @@ impl PerfTracks {
     }
 
     #[cold]
-    fn introduce(&mut self, index: usize, event: &crate::Event) {
+    fn introduce(&mut self, index: usize, event: &crate::RecordedEvent) {
         let attr = &event.attr;
         let abi = self.tracing.as_ref().map_or(Abi::NATIVE, |it| it.abi);
         let is_clock = attr.kind == Attr::SOFTWARE && attr.config <= Attr::cpu_clock(0).config + 1;
@@ -260,7 +263,7 @@ impl PerfTracks {
         };
         self.kinds
             .resize_with(self.kinds.len().max(index + 1), || None);
-        self.kinds[index] = Some(Kind {
+        self.kinds[index] = Some(EventKind {
             id: self.builder.kind(&event.name),
             tracepoint: event.format.as_ref().map(|it| Tracepoint::new(it, abi)),
             plain: match event.name.as_str() {
@@ -280,13 +283,13 @@ impl PerfTracks {
     #[inline(always)]
     fn stack(&mut self, sample: &Sample<'_>, resolver: &mut Resolver) -> StackId {
         match &self.kinds[sample.event_index] {
-            Some(Kind {
+            Some(EventKind {
                 plain: Action::Mark {
                     is_incident: true, ..
                 },
                 ..
             }) => return StackId::default(),
-            Some(Kind {
+            Some(EventKind {
                 has_callers: true, ..
             }) => resolver.stack(&{ sample.data }, &mut self.stack),
             // A tracepoint's own address is the same in every sample.
@@ -327,7 +330,7 @@ impl PerfTracks {
                 _ if self.builder.knows(task.tid) => {
                     let (kind, action) = (self.switch_kinds[3], Action::SwitchOut(Departure::Dead));
                     self.builder
-                        .add(&Event::new(time_ns, id.cpu, kind, task.tid, action));
+                        .add(&TimelineEvent::new(time_ns, id.cpu, kind, task.tid, action));
                 }
                 _ => {}
             },
@@ -356,8 +359,8 @@ impl PerfTracks {
             (None, false) => (1, Action::SwitchIn),
             (None, true) => (2, Action::SwitchOut(departure)),
         };
-        let event = Event::new(time_ns, id.cpu, self.switch_kinds[kind], tid, action);
-        self.builder.add(&Event {
+        let event = TimelineEvent::new(time_ns, id.cpu, self.switch_kinds[kind], tid, action);
+        self.builder.add(&TimelineEvent {
             pid: id.pid.filter(|&it| it != GONE),
             ..event
         });

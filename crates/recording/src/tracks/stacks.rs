@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use ksym::Location;
 use rustc_hash::FxHashMap;
-use timeline::{Builder, Frame, FrameId, StackId};
+use timeline::{Frame, FrameId, StackId, TimelineBuilder};
 
 use resolve::Resolver;
 
@@ -22,7 +22,7 @@ impl Stacks {
         &mut self,
         locations: &[Location],
         resolver: &mut Resolver,
-        builder: &mut Builder,
+        builder: &mut TimelineBuilder,
     ) -> StackId {
         self.stack.clear();
         for &location in locations {

@@ -1,23 +1,23 @@
 //! A timeline from a trace.dat.
 
 use rustc_hash::FxHashMap;
-use timeline::{Action, Builder, Event, Named, Settings, Timeline};
+use timeline::{Action, Named, Timeline, TimelineBuilder, TimelineEvent, TimelineOptions};
 use tracefile::dat::{Ending, Gap, Reader};
 
 use super::tracepoint::{Texts, Tracepoint};
-use super::{Error, Request};
+use super::{Error, TimelineRequest};
 use crate::{KernelNames, TraceDat};
 
 /// Reads the recording to its end.
 pub fn read_trace_dat(
     recording: &TraceDat,
     options: ksym::Options,
-    request: &Request,
+    request: &TimelineRequest,
 ) -> Result<(Timeline, Ending), Error> {
     recording.check(&request.filter)?;
     let (reader, header) = (&recording.reader, recording.reader.header());
     let tracing = &header.tracing;
-    let mut builder = Builder::new(Settings {
+    let mut builder = TimelineBuilder::new(TimelineOptions {
         known_cpus: (0..header.cpus).collect(),
         covers_all_cpus: header.buffers.iter().all(|buffer| !buffer.is_salvaged),
         ..request.settings(has_switches(reader)?)
@@ -30,7 +30,7 @@ pub fn read_trace_dat(
         (reader.events(), FxHashMap::default(), Texts::default());
     // Several buffers may hold the same switches. For each CPU, the first to show one counts.
     let mut switch_buffers = vec![None; header.cpus as usize];
-    let lose = |builder: &mut Builder, switch_buffers: &[Option<usize>], gap: Gap| {
+    let lose = |builder: &mut TimelineBuilder, switch_buffers: &[Option<usize>], gap: Gap| {
         if switch_buffers[gap.cpu as usize].is_none_or(|buffer| buffer == gap.buffer) {
             builder.lose(Some(gap.cpu), Some(gap.after_ns));
         }
@@ -47,7 +47,8 @@ pub fn read_trace_dat(
             )
         });
         let (time_ns, payload) = (event.time_ns, event.payload);
-        let mut added = Event::new(time_ns, Some(event.cpu), *kind, event.tid, Action::Trace);
+        let mut added =
+            TimelineEvent::new(time_ns, Some(event.cpu), *kind, event.tid, Action::Trace);
         if let Some(tracepoint) = tracepoint {
             if let Some(symbolizer) = symbolizer.as_mut().filter(|_| builder.keeps(time_ns)) {
                 let kernel = &mut KernelNames {

@@ -1,7 +1,7 @@
 //! What a tracepoint's payload means for a timeline, and how it reads.
 
 use rustc_hash::FxHashMap;
-use timeline::{Action, Builder, Departure, FieldsId, Named, Wake};
+use timeline::{Action, Departure, FieldsId, Named, TimelineBuilder, Wake};
 use tracefs::{Abi, Field, Format, Kernel, Renderer};
 
 use crate::Memo;
@@ -248,7 +248,7 @@ impl Texts {
         tracepoint: &Tracepoint,
         payload: &[u8],
         kernel: &mut dyn Kernel,
-        builder: &mut Builder,
+        builder: &mut TimelineBuilder,
     ) -> FieldsId {
         *self.remembered.get(payload, |fields| {
             self.text.clear();

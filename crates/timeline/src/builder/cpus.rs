@@ -1,6 +1,6 @@
 //! What each CPU runs, and how sure that is.
 
-use super::{Builder, ThreadId};
+use super::{ThreadId, TimelineBuilder};
 use crate::log::intern;
 use crate::{Action, Cpu, Interrupt, State};
 
@@ -20,18 +20,18 @@ pub(super) enum Runner {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Core {
+pub(super) struct CpuState {
     pub runner: Runner,
     pub since_ns: u64,
     /// Up to here, a switch would have been seen.
-    pub heard_ns: u64,
+    pub last_event_ns: u64,
     /// When its latest stretch of missing switches ended.
     pub blind_until_ns: u64,
     pub has_switched: bool,
     /// Who left at the last switch.
     pub departed: Runner,
     /// The thread of the latest events, if it is not `runner`, and the time of the first of them.
-    pub witness: Option<(Runner, u64)>,
+    pub logger: Option<(Runner, u64)>,
     /// When it last fell idle.
     pub idled_ns: u64,
     /// Set until the first switch, or the first after a loss, shows who was running.
@@ -52,22 +52,24 @@ pub(super) enum Opening {
     Broken,
 }
 
-impl Builder {
+impl TimelineBuilder {
     /// Events of `cpu`, or of all CPUs, are missing between those before and those to come.
     ///
     /// `after_ns` is the time of the last event before the gap, if other events came since.
     pub fn lose(&mut self, cpu: Option<u32>, after_ns: Option<u64>) {
         let cores = match cpu.map(|_| self.core(cpu)) {
             Some(core) => core..core + 1,
-            None => 0..self.cores.len(),
+            None => 0..self.cpu_states.len(),
         };
         self.patchy_until_ns = self.now_ns.saturating_add(1);
         for core in cores {
-            let heard_ns = self.cores[core].heard_ns.min(after_ns.unwrap_or(u64::MAX));
-            self.forget(core, heard_ns);
-            self.leave_interrupts(core, heard_ns);
-            let core = &mut self.cores[core];
-            (core.opening, core.witness) = (Some(Opening::Broken), None);
+            let last_event_ns = self.cpu_states[core]
+                .last_event_ns
+                .min(after_ns.unwrap_or(u64::MAX));
+            self.forget(core, last_event_ns);
+            self.leave_interrupts(core, last_event_ns);
+            let core = &mut self.cpu_states[core];
+            (core.opening, core.logger) = (Some(Opening::Broken), None);
             core.blind_until_ns = self.patchy_until_ns;
             if core.has_switched {
                 self.blind_until_ns = self.patchy_until_ns;
@@ -90,18 +92,18 @@ impl Builder {
     fn new_core(&mut self, number: Option<u32>, slot: usize) -> usize {
         self.core_of_cpu
             .resize(self.core_of_cpu.len().max(slot + 1), None);
-        self.core_of_cpu[slot] = Some(self.cores.len() as u16);
+        self.core_of_cpu[slot] = Some(self.cpu_states.len() as u16);
         let wanted = self.settings.cpus.as_ref();
         self.timeline.cpus.push(Cpu {
             number,
             is_selected: wanted.is_none_or(|cpus| number.is_some_and(|it| cpus.contains(&it))),
             ..Cpu::default()
         });
-        self.cores.push(Core {
+        self.cpu_states.push(CpuState {
             opening: Some(Opening::Unbroken),
-            ..Core::default()
+            ..CpuState::default()
         });
-        self.cores.len() - 1
+        self.cpu_states.len() - 1
     }
 
     /// Whether `core` is one CPU, and not the heap of events without one.
@@ -116,15 +118,15 @@ impl Builder {
         if !self.is_real(core) {
             return;
         }
-        let Core {
+        let CpuState {
             runner: before,
             since_ns,
             ..
-        } = self.cores[core];
+        } = self.cpu_states[core];
         let at_ns = at_ns.max(since_ns);
         let length_ns = self.clip(at_ns) - self.clip(since_ns);
         let (time_ns, occupant) = (self.track_time(at_ns), self.occupant(runner));
-        let (cpu, core) = (&mut self.timeline.cpus[core], &mut self.cores[core]);
+        let (cpu, core) = (&mut self.timeline.cpus[core], &mut self.cpu_states[core]);
         match before {
             Runner::Unknown => {}
             Runner::Idle => cpu.idle_ns += length_ns,
@@ -142,13 +144,13 @@ impl Builder {
     /// Puts `runner` on the CPU from `at_ns`. If it was thought to run elsewhere, that ends.
     #[inline(always)]
     pub(super) fn start_run(&mut self, core: usize, runner: Runner, at_ns: u64) {
-        let mut at_ns = at_ns.max(self.cores[core].since_ns);
+        let mut at_ns = at_ns.max(self.cpu_states[core].since_ns);
         if let Runner::Thread(id) = runner {
             if let State::Running(other) = self.thread(id).state {
                 at_ns = at_ns.max(self.thread(id).since_ns);
                 let other = usize::from(other);
-                if self.cores[other].runner == runner {
-                    self.forget(other, self.cores[other].heard_ns.min(at_ns));
+                if self.cpu_states[other].runner == runner {
+                    self.forget(other, self.cpu_states[other].last_event_ns.min(at_ns));
                 }
             }
             self.set_state(id, State::Running(core as u16), at_ns);
@@ -159,8 +161,8 @@ impl Builder {
 
     /// From `at_ns` on, nothing is known of the CPU or of the thread that it ran.
     pub(super) fn forget(&mut self, core: usize, at_ns: u64) {
-        let at_ns = at_ns.max(self.cores[core].since_ns);
-        if let Runner::Thread(id) = self.cores[core].runner
+        let at_ns = at_ns.max(self.cpu_states[core].since_ns);
+        if let Runner::Thread(id) = self.cpu_states[core].runner
             && self.thread(id).state == State::Running(core as u16)
         {
             self.set_state(id, State::Unknown, at_ns);
@@ -171,23 +173,23 @@ impl Builder {
 
     /// Takes note that `runner` logged an event on `core`.
     #[inline(always)]
-    pub(super) fn witness(&mut self, core: usize, runner: Runner, action: &Action<'_>) {
+    pub(super) fn note_logger(&mut self, core: usize, runner: Runner, action: &Action<'_>) {
         if runner == Runner::Unknown {
             return;
         }
         if !self.settings.has_switches {
             return self.infer(core, runner, action);
         }
-        let (now_ns, core) = (self.now_ns, &mut self.cores[core]);
+        let (now_ns, core) = (self.now_ns, &mut self.cpu_states[core]);
         // Samples may come through another ring than switches do.
         if !matches!(action, Action::Sample { .. } | Action::Mark { .. }) {
-            core.heard_ns = now_ns;
+            core.last_event_ns = now_ns;
         }
         if runner == core.runner {
-            core.witness = None;
-        } else if core.witness.is_none_or(|(seen, _)| seen != runner)
+            core.logger = None;
+        } else if core.logger.is_none_or(|(seen, _)| seen != runner)
             && (runner != core.departed || now_ns - core.since_ns > LONGEST_SWITCH_NS)
-            && core.witness.replace((runner, now_ns)).is_some()
+            && core.logger.replace((runner, now_ns)).is_some()
         {
             core.opening = core.opening.map(|_| Opening::Broken);
         }
@@ -205,22 +207,22 @@ impl Builder {
         if !self.is_real(core) {
             return self.infer_anywhere(core, runner, next_reach_ns);
         }
-        let Core {
+        let CpuState {
             runner: before,
-            heard_ns,
+            last_event_ns,
             reach_ns,
             ..
-        } = self.cores[core];
+        } = self.cpu_states[core];
         if self.now_ns > reach_ns {
-            self.forget(core, heard_ns);
+            self.forget(core, last_event_ns);
         } else if before != runner {
             self.forget(core, self.now_ns);
         }
-        if self.cores[core].runner != runner {
+        if self.cpu_states[core].runner != runner {
             self.start_run(core, runner, self.now_ns);
         }
-        let core = &mut self.cores[core];
-        (core.heard_ns, core.reach_ns) = (self.now_ns, next_reach_ns);
+        let core = &mut self.cpu_states[core];
+        (core.last_event_ns, core.reach_ns) = (self.now_ns, next_reach_ns);
     }
 
     /// Where CPUs are not recorded, each thread's own events stand in for a CPU's.
@@ -236,13 +238,17 @@ impl Builder {
             self.set_state(id, running, now_ns);
         }
         let thread = self.thread_mut(id);
-        (thread.heard_ns, thread.reach_ns) = (now_ns, next_reach_ns);
+        (thread.last_event_ns, thread.reach_ns) = (now_ns, next_reach_ns);
     }
 
     pub(super) fn end_inferred_run(&mut self, id: ThreadId) {
         let thread = self.thread(id);
         if matches!(thread.state, State::Running(core) if !self.is_real(core.into())) {
-            self.set_state(id, State::Unknown, thread.heard_ns.max(thread.since_ns));
+            self.set_state(
+                id,
+                State::Unknown,
+                thread.last_event_ns.max(thread.since_ns),
+            );
         }
     }
 
@@ -252,14 +258,14 @@ impl Builder {
         let was_elsewhere = matches!(runner, Runner::Thread(id) if self.thread(id).left_ns > 0 || self.thread(id).last_core.is_some());
         match opening == Opening::Unbroken && !was_elsewhere && !self.seen.partial_switches {
             true => self.start_run(core, runner, self.first_ns.unwrap_or_default()),
-            false => self.start_late_run(core, runner, self.witnessed_ns(core, runner)),
+            false => self.start_late_run(core, runner, self.logging_since_ns(core, runner)),
         }
     }
 
     /// Since when the CPU's events have been `runner`'s.
-    pub(super) fn witnessed_ns(&self, core: usize, runner: Runner) -> u64 {
-        let witness = self.cores[core].witness.filter(|it| it.0 == runner);
-        witness.map_or(self.now_ns, |it| it.1)
+    pub(super) fn logging_since_ns(&self, core: usize, runner: Runner) -> u64 {
+        let logger = self.cpu_states[core].logger.filter(|it| it.0 == runner);
+        logger.map_or(self.now_ns, |it| it.1)
     }
 
     /// Starts a run that had begun, unseen, by `at_ns`.
@@ -294,7 +300,7 @@ impl Builder {
 
     #[inline]
     pub(super) fn leave_interrupts(&mut self, core: usize, at_ns: u64) {
-        if !self.cores[core].interrupts.is_empty() {
+        if !self.cpu_states[core].interrupts.is_empty() {
             self.change_interrupts(core, at_ns, Vec::clear);
         }
     }
@@ -305,13 +311,13 @@ impl Builder {
         at_ns: u64,
         change: impl FnOnce(&mut Vec<Interrupt>),
     ) {
-        let since_ns = self.cores[core].interrupted_ns;
+        let since_ns = self.cpu_states[core].interrupted_ns;
         let at_ns = at_ns.max(since_ns);
         let (length_ns, time_ns) = (
             self.clip(at_ns) - self.clip(since_ns),
             self.track_time(at_ns),
         );
-        let (cpu, core) = (&mut self.timeline.cpus[core], &mut self.cores[core]);
+        let (cpu, core) = (&mut self.timeline.cpus[core], &mut self.cpu_states[core]);
         match core.interrupts.last() {
             Some(Interrupt { is_soft: true, .. }) => cpu.softirq_ns += length_ns,
             Some(_) => cpu.irq_ns += length_ns,

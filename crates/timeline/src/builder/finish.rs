@@ -1,6 +1,6 @@
 //! Closes what is still open, and applies the filters that need whole tasks.
 
-use super::{Builder, Runner, ThreadId};
+use super::{Runner, ThreadId, TimelineBuilder};
 use crate::log::Shape;
 use crate::{Occupant, State, Task, Timeline};
 
@@ -21,7 +21,7 @@ impl Selection<'_> {
     };
 }
 
-impl Builder {
+impl TimelineBuilder {
     /// Ends the timeline at the last event.
     pub fn finish(mut self, selection: &Selection<'_>) -> Timeline {
         self.close_runs();
@@ -40,11 +40,11 @@ impl Builder {
 
     fn close_runs(&mut self) {
         let is_patchy = self.seen.is_patchy();
-        for core in 0..self.cores.len() {
+        for core in 0..self.cpu_states.len() {
             if !self.settings.has_switches {
-                self.forget(core, self.cores[core].heard_ns);
-            } else if let Some(opening) = self.cores[core].opening.take()
-                && let Some((runner, since_ns)) = self.cores[core].witness
+                self.forget(core, self.cpu_states[core].last_event_ns);
+            } else if let Some(opening) = self.cpu_states[core].opening.take()
+                && let Some((runner, since_ns)) = self.cpu_states[core].logger
                 && self.is_real(core)
                 && !is_patchy
                 && !self.has_left_since(runner, since_ns)
@@ -56,8 +56,8 @@ impl Builder {
             }
             self.leave_interrupts(core, self.now_ns);
         }
-        for core in 0..self.cores.len() {
-            self.set_runner(core, self.cores[core].runner, self.now_ns);
+        for core in 0..self.cpu_states.len() {
+            self.set_runner(core, self.cpu_states[core].runner, self.now_ns);
         }
     }
 
@@ -73,7 +73,7 @@ impl Builder {
             }
             let thread = self.thread(id);
             let is_watched = |&core: &usize| {
-                self.settings.covers_all_cpus && self.cores[core].runner != Runner::Unknown
+                self.settings.covers_all_cpus && self.cpu_states[core].runner != Runner::Unknown
             };
             match (thread.state, thread.queue.filter(is_watched)) {
                 (State::Waiting, None) => self.set_state(id, State::Unknown, thread.since_ns),
@@ -86,10 +86,14 @@ impl Builder {
     fn notes(&self) -> Vec<String> {
         let (seen, has_switches) = (&self.seen, self.settings.has_switches);
         let advice = "; a recording of whole CPUs (-a), without filters, has them all";
-        let surprises = format!(
+        let missing_switches = format!(
             "context switches are missing in {} place{}, where the time is unknown{}",
-            seen.shown_surprises,
-            if seen.shown_surprises == 1 { "" } else { "s" },
+            seen.shown_missing_switches,
+            if seen.shown_missing_switches == 1 {
+                ""
+            } else {
+                "s"
+            },
             if seen.is_patchy() { advice } else { "" },
         );
         let notes = [
@@ -102,7 +106,7 @@ impl Builder {
                 seen.partial_switches,
                 "the recording follows only some tasks, so the rest of each CPU's time is unknown",
             ),
-            (seen.shown_surprises > 0, &surprises),
+            (seen.shown_missing_switches > 0, &missing_switches),
             (
                 seen.switches > 0 && !seen.wakes,
                 "the recording has no wake-ups, so only the waits after a preemption are known, \

@@ -9,15 +9,17 @@ use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashMap;
 
-use self::cpus::{Core, Runner};
+use self::cpus::{CpuState, Runner};
 pub use self::finish::Selection;
 use self::threads::{Thread, ThreadId};
 use crate::log::{Entry, Role, Shape, intern};
-use crate::{Action, Event, FieldsId, Frame, FrameId, KindId, Mark, Named, StackId, Timeline};
+use crate::{
+    Action, FieldsId, Frame, FrameId, KindId, Mark, Named, StackId, Timeline, TimelineEvent,
+};
 
 /// What is known of a recording before its events, and what is wanted of it.
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct TimelineOptions {
     /// Whether it has context switches. If not, runs are inferred from each event's thread.
     pub has_switches: bool,
     /// Whether it watched every CPU, so that no task can have run unseen.
@@ -34,7 +36,7 @@ pub struct Settings {
     pub totals_only: bool,
 }
 
-impl Default for Settings {
+impl Default for TimelineOptions {
     fn default() -> Self {
         Self {
             has_switches: true,
@@ -50,11 +52,11 @@ impl Default for Settings {
 
 /// Takes events in time order, and makes a [`Timeline`].
 #[derive(Debug)]
-pub struct Builder {
-    settings: Settings,
+pub struct TimelineBuilder {
+    settings: TimelineOptions,
     timeline: Timeline,
     /// Parallel to the timeline's CPUs.
-    cores: Vec<Core>,
+    cpu_states: Vec<CpuState>,
     /// By CPU number plus one; the first is for events without a CPU.
     core_of_cpu: Vec<Option<u16>>,
     threads: Vec<Thread>,
@@ -84,26 +86,26 @@ struct Seen {
     forks: bool,
     partial_switches: bool,
     /// Switches away from a task that was not known to run.
-    surprises: u64,
+    missing_switches: u64,
     /// Those that touch the span and the CPUs that count.
-    shown_surprises: u64,
+    shown_missing_switches: u64,
 }
 
 impl Seen {
     /// Whether switches are missing by design, as under a filter, and not by accident.
     fn is_patchy(&self) -> bool {
-        self.surprises * 4 > self.switches
+        self.missing_switches * 4 > self.switches
     }
 }
 
-impl Builder {
+impl TimelineBuilder {
     /// Starts an empty timeline.
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(settings: TimelineOptions) -> Self {
         let mut builder = Self {
             start_ns: *settings.span_ns.start(),
             settings,
             timeline: Timeline::default(),
-            cores: Vec::new(),
+            cpu_states: Vec::new(),
             core_of_cpu: Vec::new(),
             threads: Vec::new(),
             thread_of_tid: FxHashMap::default(),
@@ -151,7 +153,7 @@ impl Builder {
         !self.settings.totals_only && self.settings.span_ns.contains(&time_ns)
     }
 
-    /// What [`Settings::has_switches`] said.
+    /// What [`TimelineOptions::has_switches`] said.
     #[inline]
     pub fn has_switches(&self) -> bool {
         self.settings.has_switches
@@ -163,12 +165,12 @@ impl Builder {
     }
 
     /// Adds an event. One that is older than the last counts as simultaneous with it.
-    pub fn add(&mut self, event: &Event<'_>) {
+    pub fn add(&mut self, event: &TimelineEvent<'_>) {
         self.advance(event.time_ns);
         let core = self.core(event.cpu);
         let runner = match (&event.action, event.tid) {
             (Action::Switch { prev, .. }, _) => self.runner_on(core, *prev),
-            (Action::SwitchIn, Some(tid)) => self.living(Named::new(tid, b"")),
+            (Action::SwitchIn, Some(tid)) => self.live_runner(Named::new(tid, b"")),
             (
                 Action::Mark {
                     is_incident: true, ..
@@ -176,7 +178,7 @@ impl Builder {
                 _,
             ) => Runner::Unknown,
             (_, Some(tid)) => self.runner_on(core, Named::new(tid, b"")),
-            (_, None) => self.cores[core].runner,
+            (_, None) => self.cpu_states[core].runner,
         };
         if let (Runner::Thread(thread), Some(pid)) = (runner, event.pid) {
             self.task_mut(thread).pid = Some(pid);
@@ -221,13 +223,13 @@ impl Builder {
     /// Returns the other task that the event is about, if any.
     #[inline(always)]
     fn apply(&mut self, core: usize, runner: Runner, action: &Action<'_>) -> (Role, Runner) {
-        self.witness(core, runner, action);
+        self.note_logger(core, runner, action);
         match *action {
             Action::Trace | Action::Sample { .. } | Action::Mark { .. } => {}
             Action::Switch {
                 departure, next, ..
             } => {
-                let next = self.living(next);
+                let next = self.live_runner(next);
                 self.switch(core, runner, departure, next);
                 return (Role::Switch, next);
             }
@@ -235,7 +237,7 @@ impl Builder {
             Action::SwitchOut(departure) => self.switch_out(core, runner, departure),
             Action::Wake { task, stage, cpu } => return self.wake(runner, task, stage, cpu),
             Action::Migrate { task, cpu } => return (Role::Plain, self.migrate(task, cpu)),
-            Action::Fork(child) => return (Role::Plain, self.bear(runner, child)),
+            Action::Fork(child) => return (Role::Plain, self.start_thread(runner, child)),
             Action::Interrupt { name, is_soft } => self.enter_interrupt(core, name, is_soft),
             Action::Return { is_soft } => self.leave_interrupt(core, is_soft),
         }

@@ -1,14 +1,14 @@
 //! Switches, wake-ups, and the waits between them.
 
 use super::threads::Life;
-use super::{Builder, Runner, ThreadId};
+use super::{Runner, ThreadId, TimelineBuilder};
 use crate::log::Role;
 use crate::{Departure, Named, State, Wake};
 
 /// A wake-up that races with its task's switch to sleep comes at most this long before it.
 const LONGEST_RACE_NS: u64 = 2_000_000;
 
-impl Builder {
+impl TimelineBuilder {
     #[inline]
     pub(super) fn switch(&mut self, core: usize, prev: Runner, departure: Departure, next: Runner) {
         self.depart(core, prev, departure);
@@ -17,7 +17,7 @@ impl Builder {
 
     pub(super) fn switch_in(&mut self, core: usize, runner: Runner) {
         self.seen.partial_switches = true;
-        (self.cores[core].opening, self.cores[core].witness) = (None, None);
+        (self.cpu_states[core].opening, self.cpu_states[core].logger) = (None, None);
         self.forget(core, 0);
         self.arrive(core, runner);
     }
@@ -32,28 +32,28 @@ impl Builder {
     fn depart(&mut self, core: usize, prev: Runner, departure: Departure) {
         let (now_ns, counts) = (self.now_ns, self.counts(core));
         self.seen.switches += 1;
-        let (opening, is_real) = (self.cores[core].opening.take(), self.is_real(core));
+        let (opening, is_real) = (self.cpu_states[core].opening.take(), self.is_real(core));
         if let Some(opening) = opening.filter(|_| is_real) {
             self.close_opening(core, opening, prev);
-            if !std::mem::replace(&mut self.cores[core].has_switched, true) {
+            if !std::mem::replace(&mut self.cpu_states[core].has_switched, true) {
                 self.seen.switching_cpus += 1;
                 self.settings.covers_all_cpus |=
                     self.seen.switching_cpus >= self.settings.online_cpus;
             }
-        } else if is_real && self.cores[core].runner != prev {
+        } else if is_real && self.cpu_states[core].runner != prev {
             // Switches are missing, and they may have come at any time since the last one.
             let is_shown = self.timeline.cpus[core].is_selected
-                && (counts || self.clip(self.cores[core].since_ns) < self.clip(now_ns));
-            self.seen.shown_surprises += u64::from(is_shown);
+                && (counts || self.clip(self.cpu_states[core].since_ns) < self.clip(now_ns));
+            self.seen.shown_missing_switches += u64::from(is_shown);
             self.forget(core, 0);
-            self.start_late_run(core, prev, self.witnessed_ns(core, prev));
-            self.seen.surprises += 1;
-            self.cores[core].blind_until_ns = now_ns;
+            self.start_late_run(core, prev, self.logging_since_ns(core, prev));
+            self.seen.missing_switches += 1;
+            self.cpu_states[core].blind_until_ns = now_ns;
             if self.seen.is_patchy() {
                 self.blind_until_ns = now_ns;
             }
         }
-        (self.cores[core].witness, self.cores[core].departed) = (None, prev);
+        (self.cpu_states[core].logger, self.cpu_states[core].departed) = (None, prev);
         // On PREEMPT_RT, a softirq can be switched out.
         self.leave_interrupts(core, now_ns);
         self.timeline.cpus[core].switches += u64::from(counts);
@@ -126,7 +126,7 @@ impl Builder {
     /// Whether a gap in the recording could hide a run of a thread that seems to be off all CPUs.
     #[inline]
     fn may_have_run_unseen(&self, id: ThreadId, core: usize) -> bool {
-        let (thread, queue) = (self.thread(id), &self.cores[core]);
+        let (thread, queue) = (self.thread(id), &self.cpu_states[core]);
         let since_ns = thread.since_ns;
         let lacks_cpus = !self.settings.covers_all_cpus || since_ns < self.patchy_until_ns;
         since_ns < self.blind_until_ns
@@ -151,13 +151,13 @@ impl Builder {
         self.seen.wakes |= stage != Wake::New;
         self.seen.wakings |= stage == Wake::Begun;
         let woken = match stage {
-            Wake::New => self.bear(waker, task),
-            _ => self.living(task),
+            Wake::New => self.start_thread(waker, task),
+            _ => self.live_runner(task),
         };
         let (Runner::Thread(id), true) = (woken, self.settings.has_switches) else {
             return (Role::Plain, woken);
         };
-        let (queue, is_echo) = (
+        let (queue, is_repeat) = (
             cpu.map(|_| self.core(cpu)),
             stage == Wake::Done && self.seen.wakings,
         );
@@ -166,7 +166,7 @@ impl Builder {
         let is_doubtful = self.may_have_run_unseen(id, thread.queue.unwrap_or(0));
         self.thread_mut(id).queue = queue;
         match state {
-            _ if is_echo => return (Role::Plain, woken),
+            _ if is_repeat => return (Role::Plain, woken),
             State::Running(_) => self.thread_mut(id).early_wake_ns = Some(now_ns),
             State::Waiting if !is_doubtful => {}
             _ => {

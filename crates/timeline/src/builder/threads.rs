@@ -1,6 +1,6 @@
 //! Who is who, through forks, exits and new names, and what each thread does.
 
-use super::{Builder, Runner};
+use super::{Runner, TimelineBuilder};
 use crate::{Named, Occupant, State, Task};
 
 /// The kernel keeps this many bytes of a name.
@@ -26,7 +26,7 @@ pub(super) struct Thread {
     /// When it last left a CPU, or was born.
     pub left_ns: u64,
     /// Its last event without a CPU, and how far it may be assumed to run on.
-    pub heard_ns: u64,
+    pub last_event_ns: u64,
     pub reach_ns: u64,
     pub last_core: Option<usize>,
     /// The CPU that it waits for.
@@ -42,7 +42,7 @@ pub(super) enum Life {
     Dead,
 }
 
-impl Builder {
+impl TimelineBuilder {
     /// Gives a name and a process for a thread, to use unless an event says otherwise.
     pub fn suggest(&mut self, thread: Named<'_>, pid: Option<u32>) {
         self.hints.insert(thread.tid, (thread.comm.into(), pid));
@@ -53,7 +53,7 @@ impl Builder {
         if !self.thread_of_tid.contains_key(&named.tid) {
             return self.suggest(named, pid);
         }
-        if let Runner::Thread(id) = self.living(Named::new(named.tid, b"")) {
+        if let Runner::Thread(id) = self.live_runner(Named::new(named.tid, b"")) {
             if self.first_ns.is_some() {
                 self.advance(time_ns);
             }
@@ -77,7 +77,7 @@ impl Builder {
             self.advance(time_ns);
         }
         let parent = self.runner(Named::new(parent, b""));
-        if let Runner::Thread(id) = self.bear(parent, Named::new(child, b"")) {
+        if let Runner::Thread(id) = self.start_thread(parent, Named::new(child, b"")) {
             self.task_mut(id).pid = Some(pid);
         }
     }
@@ -115,8 +115,10 @@ impl Builder {
     /// As [`runner`](Self::runner), but quick for the thread that `core` is known to run.
     #[inline(always)]
     pub(super) fn runner_on(&mut self, core: usize, named: Named<'_>) -> Runner {
-        match self.cores[core].runner {
-            Runner::Thread(id) if self.thread(id).tid == named.tid => self.called(id, named.comm),
+        match self.cpu_states[core].runner {
+            Runner::Thread(id) if self.thread(id).tid == named.tid => {
+                self.with_name(id, named.comm)
+            }
             current if named.tid == NO_TID => current,
             _ => self.runner(named),
         }
@@ -132,12 +134,12 @@ impl Builder {
         }
         let known = self.thread_of_tid.get(&named.tid).copied();
         let id = known.unwrap_or_else(|| self.new_thread(named.tid));
-        self.called(id, named.comm)
+        self.with_name(id, named.comm)
     }
 
     /// A thread that is about to run. Where forks go unseen, a dead one's id must have been reused.
     #[inline(always)]
-    pub(super) fn living(&mut self, named: Named<'_>) -> Runner {
+    pub(super) fn live_runner(&mut self, named: Named<'_>) -> Runner {
         let Some(&(mut id)) = self.thread_of_tid.get(&named.tid) else {
             return self.runner(named);
         };
@@ -146,19 +148,19 @@ impl Builder {
         {
             id = self.new_thread(named.tid);
         }
-        self.called(id, named.comm)
+        self.with_name(id, named.comm)
     }
 
     /// Up to three events announce one birth.
-    pub(super) fn bear(&mut self, parent: Runner, child: Named<'_>) -> Runner {
+    pub(super) fn start_thread(&mut self, parent: Runner, child: Named<'_>) -> Runner {
         self.seen.forks = true;
         let id = match self.thread_of_tid.get(&child.tid).copied() {
             _ if matches!(child.tid, 0 | NO_TID) => return self.runner(child),
             Some(id) if self.thread(id).life == Life::Newborn => {
-                return self.called(id, child.comm);
+                return self.with_name(id, child.comm);
             }
             Some(earlier) => {
-                self.bury(earlier);
+                self.end_replaced_thread(earlier);
                 self.new_thread(child.tid)
             }
             None => self.new_thread(child.tid),
@@ -169,11 +171,11 @@ impl Builder {
         let now_ns = self.now_ns;
         let thread = self.thread_mut(id);
         (thread.life, thread.left_ns) = (Life::Newborn, now_ns);
-        self.called(id, child.comm)
+        self.with_name(id, child.comm)
     }
 
     /// Ends a thread whose id is taken by another. Its own end may have gone unseen.
-    fn bury(&mut self, id: ThreadId) {
+    fn end_replaced_thread(&mut self, id: ThreadId) {
         self.end_inferred_run(id);
         match *self.thread(id) {
             Thread {
@@ -203,7 +205,7 @@ impl Builder {
             state: State::Absent,
             since_ns: 0,
             left_ns: 0,
-            heard_ns: 0,
+            last_event_ns: 0,
             reach_ns: 0,
             last_core: None,
             queue: None,
@@ -231,7 +233,7 @@ impl Builder {
 
     /// Nothing says when a name that differs was taken, so it gets all of the current state.
     #[inline(always)]
-    fn called(&mut self, id: ThreadId, comm: &[u8]) -> Runner {
+    fn with_name(&mut self, id: ThreadId, comm: &[u8]) -> Runner {
         let thread = self.thread(id);
         if !(comm.is_empty() || thread.is_named && is_same_name(&thread.comm, comm)) {
             self.name(id, comm, thread.since_ns);
@@ -254,7 +256,7 @@ impl Builder {
             self.thread_mut(id).task = earlier.unwrap_or_else(|| self.new_task(id, tid, pid));
             self.set_state(id, state, at_ns);
             if let State::Running(core) = state
-                && self.cores[usize::from(core)].runner == Runner::Thread(id)
+                && self.cpu_states[usize::from(core)].runner == Runner::Thread(id)
             {
                 self.set_runner(core.into(), Runner::Thread(id), at_ns);
             }

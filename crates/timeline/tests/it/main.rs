@@ -5,14 +5,15 @@ mod schedules;
 mod tracks;
 
 use timeline::{
-    Action, Builder, Departure, Event, Named, Selection, Settings, Task, Timeline, Wake,
+    Action, Departure, Named, Selection, Task, Timeline, TimelineBuilder, TimelineEvent,
+    TimelineOptions, Wake,
 };
 
 /// A thread's id and name.
 type Who = (u32, &'static str);
 const IDLE: Who = (0, "swapper");
 
-struct Schedule(Builder);
+struct Schedule(TimelineBuilder);
 
 fn named((tid, comm): Who) -> Named<'static> {
     Named::new(tid, comm.as_bytes())
@@ -20,7 +21,7 @@ fn named((tid, comm): Who) -> Named<'static> {
 
 impl Schedule {
     fn new() -> Self {
-        Self(Builder::new(Settings::default()))
+        Self(TimelineBuilder::new(TimelineOptions::default()))
     }
 
     fn add(
@@ -32,7 +33,7 @@ impl Schedule {
         text: &str,
         action: Action<'_>,
     ) -> &mut Self {
-        let mut event = Event::new(time_ns, Some(cpu), self.0.kind(name), tid, action);
+        let mut event = TimelineEvent::new(time_ns, Some(cpu), self.0.kind(name), tid, action);
         (event.fields, event.flags) = (self.0.fields(text), Some([0x05, 0x02]));
         self.0.add(&event);
         self

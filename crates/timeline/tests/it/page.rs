@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use timeline::Departure::{Preempted, Sleeping};
-use timeline::{Action, Event, Frame, Timeline};
+use timeline::{Action, Frame, Timeline, TimelineEvent};
 
 use crate::{IDLE, Schedule, Who};
 
@@ -50,7 +50,7 @@ fn starvation(with_incident: bool) -> Timeline {
             length_ns: length * MS,
             is_incident: name.ends_with("incident"),
         };
-        let mut event = Event::new(at(end), Some(0), it.0.kind(name), HOG.0, action);
+        let mut event = TimelineEvent::new(at(end), Some(0), it.0.kind(name), HOG.0, action);
         let frames = ["spin<T>", "main"].map(|name| it.0.frame(frame(name)));
         event.stack = it.0.stack(&frames);
         it.0.add(&event);

@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 use timeline::Departure::{Blocked, Dead, Preempted, Sleeping};
-use timeline::{Action, Builder, Occupant, Settings, State, Timeline, Wake};
+use timeline::{Action, Occupant, State, Timeline, TimelineBuilder, TimelineOptions, Wake};
 
 use crate::{Schedule, Who, named};
 
@@ -16,8 +16,8 @@ const WHO: [Who; 6] = [
     (u32::MAX, ""),
 ];
 
-fn build(steps: &[(u8, u64, u32, usize, usize)], settings: Settings) -> Timeline {
-    let (mut it, mut now_ns) = (Schedule(Builder::new(settings)), 1000);
+fn build(steps: &[(u8, u64, u32, usize, usize)], settings: TimelineOptions) -> Timeline {
+    let (mut it, mut now_ns) = (Schedule(TimelineBuilder::new(settings)), 1000);
     for &(what, delta_ns, cpu, one, other) in steps {
         now_ns += delta_ns;
         let (one, other) = (WHO[one], WHO[other]);
@@ -70,7 +70,7 @@ proptest! {
         (start_ns, length_ns) in (0..2000_u64, 0..4000_u64),
         has_switches in prop::bool::weighted(0.9),
     ) {
-        let settings = Settings { has_switches, span_ns: start_ns..=start_ns + length_ns, ..Settings::default() };
+        let settings = TimelineOptions { has_switches, span_ns: start_ns..=start_ns + length_ns, ..TimelineOptions::default() };
         let timeline = build(&steps, settings.clone());
         let span = timeline.span_ns.clone();
         let mut on_cpus = vec![0; timeline.tasks.len()];
@@ -90,7 +90,7 @@ proptest! {
             prop_assert_eq!((cpu.busy_ns, cpu.idle_ns), (busy_ns, idle_ns));
             prop_assert_eq!(busy_ns + idle_ns + cpu.unknown_ns, span.end - span.start);
         }
-        let totals = build(&steps, Settings { totals_only: true, ..settings });
+        let totals = build(&steps, TimelineOptions { totals_only: true, ..settings });
         for ((task, total), on_cpus) in timeline.tasks.iter().zip(&totals.tasks).zip(on_cpus) {
             let time = |test: fn(State) -> bool| -> u64 {
                 task.states.spans(span.end).filter(|it| test(it.1)).map(|it| it.0.end - it.0.start).sum()

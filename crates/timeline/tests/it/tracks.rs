@@ -1,5 +1,5 @@
 use timeline::Departure::{Blocked, Dead, Preempted, Sleeping};
-use timeline::{Action, Builder, Selection, Settings, State, Wake};
+use timeline::{Action, Selection, State, TimelineBuilder, TimelineOptions, Wake};
 
 use crate::{IDLE, Schedule, Who, named, task, usage};
 
@@ -144,9 +144,9 @@ fn reused_ids_and_new_names_stay_apart() {
 
 #[test]
 fn runs_are_inferred_only_between_close_events() {
-    let mut it = Schedule(Builder::new(Settings {
+    let mut it = Schedule(TimelineBuilder::new(TimelineOptions {
         has_switches: false,
-        ..Settings::default()
+        ..TimelineOptions::default()
     }));
     it.tick(1000, 0, A.0)
         .tick(2000, 0, A.0)
@@ -193,9 +193,9 @@ fn a_tasks_filter_keeps_the_switches_into_it_and_its_wake_ups() {
 
 #[test]
 fn without_cpus_each_threads_runs_are_inferred_from_its_own_samples() {
-    let mut builder = Builder::new(Settings {
+    let mut builder = TimelineBuilder::new(TimelineOptions {
         has_switches: false,
-        ..Settings::default()
+        ..TimelineOptions::default()
     });
     let (kind, sample) = (
         builder.kind("cycles"),
@@ -212,7 +212,9 @@ fn without_cpus_each_threads_runs_are_inferred_from_its_own_samples() {
         (900, 1),
         (1000, 1),
     ] {
-        builder.add(&timeline::Event::new(time_ns, None, kind, tid, sample));
+        builder.add(&timeline::TimelineEvent::new(
+            time_ns, None, kind, tid, sample,
+        ));
     }
     let timeline = builder.finish(&Selection::ALL);
     assert_eq!(

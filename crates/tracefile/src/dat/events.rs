@@ -15,7 +15,7 @@ const LATE_START: u64 = 100_000_000;
 /// One trace event.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub struct Event<'a> {
+pub struct TraceEvent<'a> {
     /// When it happened.
     pub time_ns: u64,
     /// Where it happened.
@@ -110,7 +110,7 @@ impl<'a> Events<'a> {
 
     /// The next event, or `None` at the end.
     #[inline]
-    pub fn next_event(&mut self) -> Result<Option<Event<'_>>> {
+    pub fn next_event(&mut self) -> Result<Option<TraceEvent<'_>>> {
         self.advance()?;
         let Some(&Reverse((timestamp, index))) = self.heap.peek() else {
             return Ok(None);
@@ -127,7 +127,7 @@ impl<'a> Events<'a> {
         let (id, tid) = number(0..2)
             .zip(number(4..8))
             .ok_or_else(|| stream.pages.short_event())?;
-        Ok(Some(Event {
+        Ok(Some(TraceEvent {
             time_ns,
             cpu: gap.cpu,
             buffer: gap.buffer,

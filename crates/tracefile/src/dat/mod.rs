@@ -19,7 +19,7 @@ mod storage;
 mod v6;
 mod v7;
 
-pub use events::{Ending, Event, Events, Gap};
+pub use events::{Ending, Events, Gap, TraceEvent};
 pub use header::{Buffer, Header};
 pub use storage::Compression;
 

@@ -31,6 +31,8 @@ pub struct Blob {
 impl Blob {
     /// The name of the blobs that hold the symbols of a recording's samples.
     pub const SYMBOLS: &str = "symbols";
+    /// The name of the blobs that each hold a [`Blame`](super::Blame).
+    pub const BLAME: &str = "blame";
 }
 
 /// The bodies of the records that carry a blob.

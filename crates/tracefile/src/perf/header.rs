@@ -3,7 +3,7 @@
 use perfring::Attr;
 use tracefs::Format;
 
-use super::{Blob, Host, StackTable};
+use super::{Blame, Blob, Host, StackTable};
 use crate::TracingData;
 
 /// What a recording holds and where it was made.
@@ -13,7 +13,7 @@ use crate::TracingData;
 #[non_exhaustive]
 pub struct Header {
     /// What was measured.
-    pub events: Vec<Event>,
+    pub events: Vec<EventDesc>,
     /// Which events were scheduled together.
     pub groups: Vec<Group>,
     /// The machine and the command.
@@ -26,6 +26,8 @@ pub struct Header {
     pub blobs: Vec<Blob>,
     /// perfwhen's account of what is missing from the recording.
     pub losses: Option<Losses>,
+    /// In a snapshot, the cause of each incident that has one.
+    pub blames: Vec<Blame>,
     /// The tool that wrote the recording.
     pub recorder: Recorder,
     /// Whether it was written as a stream, with `-o -`.
@@ -44,7 +46,7 @@ pub struct Header {
 
 impl Header {
     /// Describes a recording of `events` that this process makes, on this machine, from now on.
-    pub fn new(events: Vec<Event>) -> Self {
+    pub fn new(events: Vec<EventDesc>) -> Self {
         Self {
             host: Host::current(events.first().map(|event| &event.attr)),
             events,
@@ -53,14 +55,14 @@ impl Header {
     }
 
     /// The format of `event`'s payloads, if it is a tracepoint whose format was recorded.
-    pub fn format(&self, event: &Event) -> Option<&Format> {
+    pub fn format(&self, event: &EventDesc) -> Option<&Format> {
         let tracing = self.tracing.as_ref();
         let tracing = tracing.filter(|_| event.attr.kind == Attr::TRACEPOINT)?;
         tracing.formats.get(&event.attr.config)
     }
 
-    pub(super) fn name_event(&mut self, is_meant: impl Fn(&Event) -> bool, name: String) {
-        let unnamed = |event: &&mut Event| event.name.is_empty() && is_meant(event);
+    pub(super) fn name_event(&mut self, is_meant: impl Fn(&EventDesc) -> bool, name: String) {
+        let unnamed = |event: &&mut EventDesc| event.name.is_empty() && is_meant(event);
         if let Some(event) = self.events.iter_mut().find(unnamed) {
             event.name = name;
         }
@@ -69,7 +71,7 @@ impl Header {
 
 /// One event of a recording.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Event {
+pub struct EventDesc {
     /// The name, such as `cycles:u`. It is empty if the recording does not give one.
     pub name: String,
     /// The attr that describes the records as they are stored.

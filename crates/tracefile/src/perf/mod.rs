@@ -1,5 +1,6 @@
 //! perf.data, as a file or as a pipe, from perfwhen, perf, simpleperf and hiperf.
 
+mod blame;
 mod blob;
 mod buffer;
 mod features;
@@ -17,9 +18,10 @@ mod swap;
 mod window;
 mod writer;
 
+pub use blame::{Blame, BlamedTask};
 pub use blob::Blob;
 pub use header::{
-    BuildId, Event, Group, Header, Losses, ModuleSymbols, Placement, Recorder, Symbol,
+    BuildId, EventDesc, Group, Header, Losses, ModuleSymbols, Placement, Recorder, Symbol,
 };
 pub use hiperf::StackTable;
 pub use host::{Clock, Host};

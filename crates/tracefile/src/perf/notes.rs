@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use super::{Blob, Event, Header, Losses, Recorder, blob, features, simpleperf, user};
+use super::{Blame, Blob, EventDesc, Header, Losses, Recorder, blob, features, simpleperf, user};
 use crate::cursor::Cursor;
 use crate::error::{Error, Result};
 
@@ -38,10 +38,10 @@ impl Note {
 }
 
 /// Reads an `ATTR` record.
-pub(super) fn read_event(mut body: Cursor<'_>) -> Result<Event> {
+pub(super) fn read_event(mut body: Cursor<'_>) -> Result<EventDesc> {
     let mut start = body;
     let (_kind, size) = (start.u32()?, start.u32()?.max(FIRST_ATTR_SIZE));
-    Ok(Event {
+    Ok(EventDesc {
         name: String::new(),
         attr: features::read_attr(&mut body, size.into())?,
         ids: read_ids(body),
@@ -121,6 +121,12 @@ fn apply_blob(blob: Blob, offset: u64, header: &mut Header) -> Result<()> {
         (blob::LOSSES, 1) => {
             let losses = Losses::decode(&blob.bytes[..]);
             header.losses = Some(losses.map_err(|error| Error::damaged(offset, error))?);
+        }
+        (Blob::BLAME, 1) => {
+            let blame = Blame::decode(&blob.bytes[..]);
+            header
+                .blames
+                .push(blame.map_err(|error| Error::damaged(offset, error))?);
         }
         (blob::END, _) => {}
         _ => header.blobs.push(blob),

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use super::notes::{self, Note, Notes};
 use super::scan::Stream;
-use super::{Event, FILE_HEADER_SIZE, Header, PIPE_HEADER_SIZE};
+use super::{EventDesc, FILE_HEADER_SIZE, Header, PIPE_HEADER_SIZE};
 use super::{blob, features, is_big_endian, simpleperf, user};
 use crate::Source;
 use crate::cursor::Cursor;
@@ -154,7 +154,7 @@ impl Sections {
         })
     }
 
-    fn read_events(&self, table: Section, entry_size: u64) -> Result<Vec<Event>> {
+    fn read_events(&self, table: Section, entry_size: u64) -> Result<Vec<EventDesc>> {
         if entry_size < 64 + 16 {
             return Err(Error::damaged(
                 16,
@@ -172,7 +172,7 @@ impl Sections {
                 }
                 let ids = self.parse(ids, "the event ids", |ids| Ok(notes::read_ids(ids)))?;
                 let name = String::new();
-                events.push(Event { name, attr, ids });
+                events.push(EventDesc { name, attr, ids });
             }
             Ok(events)
         })

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::notes::{self, Note};
 use super::queue::{Key, Queue};
 use super::window::Window;
-use super::{Event, blob, simpleperf, swap, user};
+use super::{EventDesc, blob, simpleperf, swap, user};
 use crate::cursor::Cursor;
 use crate::error::{Error, Result};
 
@@ -73,7 +73,7 @@ pub(super) struct Records {
 }
 
 impl Records {
-    pub fn add_event(&mut self, event: &Event, offset: u64) -> Result<()> {
+    pub fn add_event(&mut self, event: &EventDesc, offset: u64) -> Result<()> {
         let index = u16::try_from(self.layouts.len());
         let index = index.map_err(|_| Error::damaged(offset, "there are over 65536 events"))?;
         self.layouts.push(Layout::new(&event.attr));

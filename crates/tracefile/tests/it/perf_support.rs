@@ -1,7 +1,9 @@
 use std::io::{Cursor, Seek, Write};
 
 use perfring::{Attr, AttrFlags, CpuMode, Layout, SampleFields, SampleId, SampleType, kind};
-use tracefile::perf::{Blob, BuildId, Compression, Ending, Event, Header, Losses, Reader, Writer};
+use tracefile::perf::{
+    Blob, BuildId, Compression, Ending, EventDesc, Header, Losses, Reader, Writer,
+};
 use tracefile::{Error, Source};
 
 /// What a reader gave: (event, time) for each sample, and how it ended.
@@ -59,7 +61,7 @@ pub fn header() -> Header {
             SampleType::IDENTIFIER | SampleType::IP | SampleType::TID | SampleType::TIME | more;
         attr.flags = AttrFlags::SAMPLE_ID_ALL;
         attr.set_clock(1);
-        Event {
+        EventDesc {
             name: name.into(),
             attr,
             ids: vec![id, id + 1],
