@@ -1,22 +1,4 @@
-//! C-like conditions over named values, with one meaning in user space and in the kernel.
-//!
-//! A [`Condition`] is parsed once. [`Condition::eval`] then runs it in a small VM, and
-//! [`Condition::emit`] compiles it to eBPF. Both read the variables from a flat array of slots.
-//!
-//! ```
-//! use condexpr::{Condition, Variables, text_slots};
-//!
-//! let mut variables = Variables::new();
-//! let period = variables.integer("period")?;
-//! let comm = variables.text("comm")?;
-//! let condition = Condition::parse(r#"period > 5ms && comm ~ "post*""#, &variables)?;
-//!
-//! let mut slots = vec![0; variables.slot_count()];
-//! slots[period] = 7_000_000;
-//! slots[comm..comm + 2].copy_from_slice(&text_slots(b"postgres"));
-//! assert_eq!(condition.eval(&slots), Ok(1));
-//! # Ok::<(), Box<dyn std::error::Error>>(())
-//! ```
+#![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
 pub mod bpf;

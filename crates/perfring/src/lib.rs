@@ -1,29 +1,4 @@
-//! Open Linux perf events, read their rings without locks or allocation, and decode their records.
-//!
-//! ```
-//! use perfring::{Attr, AttrFlags, Event, Layout, Record, Ring, SampleType, Scope};
-//!
-//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let mut attr = Attr::cpu_clock(1_000_000);
-//! attr.sample_type = SampleType::IP | SampleType::TID;
-//! attr.flags = AttrFlags::EXCLUDE_KERNEL;
-//! let Ok(event) = Event::open(&attr, Scope::THIS_THREAD, None) else {
-//!     return Ok(()); // This machine does not let us use perf events.
-//! };
-//! let mut ring = Ring::map(&event, 8)?;
-//! let layout = Layout::new(&attr);
-//!
-//! while ring.is_empty() {} // Something to sample.
-//! for raw in ring.batch()?.records() {
-//!     if let Record::Sample(sample) = layout.decode(raw)? {
-//!         assert_eq!(sample.pid(), Some(std::process::id()));
-//!     }
-//! }
-//! # Ok(()) }
-//! ```
-//!
-//! Records are in this machine's byte order. [`Records`] reads them from plain memory, such as a
-//! file's, and [`Merge`] puts those of several rings in time order.
+#![doc = include_str!("../README.md")]
 
 mod attr;
 pub mod bpf;

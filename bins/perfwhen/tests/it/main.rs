@@ -12,6 +12,7 @@ mod report;
 mod script;
 mod stacks;
 mod stat;
+mod stored;
 mod stress;
 mod timeline;
 mod trace_dat;

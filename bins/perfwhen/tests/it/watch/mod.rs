@@ -3,6 +3,7 @@
 mod automation;
 mod bad_input;
 mod context;
+mod coverage;
 mod fleet;
 mod incidents;
 mod intervals;
