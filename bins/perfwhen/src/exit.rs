@@ -3,9 +3,9 @@
 use std::error::Error;
 use std::fmt::Display;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitCode, ExitStatus};
+use std::process::ExitStatus;
 
-use crate::{output, ui};
+use crate::advice::Advise;
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
@@ -19,7 +19,7 @@ pub enum Outcome {
     Workload(ExitStatus),
 }
 
-/// Why a command stopped. `?` turns any error into [`Failure::Failed`].
+/// Why a command stopped. `?` asks the error's [`Advise`] which of the two it is.
 #[derive(Debug)]
 pub enum Failure {
     /// It could not be done.
@@ -38,33 +38,31 @@ impl Failure {
     }
 }
 
-impl<E: Error> From<E> for Failure {
+impl<E: Error + Advise> From<E> for Failure {
     fn from(error: E) -> Self {
-        let mut message = error.to_string();
+        let mut message = error.advised();
         for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
             let cause = cause.to_string();
             if !message.contains(&cause) {
                 message = format!("{message}: {cause}");
             }
         }
-        Self::Failed(message)
+        match error.is_usage() {
+            true => Self::Usage(message),
+            false => Self::Failed(message),
+        }
     }
 }
 
-/// Reports a failure, and returns the process's exit status.
-pub fn code(result: Result<Outcome>) -> ExitCode {
-    let (code, message) = match result {
-        Ok(Outcome::Done) => (0, None),
-        Ok(Outcome::Hit) => (3, None),
-        Ok(Outcome::Workload(status)) => (as_shell_reports(status), None),
-        Err(Failure::Failed(_)) if output::reader_left() => (0, None),
-        Err(Failure::Failed(message)) => (1, Some(message)),
-        Err(Failure::Usage(message)) => (2, Some(message)),
-    };
-    if let Some(message) = message {
-        ui::error(message);
+impl Outcome {
+    /// The process's exit status.
+    pub fn code(self) -> u8 {
+        match self {
+            Self::Done => 0,
+            Self::Hit => 3,
+            Self::Workload(status) => as_shell_reports(status),
+        }
     }
-    ExitCode::from(code)
 }
 
 fn as_shell_reports(status: ExitStatus) -> u8 {

@@ -99,7 +99,7 @@ pub fn warn_about_trace_dat(path: &Path, recording: &TraceDat, ending: &tracefil
 /// Says why frames have no names, as far as that has not been said yet.
 pub fn warn_about_names(resolver: &mut Resolver) {
     for warning in resolver.take_warnings() {
-        ui::warn(warning);
+        ui::advise(&warning);
     }
 }
 

@@ -2,17 +2,22 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Write};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 pub use outfile::Access;
-use outfile::Pending;
-use rustix::event::{PollFd, PollFlags, poll};
+use outfile::{Log, NonBlocking, Pending, Spool};
+use rustix::fs::fstat;
 
 use crate::exit::{Outcome, Result};
+use crate::{signals, ui};
 
 const BUFFER_BYTES: usize = 64 * 1024;
+const STANDARD_OUTPUT: &str = "standard output";
+/// How often a wait for a stalled reader asks whether to give up.
+const CHECK_EVERY: Duration = Duration::from_millis(100);
 
 /// Set at a closed pipe, since the error itself may come back wrapped in a library's own type.
 static READER_LEFT: AtomicBool = AtomicBool::new(false);
@@ -35,20 +40,66 @@ pub fn print(text: &str) -> Result<Outcome> {
     Ok(Outcome::Done)
 }
 
+/// Opens a watch's log. No path, or `-`, is standard output.
+pub fn open_log(path: Option<&Path>, json: bool) -> io::Result<Log> {
+    let check = match json {
+        true => printer::log::check_json,
+        false => printer::log::check_text,
+    };
+    if let Some(path) = path.filter(|path| !is_standard(path)) {
+        return Log::open(path, Access::Private, check);
+    }
+    let inode = |stream| fstat(stream).map(|status| (status.st_dev, status.st_ino));
+    let is_shared = inode(rustix::stdio::stdout()) == inode(rustix::stdio::stderr());
+    let spool = match ui::spool() {
+        // With one queue for both, no message lands inside a record.
+        Some(messages) if is_shared && !messages.is_file() => messages.clone(),
+        _ => Spool::new(standard_output()?)?,
+    };
+    Ok(Log::over(spool, STANDARD_OUTPUT))
+}
+
+/// Waits for the log's reader, and says what it did not get. A closed pipe is no error.
+pub fn finish_log(log: Log) -> io::Result<()> {
+    match log.finish(signals::gives_up) {
+        Ok(0) => {}
+        Ok(records) => ui::warn(format_args!(
+            "{records} records were not printed, because the output's reader did not keep up"
+        )),
+        Err(error) => return unless_reader_left(error),
+    }
+    Ok(())
+}
+
+/// Passes on any error but a closed pipe, which is a normal end.
+pub fn unless_reader_left(error: io::Error) -> io::Result<()> {
+    match error.kind() {
+        ErrorKind::BrokenPipe => Ok(()),
+        _ => Err(error),
+    }
+}
+
+fn standard_output() -> io::Result<File> {
+    Ok(io::stdout().as_fd().try_clone_to_owned()?.into())
+}
+
 /// A buffered destination. End with [`finish`](Self::finish), or a full disk goes unnoticed.
+///
+/// It waits for a slow reader until [`signals::gives_up`]. From then on it discards, so that the
+/// command ends as usual, and `finish` says how much was lost.
 pub struct Output {
     writer: BufWriter<Destination>,
-    access: Access,
     pending: Option<Pending>,
 }
 
 impl Output {
-    /// For results that are read as they come. No path, or `-`, is standard output.
+    /// For results that are read as they come: an older file stays whole until the first of them.
+    /// No path, or `-`, is standard output.
     pub fn create(path: Option<&Path>, access: Access) -> io::Result<Self> {
         let path = path.filter(|path| !is_standard(path));
         let file = match path {
-            Some(path) => outfile::create(path, access)?,
-            None => io::stdout().as_fd().try_clone_to_owned()?.into(),
+            Some(path) => outfile::prepare(path, access)?,
+            None => Some(standard_output()?),
         };
         Ok(Self::new(file, path, access, None))
     }
@@ -59,41 +110,45 @@ impl Output {
             return Self::create(None, access);
         };
         let (file, pending) = Pending::create(path, access)?;
-        Ok(Self::new(file, Some(path), access, Some(pending)))
+        Ok(Self::new(Some(file), Some(path), access, Some(pending)))
     }
 
-    fn new(file: File, path: Option<&Path>, access: Access, pending: Option<Pending>) -> Self {
-        let path = path.map(Path::to_owned);
-        let writer = BufWriter::with_capacity(BUFFER_BYTES, Destination { file, path });
-        Self {
-            writer,
+    fn new(
+        file: Option<File>,
+        path: Option<&Path>,
+        access: Access,
+        pending: Option<Pending>,
+    ) -> Self {
+        let destination = Destination {
+            file,
+            name: path.unwrap_or(STANDARD_OUTPUT.as_ref()).into(),
             access,
+            nonblocking: None,
+            discarded_bytes: 0,
+        };
+        Self {
+            writer: BufWriter::with_capacity(BUFFER_BYTES, destination),
             pending,
         }
     }
 
-    /// Whether this is a regular file given by name, which [`reopen`](Self::reopen) serves.
-    pub fn is_file(&self) -> bool {
-        let Destination { file, path } = self.writer.get_ref();
-        path.is_some() && file.metadata().is_ok_and(|status| status.is_file())
-    }
-
     pub fn is_terminal(&self) -> bool {
-        self.writer.get_ref().file.is_terminal()
-    }
-
-    /// Continues in whichever file has the name now, as after a log rotation.
-    pub fn reopen(&mut self) -> io::Result<()> {
-        self.flush()?;
-        let Destination { file, path } = self.writer.get_mut();
-        if let Some(path) = path {
-            *file = outfile::append(path, self.access)?;
-        }
-        Ok(())
+        self.writer
+            .get_ref()
+            .file
+            .as_ref()
+            .is_some_and(File::is_terminal)
     }
 
     pub fn finish(mut self) -> io::Result<()> {
         self.flush()?;
+        let destination = self.writer.get_mut();
+        // Results that are empty replace an older file too.
+        destination.file()?;
+        if let bytes @ 1.. = destination.discarded_bytes {
+            let reason = format!("its reader stopped reading, so the last {bytes} bytes are lost");
+            return Err(destination.named(&io::Error::new(ErrorKind::TimedOut, reason)));
+        }
         self.pending.map_or(Ok(()), Pending::commit)
     }
 }
@@ -114,39 +169,66 @@ impl Write for Output {
     }
 }
 
-/// Polling this for errors tells when a pipe's reader has left, with nothing written.
-impl AsFd for Output {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.writer.get_ref().file.as_fd()
-    }
+/// Names itself in errors, and notices a reader that has left or stalled.
+struct Destination {
+    /// `None` until the first write creates it.
+    file: Option<File>,
+    name: PathBuf,
+    access: Access,
+    /// The same file, once a blocking write will not do.
+    nonblocking: Option<NonBlocking>,
+    discarded_bytes: usize,
 }
 
-/// Names itself in errors, and notices a closed pipe.
-struct Destination {
-    file: File,
-    path: Option<PathBuf>,
+impl Destination {
+    fn file(&mut self) -> io::Result<&File> {
+        let file = match self.file.take() {
+            Some(file) => file,
+            None => outfile::create(&self.name, self.access)?,
+        };
+        Ok(self.file.insert(file))
+    }
+
+    fn named(&self, error: &io::Error) -> io::Error {
+        if error.kind() == ErrorKind::BrokenPipe {
+            READER_LEFT.store(true, Ordering::Relaxed);
+        }
+        let message = format!("cannot write {}: {error}", self.name.display());
+        io::Error::new(error.kind(), message)
+    }
+
+    fn write_patiently(&mut self, stream: &NonBlocking, bytes: &[u8]) -> io::Result<usize> {
+        let start = Instant::now();
+        while self.discarded_bytes == 0 {
+            if let written @ 1.. = stream.try_write(bytes)? {
+                return Ok(written);
+            }
+            if signals::gives_up(start.elapsed()) {
+                break;
+            }
+            stream.wait_for_room(Some(CHECK_EVERY));
+        }
+        self.discarded_bytes += bytes.len();
+        Ok(bytes.len())
+    }
 }
 
 impl Write for Destination {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        loop {
-            let error = match self.file.write(bytes) {
-                Ok(written) => return Ok(written),
-                Err(error) => error,
-            };
-            match error.kind() {
+        if self.nonblocking.is_none() && !signals::are_caught() {
+            match self.file()?.write(bytes) {
                 // Whoever shares our standard output may have made it non-blocking.
-                ErrorKind::WouldBlock => {
-                    poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], None)?;
-                    continue;
-                }
-                ErrorKind::BrokenPipe => READER_LEFT.store(true, Ordering::Relaxed),
-                _ => {}
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                result => return result.map_err(|error| self.named(&error)),
             }
-            let name = self.path.as_deref().unwrap_or("standard output".as_ref());
-            let message = format!("cannot write {}: {error}", name.display());
-            return Err(io::Error::new(error.kind(), message));
         }
+        let stream = match self.nonblocking.take() {
+            Some(stream) => stream,
+            None => NonBlocking::new(self.file()?.try_clone()?)?,
+        };
+        let result = self.write_patiently(&stream, bytes);
+        self.nonblocking = Some(stream);
+        result.map_err(|error| self.named(&error))
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,8 +1,7 @@
 //! What commands that record say on standard error.
 
-use recorder::{Ending, Error, Notice, Observer, Summary};
+use recorder::{Ending, Notice, Observer, Summary};
 
-use crate::exit::Failure;
 use crate::ui::{self, Progress};
 
 /// Shows a recorder's notices and progress.
@@ -16,19 +15,11 @@ impl Terminal {
 
 impl Observer for Terminal {
     fn notice(&mut self, notice: Notice) {
-        ui::warn(notice);
+        ui::advise(&notice);
     }
 
     fn progress(&mut self, so_far: &Summary) {
         self.0.say(printer::record::progress(so_far));
-    }
-}
-
-/// Unlike `?`, this tells a bad command line from a failure.
-pub fn failure(error: Error) -> Failure {
-    match error.is_usage() {
-        true => Failure::usage(error),
-        false => error.into(),
     }
 }
 

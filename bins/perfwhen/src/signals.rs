@@ -5,15 +5,26 @@ use std::ffi::c_int;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
-use rustix::event::{EventfdFlags, eventfd};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
+use rustix::time::{ClockId, clock_gettime};
+use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::low_level;
 
 /// `timeout` and `sudo` can deliver one interrupt twice. Closer than this, it is the same one.
 const REPEAT_AFTER_MS: u64 = 100;
+/// How long a reader may take nothing once the run is over, and how long any wait lasts after SIGTERM.
+const PATIENCE: Duration = Duration::from_secs(1);
+/// This leaves the kernel time to close our events within the two seconds that we promise.
+const TERMINATION_LIMIT: Duration = Duration::from_millis(1800);
+const CUT_SHORT: &[u8] = b"perfwhen: error: the results are not complete, since SIGTERM allows \
+    two seconds; SIGINT waits for them\n";
+
+static ARE_CAUGHT: AtomicBool = AtomicBool::new(false);
+static RUN_ENDS: Deadline = Deadline(AtomicU64::new(Deadline::NEVER));
+static WAITS_END: Deadline = Deadline(AtomicU64::new(Deadline::NEVER));
 
 /// What SIGHUP means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,15 +44,18 @@ pub struct Signals {
 impl Signals {
     pub fn install(hangup: Hangup) -> io::Result<Self> {
         let counter = || eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).map(Arc::new);
-        let (stop, reopen) = (counter()?, counter()?);
-        wake_on(SIGINT, &stop)?;
-        wake_on(SIGTERM, &stop)?;
+        let stop = counter()?;
+        let reopen = counter()?;
+        stop_on(SIGINT, &stop)?;
+        stop_on(SIGTERM, &stop)?;
         match hangup {
             Hangup::Reopens => wake_on(SIGHUP, &reopen)?,
             Hangup::Stops if is_ignored(SIGHUP) => {}
-            Hangup::Stops => wake_on(SIGHUP, &stop)?,
+            Hangup::Stops => stop_on(SIGHUP, &stop)?,
         }
         leave_on_second_interrupt()?;
+        limit_termination()?;
+        ARE_CAUGHT.store(true, Ordering::Relaxed);
         Ok(Self { stop, reopen })
     }
 
@@ -61,9 +75,101 @@ impl Signals {
     }
 }
 
-/// Makes passing `ulimit -f` a write error. A handler, unlike ignoring, does not pass to a command.
-pub fn survive_file_size_limit() -> io::Result<()> {
+/// Installs what every command needs.
+pub fn prepare() -> io::Result<()> {
+    // The first process of a container gets no signal that it does not handle.
+    if rustix::process::getpid().is_init() {
+        limit_termination()?;
+    }
+    // Passing `ulimit -f` becomes a write error. A handler, unlike ignoring, does not pass to a command.
     signal_hook::flag::register(SIGXFSZ, Arc::default()).map(drop)
+}
+
+/// Whether SIGINT and SIGTERM are caught, so that they no longer end a blocked write.
+pub fn are_caught() -> bool {
+    ARE_CAUGHT.load(Ordering::Relaxed)
+}
+
+/// Says that the run is over after `duration`, so that a stalled reader cannot prolong it.
+pub fn end_run_after(duration: Option<Duration>) {
+    if let Some(duration) = duration {
+        RUN_ENDS.set(duration);
+    }
+}
+
+/// How much longer an ending may wait for anything, once SIGTERM has come.
+pub fn time_left() -> Option<Duration> {
+    WAITS_END.remaining()
+}
+
+/// Whether to stop waiting for a reader that has taken nothing for the time `stalled`.
+pub fn gives_up(stalled: Duration) -> bool {
+    let is_over = RUN_ENDS.remaining() == Some(Duration::ZERO);
+    is_over && stalled >= PATIENCE || time_left() == Some(Duration::ZERO)
+}
+
+/// A time on the monotonic clock, in nanoseconds, that a signal handler can set.
+struct Deadline(AtomicU64);
+
+impl Deadline {
+    const NEVER: u64 = u64::MAX;
+
+    /// Only ever brings it forward. Returns whether it was unset.
+    fn set(&self, after: Duration) -> bool {
+        let time = now().saturating_add(after).as_nanos();
+        let time = time.try_into().unwrap_or(Self::NEVER);
+        self.0.fetch_min(time, Ordering::Relaxed) == Self::NEVER
+    }
+
+    fn remaining(&self) -> Option<Duration> {
+        let time = self.0.load(Ordering::Relaxed);
+        (time != Self::NEVER).then(|| Duration::from_nanos(time).saturating_sub(now()))
+    }
+}
+
+fn now() -> Duration {
+    clock_gettime(ClockId::Monotonic)
+        .try_into()
+        .unwrap_or_default()
+}
+
+/// Ends the process [`TERMINATION_LIMIT`] after SIGTERM, whatever it is doing then.
+fn limit_termination() -> io::Result<()> {
+    let arm = || {
+        if WAITS_END.set(PATIENCE) {
+            // SAFETY: all zeros is a valid `itimerval`, and the call only reads it.
+            unsafe {
+                let mut timer: libc::itimerval = std::mem::zeroed();
+                timer.it_value.tv_sec = TERMINATION_LIMIT.as_secs() as _;
+                timer.it_value.tv_usec = TERMINATION_LIMIT.subsec_micros() as _;
+                libc::setitimer(libc::ITIMER_REAL, &timer, std::ptr::null_mut());
+            }
+        }
+    };
+    let leave = || {
+        if time_left().is_none() {
+            let _ = low_level::emulate_default_handler(SIGALRM);
+            return;
+        }
+        let stderr = rustix::stdio::stderr();
+        let mut polled = [PollFd::new(&stderr, PollFlags::OUT)];
+        if poll(&mut polled, Some(&Timespec::default())) == Ok(1) {
+            let _ = rustix::io::write(stderr, CUT_SHORT);
+        }
+        low_level::exit(128 + SIGTERM);
+    };
+    // SAFETY: both handlers only use atomics and make plain system calls, and neither can panic.
+    unsafe {
+        low_level::register(SIGALRM, leave)?;
+        low_level::register(SIGTERM, arm).map(drop)
+    }
+}
+
+/// Makes `signal` end the run.
+fn stop_on(signal: c_int, counter: &Arc<OwnedFd>) -> io::Result<()> {
+    // SAFETY: clock_gettime(2) and an atomic are async-signal-safe.
+    unsafe { low_level::register(signal, || _ = RUN_ENDS.set(Duration::ZERO)) }?;
+    wake_on(signal, counter)
 }
 
 fn wake_on(signal: c_int, counter: &Arc<OwnedFd>) -> io::Result<()> {
@@ -76,7 +182,8 @@ fn wake_on(signal: c_int, counter: &Arc<OwnedFd>) -> io::Result<()> {
 }
 
 fn leave_on_second_interrupt() -> io::Result<()> {
-    let (start, first_ms) = (Instant::now(), AtomicU64::new(u64::MAX));
+    let start = Instant::now();
+    let first_ms = AtomicU64::new(u64::MAX);
     let count = move || {
         let now_ms = start.elapsed().as_millis() as u64;
         if now_ms.saturating_sub(first_ms.fetch_min(now_ms, Ordering::Relaxed)) > REPEAT_AFTER_MS {

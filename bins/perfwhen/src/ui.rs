@@ -2,13 +2,18 @@
 
 use std::fmt::Display;
 use std::io::{self, IsTerminal, Write};
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{Duration, Instant};
 
+use argh::{ArgsInfo, FromArgs};
 use calltree::escape;
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle, TermLike};
+use outfile::Spool;
 
-use crate::flags::Verbosity;
+use crate::advice::Advise;
+use crate::signals;
 
 /// Work that ends sooner shows no progress.
 const PROGRESS_DELAY: Duration = Duration::from_millis(300);
@@ -17,6 +22,19 @@ const REDRAWS_PER_SECOND: u8 = 8;
 static VERBOSITY: OnceLock<Verbosity> = OnceLock::new();
 /// The progress line on the screen, which messages must make room for.
 static SHOWN: Mutex<Option<ProgressBar>> = Mutex::new(None);
+static STDERR: OnceLock<Option<Spool>> = OnceLock::new();
+static DROPPED: AtomicU64 = AtomicU64::new(0);
+
+/// How much is said on standard error. Every command has these.
+#[derive(FromArgs, ArgsInfo, Debug)]
+pub struct Verbosity {
+    /// say more about what is done
+    #[argh(switch, short = 'v')]
+    pub verbose: bool,
+    /// print no warnings or progress
+    #[argh(switch, short = 'q')]
+    pub quiet: bool,
+}
 
 pub fn configure(verbosity: Verbosity) {
     VERBOSITY.get_or_init(|| verbosity);
@@ -43,6 +61,11 @@ pub fn warn(message: impl Display) {
     }
 }
 
+/// Like [`warn`], for a library's warning or error.
+pub fn advise(warning: &impl Advise) {
+    warn(warning.advised());
+}
+
 /// Says what was done, unless `-q` was given.
 pub fn note(message: impl Display) {
     if !is_quiet() {
@@ -62,10 +85,92 @@ fn say(label: &str, message: &dyn Display) {
     let message = message.to_string();
     let lines: Vec<_> = message.trim_end().split('\n').map(escape).collect();
     let text = format!("perfwhen: {label}{}\n", lines.join("\n  "));
-    let write = || drop(io::stderr().write_all(text.as_bytes()));
     match &*shown() {
-        Some(bar) => bar.suspend(write),
-        None => write(),
+        Some(bar) => bar.suspend(|| write(&text)),
+        None => write(&text),
+    }
+}
+
+/// Standard error, through which a reader that stalls holds nothing up. `None` if it is closed.
+pub fn spool() -> Option<&'static Spool> {
+    let open = || Spool::new(io::stderr().as_fd().try_clone_to_owned()?.into());
+    STDERR.get_or_init(|| open().ok()).as_ref()
+}
+
+fn write(text: &str) {
+    match spool() {
+        // A log may share the spool, and fill it up to the limit.
+        Some(spool) if spool.backlog() > 2 * Spool::LIMIT_BYTES => {
+            DROPPED.fetch_add(1, Ordering::Relaxed);
+        }
+        Some(spool) => drop(spool.send(text.as_bytes(), 0)),
+        None => drop(io::stderr().write_all(text.as_bytes())),
+    }
+}
+
+/// Waits for the reader of standard error, as the process's last step.
+pub fn finish() {
+    if let Some(Some(spool)) = STDERR.get() {
+        let _ = spool.drain(signals::gives_up);
+        if let dropped @ 1.. = DROPPED.load(Ordering::Relaxed) {
+            warn(format_args!(
+                "{dropped} messages were dropped while nobody read them"
+            ));
+            let _ = spool.drain(signals::gives_up);
+        }
+    }
+}
+
+/// The terminal on standard error, as the progress line sees it.
+#[derive(Debug)]
+struct Screen;
+
+impl Screen {
+    fn move_cursor(&self, steps: usize, direction: char) -> io::Result<()> {
+        match steps {
+            0 => Ok(()),
+            _ => self.write_str(&format!("\x1b[{steps}{direction}")),
+        }
+    }
+}
+
+impl TermLike for Screen {
+    fn width(&self) -> u16 {
+        let columns = rustix::termios::tcgetwinsize(io::stderr()).map_or(0, |size| size.ws_col);
+        if columns == 0 { 80 } else { columns }
+    }
+
+    fn move_cursor_up(&self, steps: usize) -> io::Result<()> {
+        self.move_cursor(steps, 'A')
+    }
+
+    fn move_cursor_down(&self, steps: usize) -> io::Result<()> {
+        self.move_cursor(steps, 'B')
+    }
+
+    fn move_cursor_right(&self, steps: usize) -> io::Result<()> {
+        self.move_cursor(steps, 'C')
+    }
+
+    fn move_cursor_left(&self, steps: usize) -> io::Result<()> {
+        self.move_cursor(steps, 'D')
+    }
+
+    fn write_line(&self, line: &str) -> io::Result<()> {
+        self.write_str(&format!("{line}\n"))
+    }
+
+    fn write_str(&self, text: &str) -> io::Result<()> {
+        write(text);
+        Ok(())
+    }
+
+    fn clear_line(&self) -> io::Result<()> {
+        self.write_str("\r\x1b[2K")
+    }
+
+    fn flush(&self) -> io::Result<()> {
+        Ok(())
     }
 }
 
@@ -93,7 +198,8 @@ impl Progress {
     }
 
     fn new(label: &'static str, template: &'static str) -> Self {
-        let is_wanted = !is_quiet() && io::stderr().is_terminal();
+        let has_cursor = || std::env::var_os("TERM").is_some_and(|name| name != "dumb");
+        let is_wanted = !is_quiet() && io::stderr().is_terminal() && has_cursor();
         let shown_from = is_wanted.then(|| Instant::now() + PROGRESS_DELAY);
         Self {
             shown_from,
@@ -118,8 +224,12 @@ impl Progress {
         let Some(late) = self.shown_from.and_then(since) else {
             return;
         };
+        if spool().is_some_and(|spool| spool.backlog() > 0) {
+            return;
+        }
         update(shown().get_or_insert_with(|| {
-            let target = ProgressDrawTarget::stderr_with_hz(REDRAWS_PER_SECOND);
+            let target =
+                ProgressDrawTarget::term_like_with_hz(Box::new(Screen), REDRAWS_PER_SECOND);
             ProgressBar::with_draw_target(None, target)
                 .with_style(ProgressStyle::with_template(self.template).expect("a valid template"))
                 .with_prefix(self.label)

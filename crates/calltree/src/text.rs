@@ -23,6 +23,7 @@ pub fn escape(text: &str) -> Cow<'_, str> {
 /// Control codes, Unicode's line separators, the marks that reorder text, and what XML cannot hold.
 fn is_unsafe(character: char) -> bool {
     character.is_control()
+        || matches!(character, '\u{61c}' | '\u{200e}' | '\u{200f}')
         || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
 }
 

@@ -2,9 +2,16 @@
 //!
 //! Nothing is written through another user's symlink, FIFO or hard link. Under sudo, what is
 //! created belongs to the user who ran sudo. Every error names its path.
+//!
+//! A document is a [`Pending`] file until it is whole. A [`Log`] is appended to, and never waits for
+//! its reader. An [`Identity`] tells whether an output is also an input.
 #![forbid(unsafe_code)]
 
+mod identity;
+mod log;
+mod nonblocking;
 mod place;
+mod spool;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -12,10 +19,14 @@ use std::hash::{BuildHasher, RandomState};
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, Mode};
+use rustix::fs::{self, AtFlags, Mode, Stat};
 use rustix::io::Errno;
 
+pub use identity::Identity;
+pub use log::{Log, LogCheck};
+pub use nonblocking::NonBlocking;
 use place::{Occupant, Place};
+pub use spool::Spool;
 
 /// Who may read a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +44,23 @@ impl Access {
             Self::Public => 0o644,
         })
     }
+
+    /// Why an existing file must not be given such contents.
+    fn objection(self, status: &Stat) -> Option<String> {
+        let allowed = self.mode().as_raw_mode();
+        let mode = status.st_mode & 0o777;
+        if !place::is_trusted(status) {
+            Some("it is another user's file".into())
+        } else if status.st_nlink > 1 {
+            Some("it has hard links".into())
+        } else if mode & 0o066 & !allowed != 0 {
+            Some(format!(
+                "its mode {mode:o} lets other users read or change it (chmod {allowed:o} stops that)"
+            ))
+        } else {
+            None
+        }
+    }
 }
 
 /// Creates an empty file in place of any old one. A device or FIFO is opened as it is.
@@ -40,24 +68,17 @@ pub fn create(path: &Path, access: Access) -> io::Result<File> {
     at(path, |place| match place.occupant {
         Occupant::Nothing => place.create(&place.name, access),
         Occupant::Stream => place.open_stream(),
-        // A new inode shuts out whoever owns, links to or has opened the old one.
-        Occupant::File => match fs::unlinkat(&place.folder, &place.name, AtFlags::empty()) {
-            Ok(()) => place.create(&place.name, access),
-            Err(_) => {
-                let file = place.open_own_file(access)?;
-                file.set_len(0)?;
-                Ok(file)
-            }
-        },
+        Occupant::File => place.replace(access),
     })
 }
 
-/// Opens a file of ours at its end, or creates it: what a log needs after it was rotated.
-pub fn append(path: &Path, access: Access) -> io::Result<File> {
+/// Fails where [`create`] would, and changes nothing. A device or FIFO is opened and returned.
+pub fn prepare(path: &Path, access: Access) -> io::Result<Option<File>> {
     at(path, |place| match place.occupant {
-        Occupant::Nothing => place.create(&place.name, access),
-        Occupant::Stream => place.open_stream(),
-        Occupant::File => place.open_own_file(access),
+        Occupant::Stream => place.open_stream().map(Some),
+        _ if place.is_folder_writable() => Ok(None),
+        Occupant::Nothing => place.create(&place.name, access).map(Some),
+        Occupant::File => place.open_own_file().map(|_| None),
     })
 }
 

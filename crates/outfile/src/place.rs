@@ -16,7 +16,7 @@ use crate::{Access, refused};
 /// The kernel's own limit on symlinks in one path.
 const MAX_LINKS: usize = 40;
 const LOOK: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
-const WRITE: OFlags = OFlags::WRONLY.union(OFlags::CLOEXEC).union(OFlags::NOCTTY);
+pub(crate) const WRITE: OFlags = OFlags::WRONLY.union(OFlags::CLOEXEC).union(OFlags::NOCTTY);
 
 /// What has a name now.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,17 +78,49 @@ impl Place {
         Ok(file.into())
     }
 
-    pub fn open_own_file(&self, access: Access) -> io::Result<File> {
-        let flags = WRITE | OFlags::APPEND | OFlags::NOFOLLOW | OFlags::NONBLOCK;
+    pub fn status(&self) -> io::Result<Stat> {
+        Ok(fs::statat(
+            &self.folder,
+            &self.name,
+            AtFlags::SYMLINK_NOFOLLOW,
+        )?)
+    }
+
+    pub fn is_folder_writable(&self) -> bool {
+        fs::accessat(&self.folder, ".", fs::Access::WRITE_OK, AtFlags::EACCESS).is_ok()
+    }
+
+    /// Puts an empty file in place of the one that is there.
+    pub fn replace(&self, access: Access) -> io::Result<File> {
+        // A new inode shuts out whoever owns, links to or has opened the old one.
+        if fs::unlinkat(&self.folder, &self.name, AtFlags::empty()).is_ok() {
+            return self.create(&self.name, access);
+        }
+        let file = self.open_own_file()?;
+        fs::fchmod(&file, access.mode())?;
+        file.set_len(0)?;
+        Ok(file)
+    }
+
+    pub fn open_file(&self, mode: OFlags) -> io::Result<File> {
+        let flags = OFlags::APPEND | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY;
+        let flags = mode | flags | OFlags::CLOEXEC;
         let file = fs::openat(&self.folder, &self.name, flags, Mode::empty())?;
+        if occupant(&fs::fstat(&file)?)? != Occupant::File {
+            return Err(refused("it was replaced while it was being opened".into()));
+        }
+        Ok(file.into())
+    }
+
+    pub fn open_own_file(&self) -> io::Result<File> {
+        let file = self.open_file(OFlags::WRONLY)?;
         let status = fs::fstat(&file)?;
         if !is_trusted(&status) || status.st_nlink > 1 {
             return Err(refused(
                 "it is another user's file, or has hard links".into(),
             ));
         }
-        fs::fchmod(&file, access.mode())?;
-        Ok(file.into())
+        Ok(file)
     }
 
     pub fn open_stream(&self) -> io::Result<File> {
@@ -125,7 +157,8 @@ fn walk(path: &Path, create_folders: bool) -> io::Result<Option<Place>> {
         LOOK,
         Mode::empty(),
     )?;
-    let (mut ahead, mut links) = (reversed(path), 0);
+    let mut ahead = reversed(path);
+    let mut links = 0;
     while let Some(name) = ahead.pop() {
         let is_last = ahead.is_empty();
         let entry = match fs::openat(&folder, &name, LOOK | OFlags::NOFOLLOW, Mode::empty()) {
@@ -200,7 +233,7 @@ fn occupant(status: &Stat) -> io::Result<Occupant> {
     }
 }
 
-fn path_in_proc(file: &File) -> String {
+pub(crate) fn path_in_proc(file: &File) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
@@ -209,7 +242,7 @@ fn is_proc(folder: &OwnedFd) -> io::Result<bool> {
 }
 
 /// Whether root, this user or the user who ran sudo owns it.
-fn is_trusted(status: &Stat) -> bool {
+pub(crate) fn is_trusted(status: &Stat) -> bool {
     [Some(0), Some(geteuid().as_raw()), sudo_id("SUDO_UID")].contains(&Some(status.st_uid))
 }
 

@@ -31,6 +31,6 @@ pub fn json(out: &mut impl Write, checks: &[Check]) -> io::Result<()> {
             "detail": check.detail,
             "fix": check.fix,
         });
-        writeln!(out, "{object}")
+        crate::json::line(out, &object)
     })
 }

@@ -157,7 +157,7 @@ pub fn json(out: &mut impl Write, info: &Info) -> io::Result<()> {
         "events": events.collect::<Vec<_>>(),
         "build_ids": build_ids.collect::<Vec<_>>(),
     });
-    writeln!(out, "{object}")
+    crate::json::line(out, &object)
 }
 
 fn lost(info: &Info) -> String {

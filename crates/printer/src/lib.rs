@@ -3,7 +3,9 @@
 
 pub mod doctor;
 pub mod info;
+pub mod json;
 pub mod list;
+pub mod log;
 pub mod record;
 pub mod report;
 pub mod script;

@@ -47,8 +47,7 @@ pub fn json(out: &mut impl Write, events: &[Listed]) -> io::Result<()> {
             });
             object["fields"] = fields.collect();
         }
-        serde_json::to_writer(&mut *out, &object)?;
-        writeln!(out)?;
+        crate::json::line(out, &object)?;
     }
     Ok(())
 }

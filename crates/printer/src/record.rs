@@ -79,7 +79,7 @@ pub fn json(out: &mut impl Write, path: &Path, summary: &Summary) -> io::Result<
             Ending::DiskFull => "disk-full",
         },
     });
-    writeln!(out, "{object}")
+    crate::json::line(out, &object)
 }
 
 fn size(bytes: u64) -> String {

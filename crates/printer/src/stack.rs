@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use ksym::{Frame, Location, Stack, Symbolizer};
 use rustc_hash::FxHashMap;
-use serde_json::Value;
+
+use crate::json;
 
 use calltree::escape;
 
@@ -158,16 +159,17 @@ fn text_tail(out: &mut String, frame: &Frame, style: Style) -> std::fmt::Result 
 
 fn json_tail(out: &mut String, frame: &Frame) -> std::fmt::Result {
     match &frame.symbol {
-        Ok(name) => write!(out, r#"","symbol":{}"#, Value::from(&**name))?,
+        Ok(name) => write!(out, r#"","symbol":{}"#, json::string(&&**name))?,
         Err(reason) => write!(out, r#"","symbol":null,"reason":"{reason}""#)?,
     }
-    let (module, offset, kernel) = (Value::from(&*frame.module), frame.offset, frame.kernel);
+    let module = json::string(&&*frame.module);
+    let Frame { offset, kernel, .. } = frame;
     write!(
         out,
         r#","module":{module},"offset":"{offset:#x}","kernel":{kernel}"#
     )?;
     if let Some(file) = &frame.file {
-        write!(out, r#","file":{}"#, Value::from(&**file))?;
+        write!(out, r#","file":{}"#, json::string(&&**file))?;
     }
     if let Some(line) = frame.line {
         write!(out, r#","line":{line}"#)?;
@@ -245,7 +247,10 @@ mod tests {
             {"address": "0x1011", "symbol": "\"\x1b[2J", "module": module, "offset": "0x1", "kernel": false},
             {"address": "0x1020", "symbol": null, "reason": "file not found", "module": module, "offset": "0x20", "kernel": false},
         ]);
-        assert_eq!(written(Style::Json).parse::<Value>().unwrap(), expected);
+        assert_eq!(
+            written(Style::Json).parse::<serde_json::Value>().unwrap(),
+            expected
+        );
     }
 
     #[test]

@@ -33,7 +33,7 @@ pub fn write(
         Style::Csv => separated::simpleperf(out, table, is_verbose),
         Style::Separated(separator) => separated::perf(out, table, separator),
         Style::Json => table.rows.iter().try_for_each(|row| {
-            serde_json::to_writer(&mut *out, &Count::new(row, table))?;
+            crate::json::write(out, &Count::new(row, table))?;
             writeln!(out)
         }),
     }

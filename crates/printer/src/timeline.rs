@@ -110,7 +110,7 @@ pub fn json(out: &mut impl Write, timeline: &Timeline) -> io::Result<()> {
             "max_wait_ns": task.max_wait_ns(),
             "max_wait_start_ns": (task.waits > 0).then_some(task.longest_wait_ns.start),
         });
-        writeln!(out, "{object}")?;
+        crate::json::line(out, &object)?;
     }
     for cpu in cpus(timeline) {
         let object = json!({
@@ -123,11 +123,11 @@ pub fn json(out: &mut impl Write, timeline: &Timeline) -> io::Result<()> {
             "softirq_ns": cpu.softirq_ns,
             "switches": cpu.switches,
         });
-        writeln!(out, "{object}")?;
+        crate::json::line(out, &object)?;
     }
     let (span, inferred) = (&timeline.span_ns, timeline.is_inferred);
     let object = json!({"type": "summary", "start_ns": span.start, "end_ns": span.end, "inferred": inferred});
-    writeln!(out, "{object}")
+    crate::json::line(out, &object)
 }
 
 fn tasks(timeline: &Timeline) -> Vec<&Task> {

@@ -71,6 +71,48 @@ impl Line {
     pub fn has(&self, long: &str) -> bool {
         self.in_order().any(|(given, _)| given == long)
     }
+
+    /// Adds a switch of the group `G`, if the command takes that group.
+    pub fn imply<G: ArgsInfo>(&mut self, long: &'static str) {
+        if self.takes::<G>() && !self.has(long) {
+            self.given.push(Given {
+                group: G::get_args_info().name,
+                long: Some(long),
+                value: None,
+            });
+        }
+    }
+
+    pub fn command(&self) -> &'static str {
+        self.syntax.about.name
+    }
+
+    /// Whether the command has flags of the group `G`.
+    pub fn takes<G: ArgsInfo>(&self) -> bool {
+        let group = G::get_args_info().name;
+        self.syntax.visible().any(|flag| flag.group == group)
+    }
+
+    /// Each value with its flag (`None` for a positional) and its name in the help, such as `FILE`.
+    pub fn values(&self) -> impl Iterator<Item = (Option<&'static str>, &'static str, &str)> {
+        self.given.iter().filter_map(|given| {
+            let name = match given.long {
+                Some(long) => self.syntax.long(long)?.value_name()?,
+                None => {
+                    let mut positionals = self.syntax.positionals.iter();
+                    positionals.find(|it| it.group == given.group)?.info.name
+                }
+            };
+            Some((given.long, name, given.value.as_deref()?))
+        })
+    }
+
+    /// The first word of the workload.
+    pub fn program(&self) -> Option<OsString> {
+        let group = self.syntax.workload.as_ref()?.group;
+        let mut words = self.given.iter().filter(|given| given.long.is_none());
+        values::word(words.find(|given| given.group == group)?.value.as_deref()?).ok()
+    }
 }
 
 /// Puts argh's messages in our style.

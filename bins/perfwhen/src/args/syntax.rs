@@ -3,7 +3,7 @@
 use argh::{ArgsInfo, CommandInfoWithArgs, FlagInfo, FlagInfoKind, Optionality, PositionalInfo};
 
 use super::Command;
-use crate::flags::Verbosity;
+use crate::ui::Verbosity;
 
 /// Other tools' long names for our flags. A command's own flag of that name comes first.
 const ALIASES: &[(&str, &str)] = &[

@@ -6,7 +6,6 @@ use sampler::Schema;
 
 use crate::args::{Command, Line};
 use crate::exit::{Failure, Outcome, Result};
-use crate::flags::spec_failure;
 use crate::output::Access;
 use crate::watching::{self, Flags, Question};
 
@@ -38,7 +37,7 @@ struct Args {
 
 fn run(line: &Line) -> Result<Outcome> {
     let (args, flags) = (line.parse::<Args>()?, Flags::parse(line)?);
-    let events = Catalog::new().events(&args.event).map_err(spec_failure)?;
+    let events = Catalog::new().events(&args.event)?;
     let schema = Schema::new(events).map_err(Failure::usage)?;
     let condition = Some(args.condition.join(" ")).filter(|_| !args.condition.is_empty());
     if condition.as_deref() == Some("help") {

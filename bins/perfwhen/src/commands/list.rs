@@ -8,7 +8,7 @@ use tracefs::Tracefs;
 
 use crate::args::{Command, command, values};
 use crate::exit::{Failure, Outcome, Result};
-use crate::flags::{Results, spec_failure};
+use crate::flags::Results;
 use crate::output::Access;
 use crate::ui;
 
@@ -35,7 +35,7 @@ struct Args {
 }
 
 fn run(args: Args, results: Results) -> Result<Outcome> {
-    let selection = Selection::new(&args.globs).map_err(spec_failure)?;
+    let selection = Selection::new(&args.globs)?;
     let events = match &args.tracefs {
         Some(folder) => selection.tracepoints(&Tracefs::at(folder)?, args.fields)?,
         None => live_events(&selection, args.fields)?,

@@ -1,6 +1,6 @@
 //! `record`: samples into a perf.data.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -15,10 +15,10 @@ use tracefile::perf::Compression;
 
 use crate::args::{Command, command, values};
 use crate::exit::{Failure, Outcome, Result};
-use crate::flags::{DEFAULT_RECORDING, Rings, Stacks, Symbols, Targets, spec_failure};
+use crate::flags::{DEFAULT_RECORDING, Rings, Stacks, Symbols, Targets};
 use crate::output::{self, Access, Output};
 use crate::progress::{self, Terminal};
-use crate::signals::{Hangup, Signals};
+use crate::signals::{self, Hangup, Signals};
 use crate::ui;
 
 pub const COMMAND: Command = command!(run(Args, Targets, Stacks, Rings, Symbols, PerfSwitches));
@@ -152,15 +152,21 @@ fn run(
 
     let mut target = targets.open()?;
     let signals = Signals::install(Hangup::Stops)?;
-    let recorder = Recorder::open(settings, catalog, &mut target).map_err(progress::failure)?;
+    let recorder = Recorder::open(settings, catalog, &mut target)?;
+    let delay = match args.delay {
+        Some(Delay::For(time)) => time,
+        _ => Duration::ZERO,
+    };
+    signals::end_run_after(targets.duration.map(|duration| delay + duration));
     let summary = recorder.run(destination, Some(signals.stop()), &mut Terminal::new())?;
     let status = target.finish();
 
     progress::warn_about(&summary);
+    stream.map(Output::finish).transpose()?;
     if args.json {
         let mut output = Output::create(None, Access::Public)?;
         printer::record::json(&mut output, path, &summary)?;
-        output.flush()?;
+        output.finish()?;
     } else {
         ui::note(printer::record::sentence(path, &summary));
     }
@@ -212,11 +218,11 @@ impl Args {
 
     fn settings(&self, catalog: &mut Catalog, stacks: &Stacks) -> Result<Settings> {
         for definition in &self.kprobe {
-            catalog.add_probe(definition).map_err(spec_failure)?;
+            catalog.add_probe(definition)?;
         }
         let mut events = Vec::new();
         for list in &self.event {
-            events.extend(catalog.parse(list).map_err(spec_failure)?);
+            events.extend(catalog.parse(list)?);
         }
         let call_graph = stacks.call_graph(self.offcpu.then_some(CallGraph::FRAME_POINTER))?;
         if self.keep_stacks && call_graph.stack_bytes() == 0 {

@@ -12,7 +12,7 @@ use crate::args::{Command, Line, command, values};
 use crate::exit::{Failure, Outcome, Result};
 use crate::flags::{Results, Targets};
 use crate::output::Access;
-use crate::signals::{Hangup, Signals};
+use crate::signals::{self, Hangup, Signals};
 use crate::ui;
 
 pub const COMMAND: Command = command!(run(Args, Targets, Results; line));
@@ -88,23 +88,25 @@ fn run(args: Args, targets: Targets, results: Results, line: &Line) -> Result<Ou
     let (style, settings) = (args.style(&results)?, args.settings(&targets)?);
     let mut catalog = Catalog::new();
     if args.print_hw_counter {
-        let cpus = counters::hardware_counters(&catalog, &targets.open()?.cpus).map_err(failure)?;
+        let cpus = counters::hardware_counters(&catalog, &targets.open()?.cpus)?;
         let mut output = results.replace(Access::Public)?;
         printer::stat::hardware_counters(&mut output, &cpus, &style)?;
         output.finish()?;
         return Ok(Outcome::Done);
     }
-    let requests = args.requests(&mut catalog, line).map_err(failure)?;
+    let requests = args.requests(&mut catalog, line)?;
     let target = targets.open()?;
     let signals = Signals::install(Hangup::Stops)?;
     let mut output = match settings.interval.is_some() {
         true => results.create(Access::Public)?,
         false => results.replace(Access::Public)?,
     };
-    let mut session = Session::open(requests, target, settings).map_err(failure)?;
+    let mut session = Session::open(requests, target, settings)?;
+    let runs = args.repeat;
+    signals::end_run_after(targets.duration.and_then(|each| each.checked_mul(runs)));
     loop {
         session.take_warnings().iter().for_each(ui::warn);
-        let Some(table) = session.next_table(Some(signals.stop())).map_err(failure)? else {
+        let Some(table) = session.next_table(Some(signals.stop()))? else {
             break;
         };
         printer::stat::write(&mut output, &table, &style, ui::is_verbose())?;
@@ -148,7 +150,7 @@ impl Args {
             ..Settings::default()
         };
         if !self.sort.is_empty() {
-            settings.sort = SortKey::parse_list(&self.sort.join(",")).map_err(failure)?;
+            settings.sort = SortKey::parse_list(&self.sort.join(","))?;
         }
         Ok(settings)
     }
@@ -175,12 +177,5 @@ impl Args {
             probes.iter().try_for_each(|name| list.add(name))?;
         }
         list.finish(self.detailed.into())
-    }
-}
-
-fn failure(error: counters::Error) -> Failure {
-    match error.is_usage() {
-        true => Failure::usage(error),
-        false => Failure::failed(error),
     }
 }

@@ -163,8 +163,7 @@ fn record(settings: Settings, targets: &Targets) -> Result<(Source, Outcome)> {
     })?;
     let mut target = targets.open()?;
     let signals = Signals::install(Hangup::Stops)?;
-    let recorder =
-        Recorder::open(settings, &Catalog::new(), &mut target).map_err(progress::failure)?;
+    let recorder = Recorder::open(settings, &Catalog::new(), &mut target)?;
     recorder.run(
         Destination::Stream(&mut file),
         Some(signals.stop()),

@@ -13,26 +13,15 @@ pub use {
     filters::Filters,
     format::{Document, Formats},
     stacks::{Stacks, Symbols},
-    targets::{Targets, spec_failure},
+    targets::Targets,
 };
 
-use crate::args::values;
+use crate::args::{Line, values};
 use crate::exit::{Failure, Result};
 use crate::output::{Access, Output};
 
 /// The recording that is written and read unless another is named.
 pub const DEFAULT_RECORDING: &str = "perf.data";
-
-/// How much is said on standard error. Every command has these; ask [`crate::ui`] for them.
-#[derive(FromArgs, ArgsInfo, Debug)]
-pub struct Verbosity {
-    /// say more about what is done
-    #[argh(switch, short = 'v')]
-    pub verbose: bool,
-    /// print no warnings or progress
-    #[argh(switch, short = 'q')]
-    pub quiet: bool,
-}
 
 /// Where results go, and in which form.
 #[derive(FromArgs, ArgsInfo, Debug)]
@@ -40,7 +29,7 @@ pub struct Results {
     /// write to FILE instead of standard output
     #[argh(option, short = 'o', arg_name = "FILE", from_str_fn(values::path))]
     pub output: Option<PathBuf>,
-    /// write one JSON object a line
+    /// write one JSON object a line; implied by -o NAME.json and -o NAME.jsonl
     #[argh(switch)]
     pub json: bool,
 }
@@ -54,6 +43,24 @@ impl Results {
     /// See [`Output::replace`].
     pub fn replace(&self, access: Access) -> Result<Output> {
         Ok(Output::replace(self.output.as_deref(), access)?)
+    }
+}
+
+/// Adds `--json` where `-o` names a JSON file, unless a flag asks for a form that is never JSON.
+pub fn imply_json(line: &mut Line) {
+    let is_json_file = |(flag, value): (&str, &str)| {
+        let extension = Path::new(value).extension().unwrap_or_default();
+        flag == "--output"
+            && ["json", "jsonl"]
+                .iter()
+                .any(|it| extension.eq_ignore_ascii_case(it))
+    };
+    let is_other_form = |(flag, value): (&str, &str)| match flag {
+        "--format" => !["table", "tree"].contains(&&*value.trim().to_lowercase()),
+        _ => matches!(flag, "--csv" | "--field-separator"),
+    };
+    if line.in_order().any(is_json_file) && !line.in_order().any(is_other_form) {
+        line.imply::<Results>("--json");
     }
 }
 

@@ -8,7 +8,7 @@ use argh::{ArgsInfo, FromArgs};
 use session::{Target, TargetSpec};
 
 use crate::args::values;
-use crate::exit::{Failure, Result};
+use crate::exit::Result;
 
 /// The CPUs and tasks of a live capture.
 #[derive(FromArgs, ArgsInfo, Debug)]
@@ -54,14 +54,6 @@ impl Targets {
 
     /// Finds the target, and launches its command suspended.
     pub fn open(&self) -> Result<Target> {
-        Target::open(&self.spec()).map_err(spec_failure)
-    }
-}
-
-/// Unlike `?`, this tells a bad command line from a failure.
-pub fn spec_failure(error: evspec::Error) -> Failure {
-    match error.is_usage() {
-        true => Failure::usage(error),
-        false => Failure::failed(error),
+        Ok(Target::open(&self.spec())?)
     }
 }

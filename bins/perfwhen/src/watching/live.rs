@@ -15,9 +15,9 @@ use super::hook::Hook;
 use super::metrics::Metrics;
 use super::outlet::Outlet;
 use super::usage::Usage;
-use super::{Flags, Question, failure};
+use super::{Flags, Question};
 use crate::exit::{Failure, Outcome, Result};
-use crate::signals::{Hangup, Signals};
+use crate::signals::{self, Hangup, Signals};
 use crate::ui;
 
 const IRQ_OFF_PERIOD_NS: u64 = 10_000_000;
@@ -44,7 +44,7 @@ pub fn run(question: &Question, flags: &Flags) -> Result<Outcome> {
         .collect();
     let target = flags.targets.open()?;
     step_aside(&target);
-    let mut watch = Watch::open(config, condition.clone(), target, settings).map_err(failure)?;
+    let mut watch = Watch::open(config, condition.clone(), target, settings)?;
     let mut metrics = flags
         .actions
         .metrics
@@ -58,7 +58,7 @@ pub fn run(question: &Question, flags: &Flags) -> Result<Outcome> {
         Hangup::Stops
     })?;
 
-    watch.start(&mut outlet).map_err(failure)?;
+    watch.start(&mut outlet)?;
     match watch.program() {
         Some(program) => ui::detail(format_args!("at each tick, the kernel runs:\n{program}")),
         None => ui::detail(format_args!(
@@ -66,7 +66,7 @@ pub fn run(question: &Question, flags: &Flags) -> Result<Outcome> {
         )),
     }
     attend(&mut watch, &mut outlet, metrics.as_mut(), &signals, flags)?;
-    let ending = watch.finish(&mut outlet).map_err(failure)?;
+    let ending = watch.finish(&mut outlet)?;
     metrics
         .iter_mut()
         .for_each(|metrics| metrics.update(&ending.totals));
@@ -85,6 +85,7 @@ fn attend(
         .targets
         .duration
         .and_then(|duration| Instant::now().checked_add(duration));
+    signals::end_run_after(flags.targets.duration);
     let mut usage = flags.actions.usage_self.map(Usage::new);
     let pipe = outlet.pipe();
     while !watch.is_done() && deadline.is_none_or(|deadline| Instant::now() < deadline) {
@@ -102,7 +103,7 @@ fn attend(
             pipe.as_ref().map(AsFd::as_fd),
         ];
         let stepped = watch.step(others, timeouts.into_iter().flatten().min(), outlet);
-        let [is_stopped, should_reopen, reader_left] = stepped.map_err(failure)?;
+        let [is_stopped, should_reopen, reader_left] = stepped?;
         outlet.flush()?;
         if is_stopped || reader_left {
             break;

@@ -79,11 +79,3 @@ impl Question {
             .map_or_else(|| parse("0"), Ok)
     }
 }
-
-/// Unlike `?`, this tells a bad command line from a failure.
-fn failure(error: watch::Error) -> Failure {
-    match error.is_usage() {
-        true => Failure::usage(error),
-        false => error.into(),
-    }
-}

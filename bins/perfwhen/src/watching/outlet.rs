@@ -2,12 +2,12 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use condexpr::Condition;
 use ksym::Symbolizer;
+use outfile::Log;
 use printer::watch::Printer;
-use rustix::fs::{FileType, OFlags};
 use sampler::Context;
 use watch::{Ending, Hit, Incident, Listener};
 
@@ -15,13 +15,11 @@ use super::hook::Hook;
 use super::{Flags, Question};
 use crate::exit::{Outcome, Result};
 use crate::flags::Document;
-use crate::output::{Access, Output};
+use crate::output::{self, Access, Output};
 use crate::ui;
 
-/// Hits are written in pieces of about this size, and after each read of the rings.
-const PIECE_BYTES: usize = 64 << 10;
-
 enum Destination {
+    Log(Log),
     Stream(Output),
     Document(Document),
 }
@@ -49,6 +47,13 @@ impl Outlet {
                 Destination::Document(Document::open(&flags.results, settings)?),
                 false,
             ),
+            None if flags.actions.input.is_none() => (
+                Destination::Log(output::open_log(
+                    flags.results.output.as_deref(),
+                    flags.results.json,
+                )?),
+                flags.results.json,
+            ),
             None => (
                 Destination::Stream(flags.results.create(Access::Private)?),
                 flags.results.json,
@@ -66,51 +71,57 @@ impl Outlet {
         })
     }
 
-    fn stream(&self) -> Option<&Output> {
+    fn log(&self) -> Option<&Log> {
         match &self.destination {
-            Destination::Stream(output) => Some(output),
-            Destination::Document(_) => None,
+            Destination::Log(log) => Some(log),
+            _ => None,
         }
     }
 
     pub fn is_file(&self) -> bool {
-        self.stream().is_some_and(Output::is_file)
+        self.log().is_some_and(Log::is_file)
     }
 
-    /// The output, if it is a pipe: then it polls as ready once its reader has left, and only then.
     pub fn pipe(&self) -> Option<OwnedFd> {
-        let fd = self.stream()?.as_fd();
-        let is_pipe =
-            FileType::from_raw_mode(rustix::fs::fstat(fd).ok()?.st_mode) == FileType::Fifo;
-        let is_write_only = rustix::fs::fcntl_getfl(fd).ok()? & OFlags::RWMODE == OFlags::WRONLY;
-        fd.try_clone_to_owned()
-            .ok()
-            .filter(|_| is_pipe && is_write_only)
+        self.log()?.pipe()?.try_clone_to_owned().ok()
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
-        if let (Destination::Stream(output), false) =
-            (&mut self.destination, self.buffer.is_empty())
-        {
-            output.write_all(&self.buffer)?;
-            output.flush()?;
+        match &mut self.destination {
+            Destination::Log(log) => log.flush().or_else(output::unless_reader_left),
+            _ => Ok(()),
         }
-        self.buffer.clear();
-        Ok(())
     }
 
     /// Goes on in whichever file has the output's name now. If that fails, the old one serves.
     pub fn reopen(&mut self) {
-        if let Destination::Stream(output) = &mut self.destination
-            && let Err(error) = output.reopen()
+        if let Destination::Log(log) = &mut self.destination
+            && let Err(error) = log.reopen()
         {
             ui::warn(error);
         }
     }
 
+    fn print(&mut self, record: impl FnOnce(&mut Printer, &mut Vec<u8>)) -> io::Result<()> {
+        match &mut self.destination {
+            Destination::Log(log) => log.push(|buffer| record(&mut self.printer, buffer)),
+            Destination::Stream(output) => {
+                record(&mut self.printer, &mut self.buffer);
+                output.write_all(&self.buffer)?;
+                self.buffer.clear();
+            }
+            Destination::Document(_) => {}
+        }
+        Ok(())
+    }
+
     pub fn finish(mut self, mut ending: Ending) -> Result<Outcome> {
         self.printer.summary(&mut self.buffer, &ending);
         match self.destination {
+            Destination::Log(mut log) => {
+                log.push_always(|out| out.append(&mut self.buffer));
+                output::finish_log(log)?;
+            }
             Destination::Stream(mut output) => {
                 output.write_all(&self.buffer)?;
                 output.finish()?;
@@ -138,21 +149,11 @@ impl Outlet {
 
 impl Listener for Outlet {
     fn hit(&mut self, hit: &Hit<'_>, symbolizer: &mut Symbolizer) -> io::Result<()> {
-        if self.stream().is_some() {
-            self.printer.hit(&mut self.buffer, hit, symbolizer);
-        }
-        if self.buffer.len() < PIECE_BYTES {
-            Ok(())
-        } else {
-            self.flush()
-        }
+        self.print(|printer, out| printer.hit(out, hit, symbolizer))
     }
 
     fn incident(&mut self, incident: &Incident, symbolizer: &mut Symbolizer) -> io::Result<()> {
-        if self.stream().is_some() {
-            self.printer
-                .incident(&mut self.buffer, incident, symbolizer);
-        }
+        self.print(|printer, out| printer.incident(out, incident, symbolizer))?;
         if let Some(hook) = self.hook.as_mut().filter(|_| !incident.is_open) {
             hook.run(incident, symbolizer);
         }

@@ -7,7 +7,7 @@ use recording::Filter;
 use watch::{Error, Limits, Replay};
 
 use super::outlet::Outlet;
-use super::{Flags, Question, failure};
+use super::{Flags, Question};
 use crate::args::Line;
 use crate::exit::{Failure, Outcome, Result};
 use crate::{input, ui};
@@ -52,7 +52,7 @@ pub fn refuse_live_flags(line: &Line, flags: &Flags) -> Result<()> {
 pub fn run(path: &Path, question: &Question, flags: &Flags) -> Result<Outcome> {
     let about_file = |error| match error {
         Error::Read(_) | Error::NotTicks | Error::UnknownForm(_) => input::unreadable(path, error),
-        _ => failure(error),
+        _ => error.into(),
     };
     let opened = input::open(
         path,
@@ -72,7 +72,7 @@ pub fn run(path: &Path, question: &Question, flags: &Flags) -> Result<Outcome> {
         )),
         (failure, _) => failure,
     })?;
-    replay.check(&condition).map_err(failure)?;
+    replay.check(&condition)?;
     if flags.stacks.call_graph(None)?.is_enabled() && !replay.has_stacks() {
         return Err(Failure::usage(
             "the recording lacks stacks; record it again with -g",

@@ -24,12 +24,10 @@ fn an_old_file_lends_neither_its_mode_nor_its_links() {
     fs::write(&path, "old").unwrap();
     fs::set_permissions(&path, Permissions::from_mode(0o666)).unwrap();
     fs::hard_link(&path, &link).unwrap();
-    assert!(outfile::append(&path, Access::Private).is_err());
     write!(outfile::create(&path, Access::Private).unwrap(), "new").unwrap();
-    write!(outfile::append(&path, Access::Private).unwrap(), "er").unwrap();
     assert_eq!(
         (text(&path), mode(&path), text(link)),
-        ("newer".into(), 0o600, "old".into())
+        ("new".into(), 0o600, "old".into())
     );
     outfile::create(&path, Access::Public).unwrap();
     assert_eq!(mode(&path), 0o644);
@@ -63,7 +61,7 @@ fn another_users_symlink_fifo_or_file_gets_nothing() {
     for path in ["file", "folder/precious", "fifo"].map(at) {
         let error = outfile::create(&path, Access::Private).unwrap_err();
         assert!(error.to_string().contains("another user's"), "{error}");
-        assert!(outfile::append(&path, Access::Private).is_err());
+        assert!(outfile::Log::open(&path, Access::Private, |_| Ok(())).is_err());
         assert!(Pending::create(&path, Access::Private).is_err());
     }
     assert!(outfile::create_folder(&at("folder/new")).is_err());

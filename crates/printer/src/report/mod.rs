@@ -185,7 +185,7 @@ impl Listing<'_> {
 }
 
 fn write_json(object: &Map<String, Value>, out: &mut impl Write) -> io::Result<()> {
-    serde_json::to_writer(&mut *out, object)?;
+    crate::json::write(out, object)?;
     writeln!(out)
 }
 

@@ -8,7 +8,7 @@ use tracefs::Value;
 use super::{Printer, Row, append, write_integer};
 
 pub(super) fn string(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
+    crate::json::string(&text)
 }
 
 impl<W: Write> Printer<W> {
@@ -85,7 +85,7 @@ fn write_number(out: &mut Vec<u8>, key: &[u8], value: Option<impl itoa::Integer>
 
 fn write_text(out: &mut Vec<u8>, text: Option<&str>) {
     // A vector takes every write.
-    let _ = serde_json::to_writer(out, &text);
+    let _ = crate::json::write(out, &text);
 }
 
 fn write_value(out: &mut Vec<u8>, value: Value<'_>) {

@@ -11,7 +11,7 @@ use super::{Append, Printer, TOP, TOP_DEPTH};
 
 /// Appends a field to an object that already has one.
 fn field(out: &mut Vec<u8>, name: &str, value: impl Serialize) {
-    serde_json::to_writer(out.text(",\"").text(name).text("\":"), &value)
+    crate::json::write(out.text(",\"").text(name).text("\":"), &value)
         .expect("a buffer takes anything");
 }
 
@@ -62,7 +62,7 @@ impl Printer {
         field(out, "period_ns", tick.interval_ns());
         field(out, "periods", tick.periods());
         let counts = self.variables.iter().zip(tick.counts());
-        let mut serializer = serde_json::Serializer::new(out.text(",\"counts\":"));
+        let mut serializer = crate::json::serializer(out.text(",\"counts\":"));
         serde::Serializer::collect_map(&mut serializer, counts).expect("a buffer takes anything");
         match verdict {
             Verdict::Capped => field(out, "capped", true),
