@@ -64,7 +64,7 @@ pub struct Config {
     pub every_tick: bool,
     /// Measures all the context that can be had, and not only what the analyzer uses.
     pub whole_context: bool,
-    /// Runs even if another tool's BPF program could hide an event, and so cause false hits.
+    /// Judges even while another tool's BPF program could hide an event, and so cause false hits.
     pub allow_screened: bool,
     /// Gathers what [`Tick::cause`](crate::Tick::cause) needs.
     pub explain_lateness: bool,
@@ -104,7 +104,7 @@ impl Config {
         }
     }
 
-    /// How long a task or cgroup may go without a tick before its streak is over.
+    /// How long a task, a cgroup or a stopped timer may go without a tick before its streak is over.
     pub fn pause_ns(&self) -> u64 {
         2 * self.period_ns + 50_000_000
     }
@@ -112,5 +112,8 @@ impl Config {
 
 /// A CPU's clock may fall behind the wall by its interval shifted right by this, plus
 /// [`GAP_SLACK_NS`]. Beyond that its timer was stopped, and the counts cover unknown time.
+///
+/// A tick reads the wall and then the clock. Time that a hypervisor takes between the two makes the
+/// clock lead in this interval and trail in the next, so that one may fall behind by the lead too.
 pub(crate) const GAP_SHIFT: i32 = 4;
 pub(crate) const GAP_SLACK_NS: i32 = 20_000;

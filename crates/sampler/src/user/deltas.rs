@@ -17,9 +17,11 @@ struct Baseline {
     time_ns: u64,
     /// The clock, and then each event.
     totals: Vec<u64>,
-    /// Whether time has been dropped since the last interval that was judged.
-    afresh: bool,
-    throttled: bool,
+    /// By how much the clock outran the wall in the last interval: see [`GAP_SHIFT`].
+    lead_ns: u64,
+    /// Whether the next interval that is judged [follows a gap](Tick::follows_gap).
+    has_gap: bool,
+    was_throttled: bool,
 }
 
 #[derive(Debug, Default)]
@@ -41,41 +43,48 @@ pub(crate) struct Deltas {
     cpus: FxHashMap<u32, Cpu>,
     /// The CPU and the start of each timer's throttling, by its stream id.
     throttled: FxHashMap<u64, (u32, u64)>,
+    /// Until when another tool may have hidden events from us.
+    pub hidden_until_ns: u64,
 }
 
 impl Deltas {
     pub fn new(config: &Config, reach: Reach, kernel_hidden: bool) -> Self {
-        let (baselines, cpus, throttled) = Default::default();
-        let (period_ns, pause_ns) = (config.period_ns, config.pause_ns());
         Self {
             reach,
-            period_ns,
-            pause_ns,
+            period_ns: config.period_ns,
+            pause_ns: config.pause_ns(),
             kernel_hidden,
-            baselines,
-            cpus,
-            throttled,
+            baselines: FxHashMap::default(),
+            cpus: FxHashMap::default(),
+            throttled: FxHashMap::default(),
+            hidden_until_ns: 0,
         }
     }
 
     /// Notes that the timer of a CPU or thread starts from zero, no earlier than `time_ns`.
-    pub fn start(&mut self, lane: u32, time_ns: u64) {
+    pub fn start(&mut self, cpu_or_tid: u32, time_ns: u64) {
         let baseline = Baseline {
             time_ns,
-            afresh: true,
+            has_gap: true,
             ..Baseline::default()
         };
-        self.baselines.insert(lane, baseline);
+        self.baselines.insert(cpu_or_tid, baseline);
     }
 
-    pub fn forget(&mut self, lane: u32) {
-        self.baselines.remove(&lane);
+    pub fn forget(&mut self, cpu_or_tid: u32) {
+        self.baselines.remove(&cpu_or_tid);
+    }
+
+    /// The time of a CPU's or thread's last tick, judged or not.
+    pub fn last_tick_ns(&self, cpu_or_tid: u32) -> u64 {
+        self.baselines.get(&cpu_or_tid).map_or(0, |it| it.time_ns)
     }
 
     /// Notes a loss, which is reported where it began. Threads may be born before it ends.
     pub fn lose(&mut self, cpu: u32, count: u64, until_ns: u64) {
         let state = self.cpus.entry(cpu).or_default();
-        (state.lost_until_ns, state.lost) = (until_ns, state.lost + count);
+        state.lost_until_ns = until_ns;
+        state.lost += count;
         // The end of a throttle may be among what was lost.
         self.throttled
             .retain(|_, (throttled_cpu, _)| *throttled_cpu != cpu);
@@ -92,10 +101,10 @@ impl Deltas {
             self.cpus.entry(cpu).or_default().throttled_ns +=
                 throttle.time_ns.saturating_sub(since_ns);
         }
-        let lane = if self.reach == Reach::Tasks { tid } else { cpu };
+        let cpu_or_tid = if self.reach == Reach::Tasks { tid } else { cpu };
         self.baselines
-            .entry(lane)
-            .and_modify(|baseline| baseline.throttled = true);
+            .entry(cpu_or_tid)
+            .and_modify(|baseline| baseline.was_throttled = true);
     }
 
     /// The records that one CPU's ring has reported as lost.
@@ -131,14 +140,15 @@ impl Deltas {
 
     /// Fills in `tick` from a timer's sample. Returns false if the sample is only a new baseline.
     pub fn measure(&mut self, cpu: u32, sample: &Sample<'_>, tick: &mut Tick) -> bool {
-        let (pid, tid) = (task_id(sample.pid()), task_id(sample.tid()));
+        let pid = task_id(sample.pid());
+        let tid = task_id(sample.tid());
         let now_ns = sample.time_ns().unwrap_or(0);
-        let lane = if self.reach == Reach::Tasks { tid } else { cpu };
+        let cpu_or_tid = if self.reach == Reach::Tasks { tid } else { cpu };
         let unknown = || Baseline {
-            throttled: true,
+            was_throttled: true,
             ..Baseline::default()
         };
-        let baseline = self.baselines.entry(lane).or_insert_with(unknown);
+        let baseline = self.baselines.entry(cpu_or_tid).or_insert_with(unknown);
 
         let events = tick.counts().len();
         baseline.totals.resize(1 + events, 0);
@@ -162,19 +172,25 @@ impl Deltas {
         let previous_ns = std::mem::replace(&mut baseline.time_ns, now_ns);
         let wall_ns = now_ns.saturating_sub(previous_ns);
         let follows_loss = previous_ns < self.cpus.get(&cpu).map_or(0, |it| it.lost_until_ns);
-        let was_stopped = std::mem::take(&mut baseline.throttled)
-            || self.reach == Reach::Cpus
-                && previous_stream.is_some()
-                && wall_ns > clock_ns + (clock_ns >> GAP_SHIFT) + GAP_SLACK_NS as u64;
+        let is_incomplete = follows_loss || previous_ns < self.hidden_until_ns;
+        let mut was_stopped = std::mem::take(&mut baseline.was_throttled);
+        let has_paused = if self.reach == Reach::Cpus {
+            let lead_ns =
+                std::mem::replace(&mut baseline.lead_ns, clock_ns.saturating_sub(wall_ns));
+            let most_ns = clock_ns + lead_ns + (clock_ns >> GAP_SHIFT) + GAP_SLACK_NS as u64;
+            was_stopped |= previous_stream.is_some() && wall_ns > most_ns;
+            was_stopped && wall_ns > self.pause_ns - self.period_ns
+        } else {
+            wall_ns > self.pause_ns
+        };
         // On another CPU a thread has another timer, whose interval began at its last visit.
         let has_moved = previous_stream.is_some_and(|stream| Some(stream) != sample.stream_id());
-        let has_paused = self.reach != Reach::Cpus && wall_ns > self.pause_ns;
-        baseline.afresh |= follows_loss || was_stopped || has_paused;
-        if follows_loss || was_stopped || has_moved || !is_whole {
+        baseline.has_gap |= is_incomplete || has_paused;
+        if is_incomplete || was_stopped || has_moved || !is_whole {
             return false;
         }
 
-        tick.words[word::FOLLOWS_GAP] = std::mem::take(&mut baseline.afresh).into();
+        tick.words[word::FOLLOWS_GAP] = std::mem::take(&mut baseline.has_gap).into();
         let periods = self.periods(clock_ns, sample.tid() == Some(0));
         for count in tick.counts_mut() {
             *count = (*count as u64).div_ceil(periods) as i64;

@@ -96,7 +96,13 @@ impl<A: Analyzer> Judge<A> {
 
     /// Ends every streak, and returns those with delivered hits, oldest first.
     pub fn end_all(&mut self) -> Vec<Streak> {
-        let delivered = self.open.drain().filter(|(_, open)| open.was_delivered);
+        self.end_where(|_| true)
+    }
+
+    /// Likewise, for the CPUs or threads that `is_over` picks.
+    pub(crate) fn end_where(&mut self, is_over: impl Fn(u32) -> bool) -> Vec<Streak> {
+        let ended = self.open.extract_if(|cpu_or_tid, _| is_over(*cpu_or_tid));
+        let delivered = ended.filter(|(_, open)| open.was_delivered);
         let mut streaks: Vec<_> = delivered.map(|(_, open)| open.streak).collect();
         streaks.sort_by_key(|streak| streak.end_ns);
         streaks

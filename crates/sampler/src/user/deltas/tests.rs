@@ -120,3 +120,22 @@ fn an_idle_cpu_that_keeps_its_phase_has_had_its_ticks() {
     assert_eq!(deltas.periods(83 * MS, true), 1);
     assert_eq!(deltas.periods(80 * MS + 6_000, false), 1);
 }
+
+#[test]
+fn time_stolen_between_the_wall_and_the_clock_costs_no_interval() {
+    let deltas = &mut deltas(Reach::Cpus, false);
+    read(deltas, 0, 10, 10, 0);
+    assert_eq!(read(deltas, 0, 20, 23, 0), Some((13, 1, 0)));
+    assert_eq!(read(deltas, 0, 30, 30, 0), Some((7, 1, 0)));
+    assert_eq!(read(deltas, 0, 43, 40, 0), None);
+}
+
+#[test]
+fn no_interval_that_began_while_events_were_hidden_is_judged() {
+    let deltas = &mut deltas(Reach::Tasks, false);
+    read(deltas, 0, 10, 10, 4);
+    deltas.hidden_until_ns = 1025 * MS;
+    assert_eq!(read(deltas, 0, 20, 20, 4), None);
+    assert_eq!(read(deltas, 0, 30, 30, 6), None);
+    assert_eq!(read(deltas, 0, 40, 40, 10), Some((10, 1, 4)));
+}
