@@ -39,7 +39,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         is_over = target.has_exited();
         for (ring, _) in &mut rings {
             for record in ring.batch()?.records() {
-                merge.push(0, layout.time_ns(record).unwrap_or(0), record);
+                let time_ns = layout.time_ns(record).unwrap_or(0);
+                resolver.add(&layout.decode(record)?, time_ns);
+                merge.push(0, time_ns, record);
             }
         }
         // A mapping made on one CPU must be known before a sample in it on another.
@@ -48,17 +50,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         } else {
             merge.finish_round()
         };
-        merge.release(horizon_ns, |_, time_ns, record| {
-            match layout.decode(record)? {
-                Record::Sample(sample) => {
-                    resolver.stack(&sample, &mut stack);
-                    let name = resolver.function(&stack).map_or("[unknown]", |frame| {
-                        frame.symbol.as_deref().unwrap_or(&frame.module)
-                    });
-                    *samples.entry(name.into()).or_default() += 1;
-                }
-                Record::Lost { .. } => resolver.side_band_lost(),
-                other => resolver.observe(&other, time_ns),
+        merge.release(horizon_ns, |_, _, record| {
+            if let Record::Sample(sample) = layout.decode(record)? {
+                resolver.stack(&sample, &mut stack);
+                let name = resolver.function(&stack).map_or("[unknown]", |frame| {
+                    frame.symbol.as_deref().unwrap_or(&frame.module)
+                });
+                *samples.entry(name.into()).or_default() += 1;
             }
             Ok::<_, perfring::RecordError>(())
         })?;

@@ -152,16 +152,14 @@ impl Symbolizer {
         }
     }
 
-    /// The parts of mappings that hold the user frames of `stack`, which must be the latest one built.
+    /// The parts of mappings that hold the user frames of `stack`, but for those that have gone since.
     /// A recording that has no other record of the process needs them.
     pub fn mappings_of(&mut self, stack: &Stack) -> Vec<Mapping> {
-        let (task, mut mappings) = (
-            Task {
-                pid: stack.pid,
-                tid: stack.tid,
-            },
-            Vec::<Mapping>::new(),
-        );
+        let task = Task {
+            pid: stack.pid,
+            tid: stack.tid,
+        };
+        let mut mappings = Vec::<Mapping>::new();
         for (address, location) in stack.iter().filter(|(_, location)| !location.kernel) {
             let probe = address.wrapping_sub(location.is_return.into());
             if !mappings
@@ -169,14 +167,7 @@ impl Symbolizer {
                 .any(|mapping| mapping.range().contains(&probe))
                 && let Ok((range, mapped)) = self.processes.find(task, probe, stack.time_ns)
             {
-                let whole = &mapped.mapping;
-                let file_offset = whole.file_offset.wrapping_add(range.start - whole.start);
-                mappings.push(Mapping {
-                    start: range.start,
-                    len: range.end - range.start,
-                    file_offset,
-                    ..whole.clone()
-                });
+                mappings.push(mapped.mapping.part(range));
             }
         }
         mappings
@@ -351,6 +342,13 @@ impl StackBuilder<'_> {
             let recent = &mut self.symbolizer.recent.slot(self.task.pid).1;
             recent.rotate_right(1);
             recent[0] = span;
+        } else if span.module == ModuleId::unknown(Reason::Unmapped)
+            // Only the innermost frame is certain to be code, and skid can put it in the kernel.
+            && self.stack.locations.last().is_none_or(|last| last.kernel)
+            && address.cast_signed() > 0
+        {
+            self.symbolizer.processes.note_unmapped_code(self.task.pid);
+            self.symbolizer.recent.forget(self.task.pid);
         }
         span
     }

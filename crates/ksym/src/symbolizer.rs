@@ -222,6 +222,13 @@ impl Symbolizer {
         self.kernel.distrust();
     }
 
+    /// Records before `time_ns` were lost, but perhaps only samples. A process loses the mappings that
+    /// it had by then once it is seen to replace its code, or to run code that no record told of.
+    pub fn suspect_loss(&mut self, time_ns: u64) {
+        self.recent = Recent::default();
+        self.processes.suspect_loss(time_ns);
+    }
+
     /// The thread's name at `time_ns`. Bytes that are not UTF-8 become U+FFFD.
     pub fn thread_name(&mut self, task: Task, time_ns: u64) -> Option<&Arc<str>> {
         self.processes.name(task, time_ns)

@@ -24,6 +24,7 @@
 mod buffer;
 mod control;
 mod events;
+mod kept;
 mod off_cpu;
 mod outcome;
 mod pipeline;
@@ -34,6 +35,7 @@ mod running;
 mod settings;
 mod sink;
 mod space;
+mod standalone;
 mod unwinder;
 
 use std::io::Write;
@@ -44,13 +46,14 @@ use std::thread::{self, Scope, ScopedJoinHandle};
 use evspec::Catalog;
 use outfile::{Access, Pending};
 use session::Target;
-use tracefile::perf::Writer;
 
 pub use control::{Control, Remote};
+pub use kept::KeptSample;
 pub use outcome::{Ending, Error, Notice, Observer, Summary};
 pub use planner::{IRQ_EVENTS, SCHED_EVENTS};
 pub use settings::{Clock, Delay, Exclusions, Precision, Scheduler, Settings, branch_filter};
-pub use {running::describe_kernel, running::user_mmap, sink::embed};
+pub use standalone::{StandaloneWriter, excerpt};
+pub use {running::describe_kernel, running::user_mmap, standalone::embed};
 
 use buffer::Layouts;
 use events::Session;
@@ -117,7 +120,7 @@ impl<'a> Recorder<'a> {
             }
             Destination::Stream(stream) => {
                 let sink = Sink::new(
-                    Writer::pipe(stream, &header, compression)?,
+                    StandaloneWriter::pipe(stream, &header, compression)?,
                     &header,
                     resolver,
                 );
@@ -125,10 +128,10 @@ impl<'a> Recorder<'a> {
             }
         };
         let writer = if pending.is_stream() {
-            Writer::pipe(file, &header, compression)?
+            StandaloneWriter::pipe(file, &header, compression)?
         } else {
             space.watch_disk(&file)?;
-            Writer::file(file, &header, compression)?
+            StandaloneWriter::file(file, &header, compression)?
         };
         self.record(
             Sink::new(writer, &header, resolver),

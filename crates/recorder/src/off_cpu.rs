@@ -2,22 +2,15 @@
 //!
 //! Time is counted only where the records prove it, so a loss makes it too small, never too large.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::Write;
-use std::os::unix::fs::FileExt;
 
-use ksym::Arch;
-use perfring::{
-    Attr, CpuMode, Layout, RawRecord, Record, Records, SampleFields, SampleId, SampleType, context,
-};
+use ksym::Task;
+use perfring::{CpuMode, Layout, RawRecord, Record, Records, SampleFields, SampleId, context};
 use rustc_hash::FxHashMap;
 use session::Thread;
 
 use super::{Clock, Error, Exclusions, Sink};
-
-/// How much of a sleeping thread's stack is read.
-const STACK_BYTES: usize = 63 << 10;
-const REGISTERS_OF_64_BITS: u64 = 2;
 
 /// A stretch off the CPU that has not ended yet.
 #[derive(Clone, Copy)]
@@ -110,7 +103,14 @@ impl<'a> OffCpu<'a> {
             follower.wait = clock.map(|clock| {
                 let is_certain = matches!(state(thread), Some(b'S' | b'D' | b'T' | b't' | b'I'));
                 if is_certain {
-                    unwind_sleeper(thread, time_ns, sink, &mut follower.chain);
+                    sink.chain_of_sleeper(
+                        Task {
+                            pid: thread.pid,
+                            tid,
+                        },
+                        time_ns,
+                        &mut follower.chain,
+                    );
                 }
                 Wait {
                     since_ns,
@@ -276,7 +276,7 @@ impl<'a> OffCpu<'a> {
             };
             self.encoded.clear();
             self.layout.encode_sample(&fields, &mut self.encoded)?;
-            if !sink.is_excluded(id, self.exclusions) {
+            if !self.exclusions.covers(id, &mut sink.resolver) {
                 Records::new(&self.encoded).try_for_each(|sample| sink.write_named(sample))?;
             }
         }
@@ -289,65 +289,4 @@ impl<'a> OffCpu<'a> {
 fn state(Thread { pid, tid }: Thread) -> Option<u8> {
     let stat = fs::read(format!("/proc/{pid}/task/{tid}/stat")).ok()?;
     stat.rsplit(|&byte| byte == b')').next()?.get(1).copied()
-}
-
-/// Fills `chain` with the user stack of a thread that fell asleep before sampling began.
-///
-/// `/proc` gives only its stack pointer and program counter, and only to those who may trace it.
-fn unwind_sleeper<W: Write>(
-    thread: Thread,
-    time_ns: u64,
-    sink: &mut Sink<W>,
-    chain: &mut Vec<u64>,
-) -> Option<()> {
-    let Thread { pid, tid } = thread;
-    let call = || fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall")).ok();
-    let before = call()?;
-    let mut last_words = before
-        .split_whitespace()
-        .rev()
-        .map(|it| u64::from_str_radix(it.strip_prefix("0x")?, 16).ok());
-    let (pc, sp) = (last_words.next()??, last_words.next()??);
-    let mut stack = vec![0; STACK_BYTES];
-    let len = File::open(format!("/proc/{pid}/task/{tid}/mem"))
-        .ok()?
-        .read_at(&mut stack, sp)
-        .ok()?
-        & !7;
-    (call()? == before).then_some(())?;
-
-    // The sample that the kernel would have written, had it only these two registers.
-    let layout = Layout::new(&Attr {
-        sample_type: SampleType::TID
-            | SampleType::TIME
-            | SampleType::REGS_USER
-            | SampleType::STACK_USER,
-        sample_regs_user: match Arch::native()? {
-            Arch::X86_64 => 0b11 << 7,
-            Arch::Arm64 => 0b11 << 31,
-        },
-        ..Attr::default()
-    });
-    let head = [REGISTERS_OF_64_BITS, sp, pc, len as u64].map(u64::to_ne_bytes);
-    let extras = &[head.as_flattened(), &stack[..len], &head[3]].concat();
-    let id = SampleId {
-        pid: Some(pid),
-        tid: Some(tid),
-        time_ns: Some(time_ns),
-        ..SampleId::default()
-    };
-    stack.clear();
-    layout
-        .encode_sample(
-            &SampleFields {
-                mode: CpuMode::User,
-                id,
-                extras,
-                ..SampleFields::default()
-            },
-            &mut stack,
-        )
-        .ok()?;
-    sink.call_chain(&layout.sample(RawRecord::first(&stack)?).ok()?, chain);
-    Some(())
 }

@@ -12,9 +12,7 @@ use super::off_cpu::OffCpu;
 use super::plan::{Plan, Role, off_cpu_attr};
 use super::running::cgroup_members;
 use super::space::Space;
-use super::{
-    Ending, Error, Exclusions, Notice, Observer, Running, Settings, Sink, Summary, describe_kernel,
-};
+use super::{Ending, Error, Exclusions, Notice, Observer, Running, Settings, Sink, Summary};
 
 /// While the rings fill fast, several rounds share a checkpoint.
 const CHECKPOINT_NS: u64 = 80_000_000;
@@ -81,7 +79,7 @@ impl<'a, W: Write> Pipeline<'a, W> {
             plan,
             settings,
             layouts: Layouts::new(&plan.stored_attrs, ids),
-            trailer_bytes: 2 * sink.size(),
+            trailer_bytes: 2 * sink.writer.size(),
             sink,
             space,
             off_cpu,
@@ -98,11 +96,9 @@ impl<'a, W: Write> Pipeline<'a, W> {
 
     /// Writes and returns the records for what was there before. Changes must be tracked by now.
     pub fn describe(&mut self, target: &Target) -> Result<Vec<u8>, Error> {
-        let (layout, id) = self.layouts.own(0, 0);
         let mut records = Vec::new();
         if self.plan.has_addresses() && self.plan.in_kernel {
-            describe_kernel(layout, id, &mut records)?
-                .map_or(Ok(()), |id| self.sink.add_build_id(id))?;
+            self.sink.writer.describe_kernel()?;
         }
         let threads = self.describe_tasks(target, 0, &mut records)?;
         if let Some(off_cpu) = &mut self.off_cpu {
@@ -258,7 +254,7 @@ impl<'a, W: Write> Pipeline<'a, W> {
         if let Some(exclusions) = self.exclusions
             && role == Role::Samples
             && record.kind() == kind::SAMPLE
-            && self.sink.is_excluded(layout.sample_id(record), exclusions)
+            && exclusions.covers(layout.sample_id(record), &mut self.sink.resolver)
         {
             return Ok(());
         }
@@ -279,7 +275,7 @@ impl<'a, W: Write> Pipeline<'a, W> {
     /// a limit, since names and compression make the size unknown until then.
     fn checkpoint(&mut self) -> Result<(), Interruption> {
         self.sink.checkpoint(self.losses)?;
-        let (room, ending) = self.space.room(self.sink.size());
+        let (room, ending) = self.space.room(self.sink.writer.size());
         let room = room
             .checked_sub(self.trailer_bytes)
             .ok_or(Interruption::Limit(ending))?;
@@ -288,16 +284,15 @@ impl<'a, W: Write> Pipeline<'a, W> {
     }
 
     fn warn(&mut self, observer: &mut dyn Observer) {
-        for warning in self.sink.take_warnings() {
+        for warning in self.sink.resolver.take_warnings() {
             observer.notice(Notice::Symbols(warning));
         }
     }
 
     fn summary(&self) -> Summary {
-        let (samples, bytes) = (self.sink.samples(), self.sink.size());
         Summary {
-            samples,
-            bytes,
+            samples: self.sink.samples,
+            bytes: self.sink.writer.size(),
             losses: self.losses,
             is_paused: self.is_paused,
             ending: Ending::Finished,

@@ -157,6 +157,11 @@ pub(super) fn cgroup_members(cgroup: &Cgroup) -> FxHashSet<u32> {
     members
 }
 
+/// The record that says where the kernel or a module lies.
+pub(super) fn kernel_mmap(mapping: &Mapping) -> Mmap<'_> {
+    record_of(mapping, CpuMode::Kernel, u32::MAX, 0)
+}
+
 /// The record that says that process `pid` has `mapping`.
 pub fn user_mmap(mapping: &Mapping, pid: u32) -> Mmap<'_> {
     let (major, minor, inode, generation) = match mapping.identity {

@@ -43,7 +43,7 @@ impl Unwinder {
             ..symbols
         });
         for record in Records::new(described) {
-            resolver.observe(&layouts.own(0, 0).0.decode(record)?, 0);
+            resolver.add(&layouts.own(0, 0).0.decode(record)?, 0);
         }
         Ok(Self {
             layouts,
@@ -58,7 +58,7 @@ impl Unwinder {
         let (mut merge, mut last) = (Merge::default(), Round::default());
         while let Some(mut round) = rounds.next() {
             if round.has_lost_side_band_since(last.losses) {
-                self.resolver.side_band_lost();
+                self.resolver.add(&Resolver::GAP, round.time_ns);
             }
             let horizon_ns = self.layouts.merge(&round, &mut merge);
             let mut records = outlet.spare();
@@ -98,9 +98,10 @@ impl Unwinder {
         out: &mut Vec<u8>,
     ) -> Result<(), RecordError> {
         let layout = self.layouts.get(stream);
-        if record.kind() != kind::SAMPLE {
-            self.resolver.observe(&layout.decode(record)?, time_ns);
-        } else if has_copy(layout.attr()) {
+        if !matches!(record.kind(), kind::SAMPLE | kind::LOST) {
+            self.resolver.add(&layout.decode(record)?, time_ns);
+            self.resolver.settle(time_ns);
+        } else if record.kind() == kind::SAMPLE && has_copy(layout.attr()) {
             // The kernel's frames are passed on as they are, so its symbols are not needed here.
             let sample = layout.sample(record)?;
             match sample.extras()?.user_registers {

@@ -76,7 +76,7 @@ impl Delivery {
                 .place(&map, header, self.resolver.symbolizer()),
             _ => {}
         }
-        self.resolver.observe(&record, entry.time_ns);
+        self.resolver.add(&record, entry.time_ns);
         let (event_index, time_ns, id) =
             (entry.event, entry.time_ns, layout.sample_id(entry.record));
         sink(

@@ -6,7 +6,7 @@ use ksym::Arch;
 use perfring::{Attr, AttrFlags, SampleType};
 
 /// A record's size has 16 bits, and this leaves room for a sample's other fields.
-const DEFAULT_STACK_BYTES: u32 = 63 << 10;
+pub(crate) const DEFAULT_STACK_BYTES: u32 = 63 << 10;
 /// The kernel's limit.
 const MAX_STACK_BYTES: u32 = 65_528;
 
@@ -45,7 +45,7 @@ impl Default for CallGraph {
 impl CallGraph {
     /// No stacks.
     pub const NONE: Self = Self::new(Unwinding::None);
-    /// What `-g` asks for.
+    /// Kernel and user frames, by frame pointers.
     pub const FRAME_POINTER: Self = Self::new(Unwinding::FramePointer);
 
     const fn new(unwinding: Unwinding) -> Self {
@@ -84,8 +84,8 @@ impl CallGraph {
         );
         if let Some(arch) = copies {
             attr.sample_type |= SampleType::REGS_USER | SampleType::STACK_USER;
-            (attr.sample_regs_user, attr.sample_stack_user) =
-                (arch.register_mask(), self.stack_bytes());
+            attr.sample_regs_user = arch.register_mask();
+            attr.sample_stack_user = self.stack_bytes();
         }
     }
 }

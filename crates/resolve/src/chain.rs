@@ -17,7 +17,8 @@ impl Resolver {
 
     /// As [`stack`](Self::stack), for a recorder that stores call chains apart from their samples.
     pub fn stack_with_chain(&mut self, sample: &Sample<'_>, chain: Words<'_>, stack: &mut Stack) {
-        let (attr, mode) = (sample.layout().attr(), sample.cpu_mode());
+        let attr = sample.layout().attr();
+        let mode = sample.cpu_mode();
         let max_stack = if attr.sample_max_stack > 0 {
             attr.sample_max_stack.into()
         } else {
@@ -68,36 +69,50 @@ impl Resolver {
         push_leaf(&mut self.builder(sample, stack), sample);
     }
 
-    /// Fills `chain` with the call chain to store in place of the sample's stack copy, given the
-    /// `stack` unwound from it. [`stack`](Self::stack) turns that chain into the same stack.
+    /// Fills `chain` with the call chain to store for `sample`, in place of any stack copy, given
+    /// the `stack` built from it. [`stack`](Self::stack) turns that chain into the same stack.
     pub fn call_chain(sample: &Sample<'_>, stack: &Stack, chain: &mut Vec<u64>) {
+        let fields = sample.layout().attr().sample_type;
+        let words = sample.callchain().iter();
         chain.clear();
-        chain.extend(
-            sample
-                .callchain()
-                .iter()
-                .take_while(|&word| word != context::USER),
-        );
-        let kernel_words = chain.len();
-        for (address, location) in stack.iter().filter(|(_, location)| !location.is_kernel()) {
-            if chain.len() == kernel_words {
-                chain.extend([context::USER; 2]);
-            } else if !location.is_return() {
-                chain.push(context::USER);
-            }
-            chain.push(address);
-        }
-        if stack.is_truncated() && chain.len() > kernel_words {
-            chain.push(context::USER);
+        if fields.contains(SampleType::STACK_USER) {
+            chain.extend(words.take_while(|&word| word != context::USER));
+            append_user_frames(stack, chain);
+        } else {
+            chain.extend(words);
         }
     }
 
+    /// As [`call_chain`](Self::call_chain), for a stack that came from no sample.
+    pub fn chain_of(stack: &Stack, chain: &mut Vec<u64>) {
+        chain.clear();
+        for (address, _) in stack.iter().filter(|(_, location)| location.is_kernel()) {
+            chain.extend(chain.is_empty().then_some(context::KERNEL));
+            chain.push(address);
+        }
+        append_user_frames(stack, chain);
+    }
+
+    #[inline]
     fn builder<'a>(&'a mut self, sample: &Sample<'_>, stack: &'a mut Stack) -> StackBuilder<'a> {
-        self.symbolizer.stack(
-            task_of(sample),
-            sample.time_ns().unwrap_or(self.latest_ns),
-            stack,
-        )
+        let task = task_of(sample);
+        let time_ns = sample.time_ns().unwrap_or(self.latest_ns);
+        self.as_of(task, time_ns).stack(task, time_ns, stack)
+    }
+}
+
+fn append_user_frames(stack: &Stack, chain: &mut Vec<u64>) {
+    let kernel_words = chain.len();
+    for (address, location) in stack.iter().filter(|(_, location)| !location.is_kernel()) {
+        if chain.len() == kernel_words {
+            chain.extend([context::USER; 2]);
+        } else if !location.is_return() {
+            chain.push(context::USER);
+        }
+        chain.push(address);
+    }
+    if stack.is_truncated() && chain.len() > kernel_words {
+        chain.push(context::USER);
     }
 }
 
@@ -115,13 +130,15 @@ fn walk(
     mut mode: CpuMode,
     with_user: bool,
 ) -> Walk {
-    let (mut walk, mut previous) = (Walk::default(), u64::MAX);
+    let mut walk = Walk::default();
+    let mut previous = u64::MAX;
     for word in chain.iter() {
         let after_marker = previous >= context::FIRST_MARKER;
         match word {
             context::KERNEL => mode = CpuMode::Kernel,
             context::USER => {
-                (mode, walk.was_unwound) = (CpuMode::User, walk.was_unwound || previous == word)
+                mode = CpuMode::User;
+                walk.was_unwound |= previous == word;
             }
             // A cookie follows, and the user frames come in a later record.
             context::USER_DEFERRED => {

@@ -1,37 +1,51 @@
-//! Joins perf's records to the process table and symbolizer.
+//! Turns perf's records into named stacks: see [`Resolver`].
 #![forbid(unsafe_code)]
 
 mod call_graph;
 mod chain;
+mod change;
+mod parts;
+mod queue;
 mod running_kernel;
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
-use ksym::{
-    Arch, BuildId, Change, Frame, Identity, Location, Mapping, Options, Recording, Symbolizer,
-    Task, Warning,
-};
-use perfring::{Attr, AttrFlags, CpuMode, FileId, Mmap, Record, Sample, SampleType};
+use ksym::{Arch, Frame, Location, Options, Recording, Stack, Symbolizer, Task, Warning};
+use perfring::{Attr, AttrFlags, Record, Sample, SampleType};
 
 pub use self::call_graph::{CallGraph, CallGraphError, Unwinding};
+use self::change::Change;
+use self::queue::Queue;
 
 /// The kernel's default for `kernel.perf_event_max_stack`.
 const DEFAULT_MAX_STACK: usize = 127;
 
 /// Follows processes through side-band records, and turns samples into stacks and names.
 ///
-/// Give it each record in time order, through [`observe`](Self::observe) or [`stack`](Self::stack).
-/// For a live capture, with times by `CLOCK_MONOTONIC`:
+/// [`add`](Self::add) each record once, as soon as you have it. Then ask about samples, oldest
+/// first. The resolver answers as of each question's time, whatever it has been given since.
+/// A live question about a process that has changed since an earlier answer gets no name.
 ///
-/// - Side-band records must come from every CPU on which the sampled tasks can run.
-/// - [`preview`](Self::preview) each record as it leaves its ring, and drain the side-band rings once
-///   more between a sample's preview and its `stack`. That proves that what `/proc` showed about a
-///   process older than the capture was already true at the sample.
-/// - Report a loss in a side-band ring with [`side_band_lost`](Self::side_band_lost).
+/// ```
+/// use ksym::{Options, Stack, Task};
+/// use resolve::Resolver;
+///
+/// let mut resolver = Resolver::live(Options::default());
+/// let mut sleeper = std::process::Command::new("sleep").arg("9").spawn()?;
+/// let task = Task { pid: sleeper.id(), tid: sleeper.id() };
+/// let mut stack = Stack::default();
+/// if resolver.stack_of_sleeper(task, ksym::now_ns(), &[], &mut stack) {
+///     for frame in resolver.names(&stack) {
+///         println!("{:?} in {}", frame.symbol, frame.module);
+///     }
+/// }
+/// sleeper.kill()?;
+/// # Ok::<(), std::io::Error>(())
+/// ```
 pub struct Resolver {
     symbolizer: Symbolizer,
+    /// `None` for a recording, whose records come in order.
+    queue: Option<Queue>,
     /// Of the machine that took the samples.
     arch: Option<Arch>,
     max_stack: usize,
@@ -41,32 +55,33 @@ pub struct Resolver {
 }
 
 impl Resolver {
-    /// For samples being taken now. Nothing is read until a sample needs it.
+    /// The record by which a recording says that side-band records are missing from here on, so
+    /// that all earlier ones are void. The kernel never reports a loss of zero records.
+    pub const GAP: Record<'static> = Record::Lost { id: 0, count: 0 };
+
+    /// For samples being taken now, with times by `CLOCK_MONOTONIC`. Nothing is read until a sample
+    /// needs it. Side-band records must come from every CPU on which the sampled tasks can run.
     pub fn live(options: Options) -> Self {
         let max_stack = std::fs::read_to_string("/proc/sys/kernel/perf_event_max_stack");
         let max_stack = max_stack.ok().and_then(|text| text.trim().parse().ok());
-        let max_stack = max_stack.unwrap_or(DEFAULT_MAX_STACK);
-        Self::new(
-            Symbolizer::live(with_bpf(options)),
-            Arch::native(),
-            max_stack,
-        )
+        Self {
+            queue: Some(Queue::default()),
+            max_stack: max_stack.unwrap_or(DEFAULT_MAX_STACK),
+            ..Self::new(Symbolizer::live(with_bpf(options)), Arch::native())
+        }
     }
 
     /// For a recording, made on `arch`. Give [`symbolizer`](Self::symbolizer) its build ids and symbols first.
     pub fn recorded(options: Options, recording: Recording, arch: Option<Arch>) -> Self {
-        Self::new(
-            Symbolizer::recorded(with_bpf(options), recording),
-            arch,
-            DEFAULT_MAX_STACK,
-        )
+        Self::new(Symbolizer::recorded(with_bpf(options), recording), arch)
     }
 
-    fn new(symbolizer: Symbolizer, arch: Option<Arch>, max_stack: usize) -> Self {
+    fn new(symbolizer: Symbolizer, arch: Option<Arch>) -> Self {
         Self {
             symbolizer,
+            queue: None,
             arch,
-            max_stack,
+            max_stack: DEFAULT_MAX_STACK,
             idle_name: "swapper".into(),
             latest_ns: 0,
         }
@@ -84,110 +99,64 @@ impl Resolver {
         }
     }
 
-    /// Shows a live record ahead of its turn. Show only the samples that will be resolved.
-    pub fn preview(&mut self, record: &Record<'_>, time_ns: u64) {
-        let (pid, tid, change) = match *record {
-            Record::Sample(sample) => {
-                let has_stack = sample
-                    .layout()
-                    .attr()
-                    .sample_type
-                    .contains(SampleType::CALLCHAIN);
-                return self.symbolizer.prepare(task_of(&sample), has_stack);
-            }
-            Record::Mmap(map) => (
-                map.pid,
-                map.tid,
-                Change::Mapped(map.start..map.start.saturating_add(map.len)),
-            ),
-            Record::Comm(comm) if comm.is_exec => (comm.pid, comm.tid, Change::Replaced),
-            Record::Comm(comm) => (comm.pid, comm.tid, Change::Renamed),
-            Record::Fork(fork) if fork.pid == fork.tid => (fork.pid, fork.tid, Change::Replaced),
-            _ => return,
-        };
-        self.symbolizer.expect(Task { pid, tid }, change, time_ns);
-    }
-
-    /// Applies a mapping, name, fork, exit or kernel symbol record, and ignores others. It does no I/O.
-    pub fn observe(&mut self, record: &Record<'_>, time_ns: u64) {
+    /// Takes a record: a recording's in time order, and a live one as it leaves its ring, in any order.
+    ///
+    /// A live sample makes the resolver read `/proc` about a process that is older than the records,
+    /// before that can exit. A live loss costs the user frames' names of all samples until now, so
+    /// leave out the losses of a ring that holds only samples.
+    pub fn add(&mut self, record: &Record<'_>, time_ns: u64) {
         self.latest_ns = self.latest_ns.max(time_ns);
         let symbolizer = &mut self.symbolizer;
-        match *record {
-            Record::Mmap(map) => match map.mode {
-                CpuMode::GuestKernel | CpuMode::GuestUser => {}
-                mode if mode == CpuMode::Kernel || map.pid == u32::MAX => {
-                    symbolizer.map_kernel(mapping(&map))
-                }
-                _ if map.executable => symbolizer.map(
-                    Task {
-                        pid: map.pid,
-                        tid: map.tid,
-                    },
-                    mapping(&map),
-                    time_ns,
-                ),
-                _ => {}
+        match (record, &mut self.queue) {
+            (Record::Sample(sample), Some(queue)) => {
+                let task = task_of(sample);
+                let fields = sample.layout().attr().sample_type;
+                queue.keep_mappings_of(task.pid);
+                symbolizer.prepare(task, fields.contains(SampleType::CALLCHAIN));
+            }
+            (Record::Lost { .. }, Some(_)) => symbolizer.distrust(ksym::now_ns()),
+            (Record::Lost { id: 0, count: 0 }, None) => symbolizer.distrust(time_ns),
+            // Other recorders keep samples and mappings in one ring, and cannot say which they lost.
+            (Record::Lost { .. }, None) => symbolizer.suspect_loss(time_ns),
+            (_, queue) => match (Change::of(record), queue) {
+                (Some(change), Some(queue)) => queue.push(change, time_ns, symbolizer),
+                (Some(change), None) => change.apply(symbolizer, time_ns),
+                (None, _) => {}
             },
-            Record::Comm(comm) => {
-                let task = Task {
-                    pid: comm.pid,
-                    tid: comm.tid,
-                };
-                if comm.is_exec {
-                    symbolizer.exec(task, time_ns);
-                }
-                symbolizer.rename(task, comm.name, time_ns);
-            }
-            Record::Fork(fork) if !fork.is_synthetic => {
-                let parent = Task {
-                    pid: fork.parent_pid,
-                    tid: fork.parent_tid,
-                };
-                symbolizer.fork(
-                    parent,
-                    Task {
-                        pid: fork.pid,
-                        tid: fork.tid,
-                    },
-                    time_ns,
-                );
-            }
-            Record::Exit(exit) => symbolizer.exit(
-                Task {
-                    pid: exit.pid,
-                    tid: exit.tid,
-                },
-                time_ns,
-            ),
-            Record::Ksymbol(symbol) => {
-                let range = symbol.start..symbol.start.saturating_add(symbol.len.into());
-                match symbol.is_removed {
-                    true => symbolizer.unload_kernel_symbol(range),
-                    false => symbolizer.load_kernel_symbol(range, symbol.name),
-                }
-            }
-            _ => {}
         }
     }
 
-    /// Says that a live side-band ring has overflowed. Call it as soon as that is seen, ahead of the
-    /// records still waiting for their turn. Samples from before now get no user frames' names, and
-    /// later ones start from `/proc` again.
-    pub fn side_band_lost(&mut self) {
-        self.symbolizer.distrust(ksym::now_ns());
+    /// Says that no question will be about a time before `time_ns`, which frees memory early.
+    pub fn settle(&mut self, time_ns: u64) {
+        if let Some(queue) = &mut self.queue {
+            queue.apply_until(time_ns, &mut self.symbolizer);
+        }
+    }
+
+    /// The symbolizer, brought up to `time_ns` for a question about `task`.
+    #[inline]
+    fn as_of(&mut self, task: Task, time_ns: u64) -> &mut Symbolizer {
+        if let Some(queue) = self.queue.as_mut().filter(|queue| !queue.is_empty()) {
+            queue.keep_mappings_of(task.pid);
+            queue.apply_until(time_ns, &mut self.symbolizer);
+        }
+        &mut self.symbolizer
     }
 
     /// The thread's name at `time_ns`; `swapper` for an idle task.
+    #[inline]
     pub fn thread_name(&mut self, pid: u32, tid: u32, time_ns: u64) -> Option<&Arc<str>> {
+        let task = Task { pid, tid };
         match tid {
             0 => Some(&self.idle_name),
-            _ => self.symbolizer.thread_name(Task { pid, tid }, time_ns),
+            _ => self.as_of(task, time_ns).thread_name(task, time_ns),
         }
     }
 
     /// The path of a live thread's cgroup.
     pub fn cgroup(&mut self, pid: u32, tid: u32, time_ns: u64) -> Option<&Arc<str>> {
-        self.symbolizer.cgroup(Task { pid, tid }, time_ns)
+        let task = Task { pid, tid };
+        self.as_of(task, time_ns).cgroup(task, time_ns)
     }
 
     /// The frames at a location: see [`Symbolizer::frames`].
@@ -195,8 +164,17 @@ impl Resolver {
         self.symbolizer.frames(location)
     }
 
+    /// All frames of `stack`, innermost first. Its process may have exited since it was built.
+    pub fn names(&mut self, stack: &Stack) -> Vec<Frame> {
+        let mut frames = Vec::new();
+        for &location in stack.locations() {
+            frames.extend_from_slice(self.frames(location));
+        }
+        frames
+    }
+
     /// The function that `stack` was taken in, rather than any call inlined there.
-    pub fn function(&mut self, stack: &ksym::Stack) -> Option<&Frame> {
+    pub fn function(&mut self, stack: &Stack) -> Option<&Frame> {
         self.frames(*stack.locations().first()?).last()
     }
 
@@ -225,29 +203,5 @@ fn task_of(sample: &Sample<'_>) -> Task {
     Task {
         pid: sample.pid().unwrap_or(u32::MAX),
         tid: sample.tid().unwrap_or(u32::MAX),
-    }
-}
-
-fn mapping(map: &Mmap<'_>) -> Mapping {
-    Mapping {
-        start: map.start,
-        len: map.len,
-        file_offset: map.file_offset,
-        path: OsStr::from_bytes(map.path).into(),
-        identity: match map.file {
-            FileId::Unknown | FileId::Inode { inode: 0, .. } => Identity::Unknown,
-            FileId::Inode {
-                major,
-                minor,
-                inode,
-                generation,
-            } => Identity::Inode {
-                major,
-                minor,
-                inode,
-                generation,
-            },
-            FileId::BuildId(id) => BuildId::new(id).map_or(Identity::Unknown, Identity::BuildId),
-        },
     }
 }

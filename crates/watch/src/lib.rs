@@ -12,7 +12,6 @@ mod pipeline;
 mod replay;
 mod snapshots;
 mod transcript;
-mod transient;
 
 use std::fmt::Display;
 use std::io;

@@ -14,7 +14,6 @@ use super::journal::Journal;
 use super::pipeline::{Origin, Pipeline};
 use super::snapshots::{SnapshotSettings, Snapshots};
 use super::transcript::Entry;
-use super::transient::Transients;
 use super::{Ending, Error, Listener, Totals};
 use resolve::{CallGraph, Resolver};
 
@@ -52,7 +51,6 @@ struct State {
     pipeline: Pipeline,
     journal: Option<Journal>,
     snapshots: Option<Snapshots>,
-    transients: Transients,
 }
 
 impl Watch {
@@ -103,7 +101,6 @@ impl Watch {
                 pipeline,
                 journal,
                 snapshots,
-                transients: Transients::default(),
             },
             pause_ns,
         })
@@ -280,10 +277,7 @@ impl<L: Listener> Sink for Feed<'_, L> {
     }
 
     fn side_band(&mut self, record: &Record<'_>, time_ns: u64) -> io::Result<()> {
-        if self.0.transients.is_needless(record, time_ns) {
-            return Ok(());
-        }
-        self.0.resolver.observe(record, time_ns);
+        self.0.resolver.settle(time_ns);
         self.0
             .journal
             .iter_mut()
@@ -296,11 +290,7 @@ impl<L: Listener> Sink for Feed<'_, L> {
     }
 
     fn preview(&mut self, record: &Record<'_>, time_ns: u64) {
-        self.0.transients.preview(record, time_ns);
-        match record {
-            Record::Lost { .. } => self.0.resolver.side_band_lost(),
-            _ => self.0.resolver.preview(record, time_ns),
-        }
+        self.0.resolver.add(record, time_ns);
     }
 
     fn notice(&mut self, notice: Notice) {

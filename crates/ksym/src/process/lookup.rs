@@ -53,6 +53,9 @@ impl Processes {
             .threads
             .get(&task.tid)
             .filter(|it| it.pid == task.pid || !task.is_identified())?;
+        if self.live && thread.renamed_ns > time_ns {
+            return None;
+        }
         let (name, read_ns) = thread.name.as_ref()?;
         let outdates = |(at, changed, change): &(u64, Task, Change)| {
             (time_ns..=*read_ns).contains(at)
@@ -108,8 +111,17 @@ impl Processes {
             Reason::Unmapped
         };
         let process = self.processes.get(&task.pid).ok_or(missing)?;
-        if let Some(found) = process.space.get(address) {
-            return Ok(found);
+        if self.live && process.started_ns > Some(time_ns) {
+            return Err(Reason::ProcessGone);
+        }
+        if let Some((range, mapped)) = process.space.get(address) {
+            return if self.live && mapped.time_ns > time_ns {
+                Err(Reason::ProcessGone)
+            } else if process.is_volatile && mapped.time_ns < self.suspect_before_ns {
+                Err(Reason::RecordsLost)
+            } else {
+                Ok((range, mapped))
+            };
         }
         let snapshot = process
             .snapshot

@@ -71,8 +71,19 @@ impl Mapping {
         Ok(mappings)
     }
 
-    pub(crate) fn range(&self) -> Range<u64> {
+    /// Its addresses.
+    pub fn range(&self) -> Range<u64> {
         self.start..self.start.saturating_add(self.len)
+    }
+
+    /// The mapping of `range` alone, which lies within this one.
+    pub fn part(&self, range: Range<u64>) -> Self {
+        Self {
+            start: range.start,
+            len: range.end - range.start,
+            file_offset: self.file_offset.wrapping_add(range.start - self.start),
+            ..self.clone()
+        }
     }
 }
 
@@ -130,6 +141,8 @@ struct Process {
     /// The thread that forked it, and that process's life then.
     parent: Option<(Task, u64)>,
     started_ns: Option<u64>,
+    /// Whether its mappings are likely to have changed during a suspected loss.
+    is_volatile: bool,
     live_threads: u32,
     jit: Option<Box<Jit>>,
 }
@@ -139,6 +152,8 @@ struct Thread {
     pid: u32,
     /// The name, and when it was read from `/proc`, or else 0.
     name: Option<(Option<Arc<str>>, u64)>,
+    /// When a record gave it that name.
+    renamed_ns: u64,
     cgroup: Option<(Option<Arc<str>>, u64)>,
     exited: bool,
 }
@@ -159,6 +174,8 @@ pub(crate) struct Processes {
     applied_ns: u64,
     /// Records before this time have gaps.
     trusted_from_ns: u64,
+    /// Records before this time may have gaps.
+    suspect_before_ns: u64,
 }
 
 impl Processes {
@@ -215,7 +232,9 @@ impl Processes {
             self.processes.insert(child.pid, process);
         }
         let thread = self.revive(child);
-        (thread.name, thread.cgroup) = (name, None);
+        thread.name = name;
+        thread.renamed_ns = time_ns;
+        thread.cgroup = None;
     }
 
     pub fn exec(&mut self, task: Task, time_ns: u64) {
@@ -245,13 +264,21 @@ impl Processes {
 
     pub fn rename(&mut self, task: Task, name: &[u8], time_ns: u64) {
         if self.accepts(task, time_ns) {
-            self.thread(task).name = Some((Some(String::from_utf8_lossy(name).into()), 0));
+            let thread = self.thread(task);
+            thread.name = Some((Some(String::from_utf8_lossy(name).into()), 0));
+            thread.renamed_ns = time_ns;
         }
     }
 
     pub fn map(&mut self, task: Task, mapping: Mapping, time_ns: u64) {
         if self.accepts(task, time_ns) {
-            Arc::make_mut(&mut self.process(task).space).map(mapping, time_ns);
+            let process = self.process(task);
+            let is_other_file = |(_, old): (_, &Arc<Mapped>)| {
+                let old = &old.mapping;
+                old.identity != mapping.identity && old.identity != Identity::Unknown
+            };
+            process.is_volatile |= process.space.get(mapping.start).is_some_and(is_other_file);
+            Arc::make_mut(&mut process.space).map(mapping, time_ns);
         }
     }
 
@@ -293,6 +320,17 @@ impl Processes {
     pub fn distrust(&mut self, until_ns: u64) {
         self.trusted_from_ns = self.trusted_from_ns.max(until_ns);
         self.forget();
+    }
+
+    pub fn suspect_loss(&mut self, time_ns: u64) {
+        self.suspect_before_ns = self.suspect_before_ns.max(time_ns);
+    }
+
+    /// The process ran code outside its mappings. After a loss, that shows that records of them were lost.
+    pub fn note_unmapped_code(&mut self, pid: u32) {
+        if let Some(process) = self.processes.get_mut(&pid) {
+            process.is_volatile |= self.suspect_before_ns > 0;
+        }
     }
 
     /// The tasks whose root folder is likely to hold the files of `task`.

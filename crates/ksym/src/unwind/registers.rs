@@ -94,6 +94,17 @@ pub struct Registers {
 }
 
 impl Registers {
+    /// Only the program counter, the stack pointer and perhaps the frame pointer. Unwinding stops
+    /// at a function whose frame is found through any other register.
+    pub fn minimal(arch: Arch, pc: u64, sp: u64, fp: Option<u64>) -> Self {
+        let mut registers = Self::from_perf(arch, 0, []);
+        let (fp_number, sp_number, pc_number) = arch.fp_sp_pc();
+        registers.set(pc_number, Some(pc));
+        registers.set(sp_number, Some(sp));
+        registers.set(fp_number, fp);
+        registers
+    }
+
     /// From a perf sample, which holds one value for each bit of `mask`, lowest first.
     #[inline]
     pub fn from_perf(arch: Arch, mask: u64, values: impl IntoIterator<Item = u64>) -> Self {

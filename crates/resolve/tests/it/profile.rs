@@ -122,10 +122,9 @@ pub fn profile_with(
                     layouts[*source].decode(raw).unwrap(),
                     layouts[*source].time_ns(raw).unwrap_or(0),
                 );
-                if *source == 1 && matches!(record, Record::Lost { .. }) {
-                    resolver.side_band_lost();
+                if *source == 1 || matches!(record, Record::Sample(_)) {
+                    resolver.add(&record, time_ns);
                 }
-                resolver.preview(&record, time_ns);
                 merge.push(*source as u32, time_ns, raw);
             }
         }
@@ -138,19 +137,14 @@ pub fn profile_with(
                         resolver.thread_name(sample.pid().unwrap(), sample.tid().unwrap(), time_ns);
                     let thread = name.map(ToString::to_string).unwrap_or_default();
                     if keep(&mut resolver, &sample, &stack) {
-                        let frames = stack
-                            .locations()
-                            .iter()
-                            .flat_map(|it| resolver.frames(*it).to_vec())
-                            .collect();
                         stacks.push(Sampled {
-                            frames,
+                            frames: resolver.names(&stack),
                             truncated: stack.is_truncated(),
                             thread,
                         });
                     }
                 }
-                record => resolver.observe(&record, time_ns),
+                _ => {}
             }
             Ok::<_, perfring::RecordError>(())
         });

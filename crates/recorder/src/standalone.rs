@@ -1,0 +1,210 @@
+//! Writes a perf.data that keeps its names without the binaries, also if it is never finished.
+
+use std::io::{self, Cursor, Seek, Write};
+use std::os::unix::ffi::OsStrExt;
+
+use ksym::{Identity, Mapping, Stack};
+use perfring::{Layout, RawRecord, Record, SampleId};
+use resolve::Resolver;
+use rustc_hash::FxHashSet;
+use tracefile::perf::{Blob, BuildId, Compression, Header, Losses, Writer};
+
+use super::kept::{Described, KeptSample};
+use super::running::kernel_mmap;
+
+/// Writes records, and embeds the names and build ids that their stacks need.
+///
+/// Records and samples go in in time order. A resolver serves one writer, and any number of
+/// [`excerpt`]s. After an error, stop using the writer: what was written stays readable.
+pub struct StandaloneWriter<W: Write> {
+    writer: Writer<W>,
+    /// Each event's layout, and one of its ids.
+    events: Vec<(Layout, Option<u64>)>,
+    described: Described,
+    build_ids: FxHashSet<ksym::BuildId>,
+    losses: Option<Losses>,
+    encoded: Vec<u8>,
+}
+
+impl<W: Write + Seek> StandaloneWriter<W> {
+    /// Starts a file in `output`, which is empty. `header` has at least one event.
+    pub fn file(output: W, header: &Header, compression: Compression) -> io::Result<Self> {
+        let writer = Writer::file(output, header, compression)?;
+        Ok(Self::new(writer, header))
+    }
+}
+
+impl<W: Write> StandaloneWriter<W> {
+    /// Starts a stream, as `perf record -o -` does. `header` has at least one event.
+    pub fn pipe(output: W, header: &Header, compression: Compression) -> io::Result<Self> {
+        let writer = Writer::pipe(output, header, compression)?;
+        Ok(Self::new(writer, header))
+    }
+
+    fn new(writer: Writer<W>, header: &Header) -> Self {
+        let events = header.events.iter();
+        let events = events.map(|event| (Layout::new(&event.attr), event.ids.first().copied()));
+        Self {
+            writer,
+            events: events.collect(),
+            described: Described::default(),
+            build_ids: FxHashSet::default(),
+            losses: None,
+            encoded: Vec::new(),
+        }
+    }
+
+    /// Adds the running kernel's build id, and where it and its modules lie, unless that is hidden.
+    pub fn describe_kernel(&mut self) -> io::Result<()> {
+        let mappings = Mapping::of_kernel();
+        if let Some(Identity::BuildId(id)) = mappings.first().map(|image| image.identity) {
+            self.build_ids.insert(id);
+            self.writer.write_build_ids(&[BuildId {
+                path: b"[kernel.kallsyms]".into(),
+                id: id.bytes().into(),
+                is_kernel: true,
+            }])?;
+        }
+        for mapping in &mappings {
+            self.write_record(0, &Record::Mmap(kernel_mmap(mapping)), SampleId::default())?;
+        }
+        Ok(())
+    }
+
+    /// Adds a record as it is. [`embed`](Self::embed) its stack, if it has one.
+    #[inline]
+    pub fn write_raw(&mut self, record: RawRecord<'_>) -> io::Result<()> {
+        self.writer.write_records(record.bytes())
+    }
+
+    /// Adds a record that is no sample, as one of the header's event number `event`.
+    pub fn write_record(
+        &mut self,
+        event: usize,
+        record: &Record<'_>,
+        id: SampleId,
+    ) -> io::Result<()> {
+        let (layout, own_id) = &self.events[event];
+        let id = SampleId { id: *own_id, ..id };
+        self.encoded.clear();
+        let encoded = layout.encode(record, &id, &mut self.encoded);
+        encoded.map_err(io::Error::other)?;
+        self.writer.write_records(&self.encoded)
+    }
+
+    /// Adds a sample with its names, after the records that describe its thread and its mappings.
+    pub fn write_sample(&mut self, sample: &KeptSample, resolver: &mut Resolver) -> io::Result<()> {
+        self.embed(&sample.stack, resolver);
+        self.write_kept(sample)
+    }
+
+    fn write_kept(&mut self, sample: &KeptSample) -> io::Result<()> {
+        let (layout, id) = &self.events[sample.event];
+        self.encoded.clear();
+        let encoded = sample.encode(layout, *id, &mut self.described, &mut self.encoded);
+        encoded.map_err(io::Error::other)?;
+        self.writer.write_records(&self.encoded)
+    }
+
+    /// Has the next checkpoint store the names of `stack`.
+    #[inline]
+    pub fn embed(&mut self, stack: &Stack, resolver: &mut Resolver) {
+        resolver.symbolizer().export(stack);
+    }
+
+    /// Adds a [`Blob`].
+    pub fn write_blob(&mut self, name: &str, version: u32, bytes: &[u8]) -> io::Result<()> {
+        self.writer.write_blob(name, version, bytes)
+    }
+
+    /// Stores the totals so far, if they have changed.
+    pub fn write_losses(&mut self, losses: Losses) -> io::Result<()> {
+        if self.losses.replace(losses) != Some(losses) {
+            self.writer.write_losses(&losses)?;
+        }
+        Ok(())
+    }
+
+    /// Hands all so far to the output, with its names. From then on it survives SIGKILL.
+    pub fn checkpoint(&mut self, resolver: &mut Resolver) -> io::Result<()> {
+        let chunks: Vec<_> = std::iter::from_fn(|| resolver.symbolizer().take_exported()).collect();
+        self.write_names(&chunks, resolver)?;
+        self.writer.finish_round()?;
+        self.writer.flush()
+    }
+
+    /// Completes the recording, and returns the output and the recording's size.
+    pub fn finish(mut self, resolver: &mut Resolver) -> io::Result<(W, u64)> {
+        self.checkpoint(resolver)?;
+        self.writer.finish()
+    }
+
+    /// The recording's size, which is exact after a [`checkpoint`](Self::checkpoint).
+    pub fn size(&self) -> u64 {
+        self.writer.size()
+    }
+
+    fn write_names(&mut self, chunks: &[Vec<u8>], resolver: &mut Resolver) -> io::Result<()> {
+        if chunks.is_empty() {
+            return Ok(());
+        }
+        for chunk in chunks {
+            self.writer.write_blob(Blob::SYMBOLS, 1, chunk)?;
+        }
+        let files = resolver.symbolizer().build_ids();
+        let new = files.filter(|(_, id)| self.build_ids.insert(*id));
+        let new = new.map(|(path, id)| BuildId {
+            path: path.as_os_str().as_bytes().into(),
+            id: id.bytes().into(),
+            is_kernel: false,
+        });
+        self.writer.write_build_ids(&new.collect::<Vec<_>>())
+    }
+}
+
+/// A whole recording of `samples` and of other `records` with their times, each in any order.
+pub fn excerpt<'a>(
+    header: &Header,
+    samples: &[KeptSample],
+    records: impl IntoIterator<Item = (u64, RawRecord<'a>)>,
+    resolver: &mut Resolver,
+) -> io::Result<Vec<u8>> {
+    let mut writer = StandaloneWriter::file(Cursor::new(Vec::new()), header, Compression::None)?;
+    writer.describe_kernel()?;
+    let stacks = samples.iter().map(|sample| &sample.stack);
+    let chunks = resolver.symbolizer().export_apart(stacks);
+    writer.write_names(&chunks, resolver)?;
+
+    let mut samples = Vec::from_iter(samples);
+    samples.sort_by_key(|sample| sample.time_ns());
+    let mut samples = samples.into_iter().peekable();
+    let mut records = Vec::from_iter(records);
+    records.sort_by_key(|(time_ns, _)| *time_ns);
+    for (time_ns, record) in records {
+        while let Some(sample) = samples.next_if(|sample| sample.time_ns() <= time_ns) {
+            writer.write_kept(sample)?;
+        }
+        writer.write_raw(record)?;
+    }
+    samples.try_for_each(|sample| writer.write_kept(sample))?;
+    Ok(writer.writer.finish()?.0.into_inner())
+}
+
+/// Writes chunks of exported `names`, and the build ids of their files that are not yet `written`.
+pub fn embed<W: Write>(
+    writer: &mut Writer<W>,
+    names: &[Vec<u8>],
+    symbolizer: &ksym::Symbolizer,
+    written: &mut FxHashSet<ksym::BuildId>,
+) -> io::Result<()> {
+    for chunk in names {
+        writer.write_blob(Blob::SYMBOLS, 1, chunk)?;
+    }
+    let new = symbolizer.build_ids().filter(|(_, id)| written.insert(*id));
+    let new = new.map(|(path, id)| BuildId {
+        path: path.as_os_str().as_bytes().into(),
+        id: id.bytes().into(),
+        is_kernel: false,
+    });
+    writer.write_build_ids(&new.collect::<Vec<_>>())
+}

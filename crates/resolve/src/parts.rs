@@ -1,0 +1,62 @@
+//! Stacks that did not come in a sample, such as that of a thread that already sleeps.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+
+use ksym::{Address, Arch, Registers, Stack, Task};
+
+use crate::Resolver;
+use crate::call_graph::DEFAULT_STACK_BYTES;
+
+impl Resolver {
+    /// Fills `stack` with the `kernel`'s return addresses, innermost first, and then with the frames
+    /// found from the `user` registers and a copy of the bytes from their stack pointer up.
+    pub fn stack_from_parts(
+        &mut self,
+        task: Task,
+        time_ns: u64,
+        kernel: &[u64],
+        user: Option<(Registers, &[u8])>,
+        stack: &mut Stack,
+    ) {
+        let mut builder = self.as_of(task, time_ns).stack(task, time_ns, stack);
+        for &address in kernel {
+            builder.push_kernel(Address::Return(address));
+        }
+        if let Some((registers, bytes)) = user {
+            builder.unwind(registers, bytes);
+        }
+    }
+
+    /// As [`stack_from_parts`](Self::stack_from_parts), with the user part read from `/proc`.
+    ///
+    /// Returns false, and leaves that part out, if the thread runs or we may not trace it.
+    pub fn stack_of_sleeper(
+        &mut self,
+        task: Task,
+        time_ns: u64,
+        kernel: &[u64],
+        stack: &mut Stack,
+    ) -> bool {
+        let copy = copy_user_stack(task);
+        let user = copy.as_ref().map(|(it, bytes)| (it.clone(), &bytes[..]));
+        self.stack_from_parts(task, time_ns, kernel, user, stack);
+        copy.is_some()
+    }
+}
+
+/// `/proc` gives only the stack pointer and the program counter, as the last words of `syscall`.
+fn copy_user_stack(Task { pid, tid }: Task) -> Option<(Registers, Vec<u8>)> {
+    let read_call = || fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall")).ok();
+    let call = read_call()?;
+    let number = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
+    let mut last_words = call.split_whitespace().rev().map(number);
+    let pc = last_words.next()??;
+    let sp = last_words.next()??;
+    let memory = File::open(format!("/proc/{pid}/task/{tid}/mem")).ok()?;
+    let mut bytes = vec![0; DEFAULT_STACK_BYTES as usize];
+    let len = memory.read_at(&mut bytes, sp).ok()?;
+    bytes.truncate(len & !7);
+    let registers = Registers::minimal(Arch::native()?, pc, sp, None);
+    (read_call()? == call).then_some((registers, bytes))
+}
