@@ -1,0 +1,122 @@
+//! Each kind of map and of program, on the running kernel.
+
+use std::io::Read;
+
+use ebpf::btf::{Btf, Detail};
+use ebpf::{
+    Array, Builder, HashMap, Helper, Host, KernelStruct, Program, ProgramType, TaskStorage, Value,
+    simulate,
+};
+use testkit::require_root;
+
+ebpf::record! {
+    struct Seen { count: u64, comm: [u64; 2] }
+}
+
+fn uses_a_hash_map(host: Host) {
+    let map = HashMap::<Seen>::new(host, "seen", 2).unwrap();
+    let mut code = Builder::new(host);
+    let seen = code.local::<Seen>();
+    let refusals = code.keep(0);
+    code.repeat(3, |code, key, _| {
+        code.set(seen.count, key + 10);
+        let status = map.insert(code, key, seen);
+        code.add(refusals, status.is_set());
+    });
+    map.remove(&mut code, 0);
+    code.block(|code, missing| {
+        let seen = map.get(code, 1, missing);
+        let old = code.fetch_add(seen.count, 5);
+        code.set(seen.comm[1], old);
+    });
+    code.exit(refusals);
+    let code = code.finish().unwrap();
+    let refusals = match host {
+        Host::Simulation => simulate::run(&code, &mut [], &mut ()),
+        Host::Kernel => {
+            let program = Program::load("hash", ProgramType::RawTracepoint, &code).unwrap();
+            program.test_run().unwrap().into()
+        }
+    };
+    assert_eq!(refusals, 1);
+    let read = |key| map.read(key).map(|seen| (seen.count, seen.comm[1]));
+    assert_eq!([0, 1, 2].map(read), [None, Some((16, 11)), None]);
+}
+
+#[test]
+fn a_hash_map_holds_its_number_of_keys_in_the_interpreter() {
+    uses_a_hash_map(Host::Simulation);
+}
+
+#[test]
+fn a_hash_map_holds_its_number_of_keys_in_the_kernel() {
+    require_root!();
+    uses_a_hash_map(Host::Kernel);
+}
+
+#[test]
+fn a_typed_tracepoint_counts_in_task_storage_and_an_iterator_reads_that() {
+    require_root!();
+    let btf = Btf::kernel(Detail::Everything).unwrap();
+    let storage = TaskStorage::<Seen>::new(Host::Kernel, "seen").unwrap();
+
+    let mut code = Builder::with_btf(Host::Kernel, &btf);
+    code.exit_if(code.argument(1).differs(libc::SYS_getsid));
+    let task = code.current_task_typed();
+    code.block(|code, missing| {
+        let seen = storage.get_or_create(code, task, missing);
+        code.add(seen.count, 1);
+        code.copy_member(seen.comm, task, "comm");
+    });
+    let kind = ProgramType::typed_tracepoint(&btf, "sys_enter").unwrap();
+    let counter = Program::load("counter", kind, &code.finish().unwrap()).unwrap();
+    let _link = counter.attach().unwrap();
+
+    let mut code = Builder::with_btf(Host::Kernel, &btf);
+    let context = KernelStruct::typed(code.context(), "bpf_iter__task");
+    let task = code.pointee(context, "task", "task_struct");
+    code.exit_if(task.address.is_zero());
+    code.block(|code, missing| {
+        let seen = storage.get(code, task, missing);
+        let file = code.member(context, "meta.seq");
+        code.call(
+            Helper::SeqWrite,
+            [file.into(), seen.count.address(), 24.into()],
+        );
+    });
+    let kind = ProgramType::iterator(&btf, "task").unwrap();
+    let lister = Program::load("lister", kind, &code.finish().unwrap()).unwrap();
+
+    let caller = std::thread::Builder::new().name("getsid-caller".into());
+    let listed = caller.spawn(move || {
+        (0..7).for_each(|_| _ = rustix::process::getsid(None));
+        let mut bytes = Vec::new();
+        lister.iterate().unwrap().read_to_end(&mut bytes).unwrap();
+        bytes
+    });
+    let wanted = [&7_u64.to_ne_bytes()[..], b"getsid-caller\0"].concat();
+    let listed = listed.unwrap().join().unwrap();
+    assert!(listed.chunks(24).any(|seen| seen.starts_with(&wanted)));
+}
+
+#[test]
+fn a_probe_program_loads_and_reads_its_registers() {
+    require_root!();
+    let btf = Btf::kernel(Detail::Layouts).unwrap();
+    let last = Array::<u64>::new(Host::Kernel, "last", 1).unwrap();
+    let mut code = Builder::with_btf(Host::Kernel, &btf);
+    let place = last.first(&mut code);
+    code.set(place, code.argument(0));
+    assert!(Program::load("probe", ProgramType::Probe, &code.finish().unwrap()).is_ok());
+}
+
+#[test]
+fn a_missing_field_fails_the_build_with_its_name() {
+    testkit::require!(Btf::kernel(Detail::Layouts).is_ok(), "a kernel with BTF");
+    let btf = Btf::kernel(Detail::Layouts).unwrap();
+    let mut code = Builder::with_btf(Host::Simulation, &btf);
+    let task = code.current_task();
+    code.member(task, "se.no_such_field");
+    let error = code.finish().unwrap_err().to_string();
+    assert!(error.contains("task_struct.se.no_such_field"), "{error}");
+}
