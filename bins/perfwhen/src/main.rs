@@ -48,6 +48,7 @@ fn run(words: &[OsString]) -> Result<Outcome> {
             signals::prepare()?;
             clashes::refuse(&line)?;
             flags::imply_json(&mut line);
+            flags::refuse_idle_flags(&line)?;
             (command.run)(&line)
         }
     }

@@ -85,8 +85,8 @@ fn standard_output() -> io::Result<File> {
 
 /// A buffered destination. End with [`finish`](Self::finish), or a full disk goes unnoticed.
 ///
-/// It waits for a slow reader until [`signals::gives_up`]. From then on it discards, so that the
-/// command ends as usual, and `finish` says how much was lost.
+/// It waits for a slow reader until [`signals::gives_up`], and for a document's until SIGTERM. From
+/// then on it discards, so that the command ends as usual, and `finish` says how much was lost.
 pub struct Output {
     writer: BufWriter<Destination>,
     pending: Option<Pending>,
@@ -106,11 +106,16 @@ impl Output {
 
     /// For a document: an older file stays whole until [`finish`](Self::finish) replaces it.
     pub fn replace(path: Option<&Path>, access: Access) -> io::Result<Self> {
-        let Some(path) = path.filter(|path| !is_standard(path)) else {
-            return Self::create(None, access);
+        let mut output = match path.filter(|path| !is_standard(path)) {
+            Some(path) => {
+                let (file, pending) = Pending::create(path, access)?;
+                Self::new(Some(file), Some(path), access, Some(pending))
+            }
+            None => Self::create(None, access)?,
         };
-        let (file, pending) = Pending::create(path, access)?;
-        Ok(Self::new(Some(file), Some(path), access, Some(pending)))
+        // A document comes after the run, and someone may be reading it in a pager.
+        output.writer.get_mut().gives_up = |_| signals::gives_up(Duration::ZERO);
+        Ok(output)
     }
 
     fn new(
@@ -124,6 +129,7 @@ impl Output {
             name: path.unwrap_or(STANDARD_OUTPUT.as_ref()).into(),
             access,
             nonblocking: None,
+            gives_up: signals::gives_up,
             discarded_bytes: 0,
         };
         Self {
@@ -177,6 +183,7 @@ struct Destination {
     access: Access,
     /// The same file, once a blocking write will not do.
     nonblocking: Option<NonBlocking>,
+    gives_up: fn(Duration) -> bool,
     discarded_bytes: usize,
 }
 
@@ -203,7 +210,7 @@ impl Destination {
             if let written @ 1.. = stream.try_write(bytes)? {
                 return Ok(written);
             }
-            if signals::gives_up(start.elapsed()) {
+            if (self.gives_up)(start.elapsed()) {
                 break;
             }
             stream.wait_for_room(Some(CHECK_EVERY));

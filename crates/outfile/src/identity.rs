@@ -9,9 +9,9 @@ use rustix::fs::{self, FileType, Stat};
 
 use crate::place::Place;
 
-/// Equal for all names of one regular file, also before it exists.
+/// Equal for all names of one regular file or pipe, also before it exists.
 ///
-/// Devices, pipes and folders have none, since writing to one destroys nothing.
+/// Devices, sockets and folders have none, since they can be shared without harm.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity(Key);
 
@@ -59,8 +59,9 @@ impl Identity {
     }
 
     fn of_status(status: &Stat) -> Option<Self> {
-        let is_regular = FileType::from_raw_mode(status.st_mode) == FileType::RegularFile;
-        is_regular.then_some(Self(Key::File((status.st_dev, status.st_ino))))
+        let file_type = FileType::from_raw_mode(status.st_mode);
+        matches!(file_type, FileType::RegularFile | FileType::Fifo)
+            .then_some(Self(Key::File((status.st_dev, status.st_ino))))
     }
 
     fn of_vacancy(place: Place) -> Option<Self> {

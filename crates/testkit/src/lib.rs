@@ -5,11 +5,13 @@ pub mod browser;
 
 use std::fs::{self, File, Permissions};
 use std::io::Write;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use rustix::pty::{self, OpenptFlags};
 pub use tempfile::TempDir;
 
 /// The user and group that [`unprivileged`] switches to.
@@ -92,6 +94,15 @@ pub fn scratch() -> TempDir {
     folder
 }
 
+/// A new pseudo-terminal: the end that a terminal emulator holds, and the one that programs write to.
+pub fn terminal() -> (OwnedFd, OwnedFd) {
+    let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
+    let emulator = pty::openpt(flags).expect("a pseudo-terminal");
+    pty::unlockpt(&emulator).expect("unlockpt");
+    let terminal = pty::ioctl_tiocgptpeer(&emulator, flags).expect("its other end");
+    (emulator, terminal)
+}
+
 /// Keeps other tests that load or watch whole CPUs waiting until the result is dropped.
 pub fn exclusive_cpus() -> File {
     let user = rustix::process::geteuid().as_raw();
@@ -103,7 +114,8 @@ pub fn exclusive_cpus() -> File {
 
 /// Compiles C `source` with `cc` into `folder/name`.
 pub fn compile_c(folder: &Path, name: &str, source: &str, flags: &[&str]) -> PathBuf {
-    let (program, source_path) = (folder.join(name), folder.join(format!("{name}.c")));
+    let program = folder.join(name);
+    let source_path = folder.join(format!("{name}.c"));
     fs::write(&source_path, source).expect("the source is written");
     let mut cc = Command::new("cc");
     let output = cc.arg(&source_path).arg("-o").arg(&program).args(flags);

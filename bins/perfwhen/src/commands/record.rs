@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use argh::{ArgsInfo, FromArgs};
 use evspec::{Catalog, Rate};
+use outfile::Identity;
 use recorder::{
     Clock, Control, Delay, Destination, Ending, Exclusions, Recorder, Scheduler, Settings,
     branch_filter,
@@ -143,9 +144,7 @@ fn run(
         ..args.settings(catalog, &stacks)?
     };
     let path = args.output.as_deref().unwrap_or(DEFAULT_RECORDING.as_ref());
-    let mut stream = output::is_standard(path)
-        .then(|| claim_standard_output(&args))
-        .transpose()?;
+    let mut stream = open_stream(path, &args)?;
     let destination = stream.as_mut().map_or(Destination::Path(path), |stream| {
         Destination::Stream(stream)
     });
@@ -178,18 +177,26 @@ fn run(
     }
 }
 
-/// Takes standard output for the recording. What the workload prints goes to standard error.
-fn claim_standard_output(args: &Args) -> Result<Output> {
-    if io::stdout().is_terminal() {
+/// Opens `path` if it is no regular file, so that a reader who stalls cannot hold the recording up.
+fn open_stream(path: &Path, args: &Args) -> Result<Option<Output>> {
+    let is_standard = output::is_standard(path);
+    if is_standard && io::stdout().is_terminal() {
         return Err(Failure::usage(
             "a recording is binary: redirect standard output, or name a file with -o",
         ));
-    } else if args.json {
+    } else if is_standard && args.json {
         return Err(Failure::usage("--json and -o - both need standard output"));
+    } else if !is_standard && path.metadata().ok().is_none_or(|it| it.is_file()) {
+        return Ok(None);
     }
-    let stream = Output::create(None, Access::Private)?;
-    rustix::stdio::dup2_stdout(io::stderr())?;
-    Ok(stream)
+    let stream = Output::create(Some(path), Access::Private)?;
+    if is_standard
+        || Identity::of(path).is_some_and(|it| Some(it) == Identity::of_open(io::stdout()))
+    {
+        // What the workload prints must not end up inside the recording.
+        rustix::stdio::dup2_stdout(io::stderr())?;
+    }
+    Ok(Some(stream))
 }
 
 impl Args {

@@ -2,6 +2,7 @@
 
 mod filters;
 mod format;
+mod modes;
 mod stacks;
 mod targets;
 
@@ -12,6 +13,7 @@ use argh::{ArgsInfo, FromArgs};
 pub use {
     filters::Filters,
     format::{Document, Formats},
+    modes::refuse_idle_flags,
     stacks::{Stacks, Symbols},
     targets::Targets,
 };

@@ -1,5 +1,8 @@
 //! What may and may not be written, on real files.
 
+mod identity;
+mod log;
+
 use std::fs::{self, Permissions};
 use std::io::{ErrorKind, Read, Write};
 use std::os::fd::AsRawFd;
