@@ -12,7 +12,8 @@ pub fn text(out: &mut impl Write, checks: &[Check]) -> io::Result<()> {
     let width = checks.iter().map(|it| it.name.len()).max().unwrap_or(0);
     for check in checks {
         let verdict = if check.works { "ok" } else { "NO" };
-        let (name, detail) = (check.name, escape(&check.detail));
+        let name = check.name;
+        let detail = escape(&check.detail);
         writeln!(out, "{verdict}  {name:<width$}  {detail}")?;
         if let Some(fix) = &check.fix {
             writeln!(out, "    {:<width$}  fix: {}", "", escape(fix))?;

@@ -189,10 +189,8 @@ mod tests {
 
     fn written(style: Style) -> String {
         let mut symbolizer = Symbolizer::recorded(Default::default(), Default::default());
-        let (task, path) = (
-            Task { pid: 1, tid: 1 },
-            std::path::PathBuf::from("/no/such\nfile"),
-        );
+        let task = Task { pid: 1, tid: 1 };
+        let path = std::path::PathBuf::from("/no/such\nfile");
         symbolizer
             .import_kallsyms(b"ffffffff816eaf00 T do_mmap\nffffffff816ec000 T _etext\n".into());
         symbolizer.import_symbols(
@@ -213,8 +211,9 @@ mod tests {
             identity: Identity::Unknown,
         };
         symbolizer.map(task, mapping, 0);
-        let (mut stack, mut writer, mut out) =
-            (Stack::default(), StackWriter::live(style), Vec::new());
+        let mut stack = Stack::default();
+        let mut writer = StackWriter::live(style);
+        let mut out = Vec::new();
         (symbolizer.stack(task, 0, &mut stack))
             .push_kernel(Address::Instruction(0xffff_ffff_816e_b0d9))
             .push_user(Address::Instruction(0x1011))

@@ -139,7 +139,8 @@ impl Field {
             let value = attributes.find_map(|text| text.strip_prefix(key))?;
             value.trim().parse::<u32>().ok().map(|value| value as usize)
         };
-        let (offset, size) = (attribute("offset:")?, attribute("size:")?);
+        let offset = attribute("offset:")?;
+        let size = attribute("size:")?;
         let (typed_name, bound) = match declaration.strip_suffix(']') {
             Some(open) => open.split_once('[').map(|(a, b)| (a.trim(), Some(b)))?,
             None => (declaration, None),

@@ -31,7 +31,8 @@ impl Format {
             let missing = || Error::Format(format!("no `{key}` line"));
             value.map(str::trim).ok_or_else(missing)
         };
-        let (name, id) = (entry("name:")?, entry("ID:")?);
+        let name = entry("name:")?;
+        let id = entry("ID:")?;
         let bad_id = |_| Error::Format(format!("{name} has the id `{id}`"));
         let fields = Field::parse_all(layout)?;
         let is_common = |field: &&Field| field.name.starts_with("common_");

@@ -54,7 +54,8 @@ pub(crate) fn find() -> Result<(PathBuf, Option<OwnedFd>), Error> {
 fn mount_points<'a>(table: &'a str, file_system: &'a str) -> impl Iterator<Item = PathBuf> + 'a {
     table.lines().filter_map(move |line| {
         let mut columns = line.split(' ').skip(1);
-        let (point, kind) = (columns.next()?, columns.next()?);
+        let point = columns.next()?;
+        let kind = columns.next()?;
         (kind == file_system).then(|| Path::new(&point.replace(r"\040", " ")).into())
     })
 }

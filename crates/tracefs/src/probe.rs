@@ -55,7 +55,8 @@ impl FromStr for Probe {
 
     fn from_str(definition: &str) -> Result<Self, Error> {
         let mut words = definition.split_whitespace();
-        let (head, place) = (words.next().unwrap_or_default(), words.next());
+        let head = words.next().unwrap_or_default();
+        let place = words.next();
         let (letter, name) = head.split_once(':').unwrap_or((head, ""));
         let letter = letter.trim_end_matches(|it: char| it.is_ascii_digit());
         let (Some(place), "p" | "r") = (place, letter) else {

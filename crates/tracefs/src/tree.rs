@@ -103,7 +103,8 @@ impl Tracefs {
 
     /// The tracepoints that match two shell globs, sorted. Finding none is an error.
     pub fn matching(&self, system: &str, name: &str) -> Result<Vec<Tracepoint>, Error> {
-        let (system_glob, name_glob) = (compile_glob(system)?, compile_glob(name)?);
+        let system_glob = compile_glob(system)?;
+        let name_glob = compile_glob(name)?;
         let found = self.select(
             |system| system_glob.matches(system),
             |name| name_glob.matches(name),

@@ -70,7 +70,8 @@ pub fn terms(syntax: &Syntax) -> impl Iterator<Item = (String, String)> {
     positionals.chain(syntax.visible().map(|flag| {
         let letter = syntax.letter(flag).map(|letter| format!("-{letter}, "));
         let value = flag.value_name().map(|name| format!(" {name}"));
-        let (letter, value) = (letter.unwrap_or_default(), value.unwrap_or_default());
+        let letter = letter.unwrap_or_default();
+        let value = value.unwrap_or_default();
         (
             format!("{letter}{}{value}", flag.info.long),
             prose(flag.info.description),

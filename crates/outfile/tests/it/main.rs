@@ -23,7 +23,8 @@ fn text(path: impl AsRef<Path>) -> String {
 #[test]
 fn an_old_file_lends_neither_its_mode_nor_its_links() {
     let folder = scratch();
-    let (path, link) = (folder.path().join("out"), folder.path().join("link"));
+    let path = folder.path().join("out");
+    let link = folder.path().join("link");
     fs::write(&path, "old").unwrap();
     fs::set_permissions(&path, Permissions::from_mode(0o666)).unwrap();
     fs::hard_link(&path, &link).unwrap();

@@ -66,8 +66,10 @@ impl Operator {
 
     #[inline]
     pub fn apply(self, ty: Type, left: i64, right: i64) -> Option<i64> {
-        let (left, right) = (ty.wrap(left), ty.wrap(right));
-        let (unsigned_left, unsigned_right) = (left as u64, right as u64);
+        let left = ty.wrap(left);
+        let right = ty.wrap(right);
+        let unsigned_left = left as u64;
+        let unsigned_right = right as u64;
         let order = || match ty.signed {
             true => left.cmp(&right),
             false => unsigned_left.cmp(&unsigned_right),

@@ -103,7 +103,8 @@ impl Renderer {
 
     /// Appends `payload` as text. It holds the traced programs' bytes: escape it for display.
     pub fn render(&self, payload: &[u8], kernel: &mut dyn Kernel, out: &mut Vec<u8>) {
-        let (start, abi) = (out.len(), self.abi);
+        let start = out.len();
+        let abi = self.abi;
         let input = Input { payload, abi };
         let rendered = self.pieces.as_ref().and_then(|pieces| {
             let write = |piece: &Piece| piece.write(input, kernel, out);
@@ -240,7 +241,9 @@ fn compile_text(print_format: &str, format: &Format, abi: Abi) -> Option<Vec<Pie
     let [Token::Text(template)] = arguments.next()? else {
         return None;
     };
-    let (mut pieces, mut shown, mut hidden) = (Vec::new(), Vec::new(), Vec::new());
+    let mut pieces = Vec::new();
+    let mut shown = Vec::new();
+    let mut hidden = Vec::new();
     for part in printf::parse(template, abi)? {
         let directive = match part {
             Part::Directive(directive) => directive,
@@ -256,7 +259,8 @@ fn compile_text(print_format: &str, format: &Format, abi: Abi) -> Option<Vec<Pie
             },
             _ => Some(None),
         };
-        let (width, precision) = (amount(directive.width)?, amount(directive.precision)?);
+        let width = amount(directive.width)?;
+        let precision = amount(directive.precision)?;
         let tokens = arguments.next()?;
         let operand = parse::operand(tokens, format, abi);
         let used = token::names(tokens).filter(|name| format.field(name).is_some());

@@ -128,7 +128,8 @@ impl<'t, 'a> Parser<'t, 'a> {
             && strength >= weakest
         {
             self.take(mark)?;
-            let (first, second) = (left.into_integer()?, self.binary(strength + 1)?);
+            let first = left.into_integer()?;
+            let second = self.binary(strength + 1)?;
             let second = second.into_integer()?;
             let truth = |value| combine(Operator::NotEqual, value, zero());
             left = match (operator, mark) {
@@ -247,7 +248,8 @@ impl<'t, 'a> Parser<'t, 'a> {
             ("__fswab16" | "__fswab32" | "__fswab64", [value])
             | ("__builtin_bswap16" | "__builtin_bswap32" | "__builtin_bswap64", [value]) => {
                 let bits: usize = name[name.len() - 2..].parse().ok()?;
-                let (ty, value) = (Type::new(bits / 8, false), self.whole_integer(value)?);
+                let ty = Type::new(bits / 8, false);
+                let value = self.whole_integer(value)?;
                 (Integer::SwapBytes(ty, value.into()), ty)
             }
             ("sizeof", [c_type]) => {
@@ -424,7 +426,8 @@ fn c_integer(c_type: &str, abi: Abi) -> Option<Type> {
 fn number(literal: &str, abi: Abi) -> Option<Operand> {
     let literal = literal.to_ascii_lowercase();
     let digits = literal.trim_end_matches(['u', 'l']);
-    let (value, suffix) = (parse_c_integer(digits)?, &literal[digits.len()..]);
+    let value = parse_c_integer(digits)?;
+    let suffix = &literal[digits.len()..];
     let is_decimal = !digits.starts_with('0');
     let is_unsigned = suffix.contains('u');
     let sizes = [4, abi.long_size, 8].into_iter();

@@ -127,7 +127,8 @@ pub(super) fn write_data(
         }
         Extension::BitList => write_bit_list(data, directive.width.or(0), abi, out),
         Extension::PhysicalAddress => {
-            let (address, digits) = (abi.unsigned(data)?, 2 * data.len());
+            let address = abi.unsigned(data)?;
+            let digits = 2 * data.len();
             append(out, format_args!("0x{address:0digits$x}"));
         }
     }

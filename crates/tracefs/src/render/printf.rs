@@ -53,7 +53,8 @@ pub(super) struct Directive {
 }
 
 pub(super) fn parse(mut rest: &[u8], abi: Abi) -> Option<Vec<Part>> {
-    let (mut parts, mut literal) = (Vec::new(), Vec::new());
+    let mut parts = Vec::new();
+    let mut literal = Vec::new();
     while let Some(&byte) = rest.split_off_first() {
         if byte != b'%' || take(&mut rest, b"%") {
             literal.push(byte);
@@ -155,7 +156,8 @@ impl Directive {
 
     #[inline]
     pub fn write_integer(&self, value: i64, kernel: &mut dyn Kernel, out: &mut Vec<u8>) {
-        let (start, value) = (out.len(), self.ty.wrap(value));
+        let start = out.len();
+        let value = self.ty.wrap(value);
         let unsigned = value as u64;
         match self.conversion {
             Conversion::Decimal => {
@@ -182,7 +184,8 @@ impl Directive {
     /// Writes `value` in the base, a power of two, that has the digits `alphabet`.
     fn write_bits(&self, value: u64, prefix: &[u8], alphabet: &[u8], out: &mut Vec<u8>) {
         let mut digits = [0; 22];
-        let (mut first, mut rest) = (digits.len(), value);
+        let mut first = digits.len();
+        let mut rest = value;
         while rest != 0 || first == digits.len() {
             first -= 1;
             digits[first] = alphabet[rest as usize & (alphabet.len() - 1)];

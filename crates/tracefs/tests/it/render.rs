@@ -159,7 +159,8 @@ fn trace_printk_is_expanded() {
         ("u32 buf[]", 0, false),
     ];
     let format = Format::parse("ftrace", &crate::format_text("bprint", &fields, r#""""#)).unwrap();
-    let (ip, template) = (0x1004u64.to_le_bytes(), 0x2000u64.to_le_bytes());
+    let ip = 0x1004u64.to_le_bytes();
+    let template = 0x2000u64.to_le_bytes();
     let payload: [&[u8]; 5] = [&ip, &template, b"!load\0..", &[7, 0, 0, 0], &[0xff; 8]];
     assert_eq!(
         render(&format, LITTLE, &payload),

@@ -62,7 +62,8 @@ pub fn read_every_format(tree: &Tracefs, abi: Abi) -> (usize, usize) {
     let events = events
         .iter()
         .filter(|it| !it.system.starts_with("perfwhen_"));
-    let (mut total, mut followed) = (0, 0);
+    let mut total = 0;
+    let mut followed = 0;
     for event in events {
         let format = tree.format(&event.system, &event.name).unwrap();
         let declared = format
