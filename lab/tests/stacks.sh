@@ -4,7 +4,7 @@ source "$(dirname "$0")/../lib.sh"
 
 workload() {
     guest_program "$1" "$2" -O2 -pthread -fomit-frame-pointer "${@:3}" \
-        <"$ROOT/crates/capture/tests/it/resolver/recursive.c"
+        <"$ROOT/crates/resolve/tests/it/recursive.c"
 }
 
 # nearly_all WHAT FILE CONDITION: expects jq's CONDITION of 99% of the samples that are in the workload.

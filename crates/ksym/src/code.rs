@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::modules::Binding;
+use crate::module_id::Binding;
 use crate::ranges::RangeMap;
 
 /// One such function.

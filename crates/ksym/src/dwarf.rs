@@ -29,6 +29,19 @@ pub(crate) struct Call {
     pub line: Option<u32>,
 }
 
+/// The functions at a location, innermost first, and the offset into the outermost.
+pub(crate) type Calls = (Vec<Call>, u64);
+
+pub(crate) fn one_call(name: Arc<str>, offset: u64) -> Calls {
+    (
+        vec![Call {
+            name: Some(name),
+            ..Call::default()
+        }],
+        offset,
+    )
+}
+
 /// A file that holds the rest of a split unit.
 pub(crate) enum Split<'a> {
     /// The module's `.dwp`.
@@ -113,14 +126,17 @@ pub(crate) struct Units<'a> {
 
 impl<'a> Units<'a> {
     fn new(store: &'a Store, elf: &Elf, supplement: Option<&Elf>) -> gimli::Result<Self> {
-        let (mut ranges, mut listed, mut others) = (Vec::new(), Vec::new(), Vec::new());
+        let mut ranges = Vec::new();
+        let mut listed = Vec::new();
+        let mut others = Vec::new();
         let aranges = match elf.debug_header(".debug_aranges") {
             Some(header) => elf.section(header).ok_or(Error::Io)?,
             None => Section::in_memory(elf, Vec::new()),
         };
         let mut headers = gimli::DebugAranges::from(aranges.reader()).headers();
         while let Some(header) = headers.next()? {
-            let (unit, mut entries) = (header.debug_info_offset().0, header.entries());
+            let unit = header.debug_info_offset().0;
+            let mut entries = header.entries();
             listed.push(unit);
             let entries = std::iter::from_fn(|| entries.next().transpose()).flatten();
             // Linkers leave the code that they discard at address 0.
@@ -186,9 +202,11 @@ impl<'a> Units<'a> {
 
     /// clang lists no units, and a program can mix compilers.
     fn unlisted(&mut self) -> Arc<[Range<usize>]> {
-        let (info, listed) = (self.info, &self.listed);
+        let info = self.info;
+        let listed = &self.listed;
         let find = || {
-            let (endian, mut runs) = (info.reader().endian(), Vec::<Range<usize>>::new());
+            let endian = info.reader().endian();
+            let mut runs = Vec::<Range<usize>>::new();
             info.hop(|start, bytes: [u8; 12]| {
                 let (length, format) = gimli::EndianSlice::new(&bytes, endian)
                     .read_initial_length()
@@ -330,10 +348,8 @@ impl<'a> Lookup<'a> {
                 .map(|function| function.name.bytes())
                 .transpose()?;
             let (file, line) = frame.location.map_or((None, None), |at| (at.file, at.line));
-            let (name, file) = (
-                name.map(|name| self.name(&name)),
-                file.map(|file| self.file(file)),
-            );
+            let name = name.map(|name| self.name(&name));
+            let file = file.map(|file| self.file(file));
             calls.push(Call { name, file, line });
         }
         Ok(calls)

@@ -1,14 +1,14 @@
 //! Finds the file behind a mapping, and its debug files, and proves that each is the right one.
 
 use std::ffi::OsStr;
-use std::fs::{File, Metadata};
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::sync::Arc;
 
 use object::Endian;
 
@@ -17,54 +17,14 @@ use crate::dwarf::Split;
 use crate::elf::Elf;
 use crate::identity::hex;
 use crate::open::{self, Links, Source};
-use crate::process::procfs;
+use crate::procfs;
 use crate::table::name_at;
+use crate::wanted::{Holder, Wanted};
 use crate::warning::Warnings;
 use crate::{Identity, Reason};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 const VDSO: &str = "[vdso]";
-/// Here `stat` and the kernel's list of mappings disagree about a file's device.
-const OVERLAYFS_AND_BTRFS: [u32; 2] = [0x794c_7630, 0x9123_683e];
-/// File times come from a coarser clock than a record's.
-const CLOCK_SLACK: Duration = Duration::from_millis(20);
-
-/// The file that a mapping named.
-#[derive(Clone)]
-pub(crate) struct Wanted {
-    pub path: PathBuf,
-    pub identity: Identity,
-    /// A file known only by its inode may have been overwritten if it changed after this.
-    pub mapped_at: Option<SystemTime>,
-    /// Live tasks that probably see the same root folder. The first one made the mapping.
-    pub tasks: Vec<u32>,
-    pub range: Range<u64>,
-}
-
-impl Wanted {
-    /// Whether `source`, which is open and so keeps its inode's number, is the very file meant.
-    pub fn is(&self, source: &Source) -> bool {
-        let Identity::Inode {
-            major,
-            minor,
-            inode,
-            ..
-        } = self.identity
-        else {
-            return false;
-        };
-        source.metadata_if_unchanged().is_some_and(|now| {
-            (now.dev(), now.ino()) == (rustix::fs::makedev(major, minor), inode)
-                && !self.was_rewritten(&now)
-        })
-    }
-
-    fn was_rewritten(&self, metadata: &Metadata) -> bool {
-        self.mapped_at
-            .is_some_and(|at| changed_at(metadata) > at + CLOCK_SLACK)
-    }
-}
-
 /// Where to look for files. Naming threads share it.
 pub(crate) struct Files {
     pub live: bool,
@@ -94,7 +54,7 @@ impl Files {
             self.check(
                 open::regular(None, &path.ok_or(Reason::FileMissing)?, Links::Follow),
                 wanted,
-                false,
+                Holder::Nobody,
             )
         };
         let found = keep(self.open_in_symfs(wanted))
@@ -117,7 +77,7 @@ impl Files {
         let symfs = self.symfs.as_ref().ok_or(Reason::FileMissing)?;
         let file = open::regular(None, &under(symfs, &wanted.path), Links::Follow)?;
         match wanted.identity {
-            Identity::BuildId(_) => self.check(Ok(file), wanted, false),
+            Identity::BuildId(_) => self.check(Ok(file), wanted, Holder::Nobody),
             _ => Elf::parse(Source::new(file)?).ok_or(Reason::Malformed),
         }
     }
@@ -139,21 +99,13 @@ impl Files {
             Links::Follow
         };
         // These lead to the very file that is mapped, deleted or not. The first needs privileges.
+        let open_link = |name: &str, holder| {
+            let link = format!("/proc/{}/{name}", wanted.tasks.first()?);
+            let file = open::regular(None, Path::new(&link), Links::Follow);
+            self.check(file, wanted, holder).ok()
+        };
         let Range { start, end } = wanted.range;
-        let pinned = wanted.tasks.first().into_iter().flat_map(|task| {
-            [
-                format!("/proc/{task}/map_files/{start:x}-{end:x}"),
-                format!("/proc/{task}/exe"),
-            ]
-        });
-        let mut pinned = pinned.map(|path| {
-            self.check(
-                open::regular(None, Path::new(&path), Links::Follow),
-                wanted,
-                true,
-            )
-        });
-        if let Some(Ok(elf)) = pinned.next() {
+        if let Some(elf) = open_link(&format!("map_files/{start:x}-{end:x}"), Holder::Mapping) {
             return Ok(elf);
         }
         let mut reason = Reason::FileMissing;
@@ -161,40 +113,32 @@ impl Files {
             match self.check(
                 open::regular(root.as_ref(), &wanted.path, links),
                 wanted,
-                false,
+                Holder::Nobody,
             ) {
                 Ok(elf) => return Ok(elf),
                 Err(cause) if reason == Reason::FileMissing => reason = cause,
                 Err(_) => {}
             }
         }
-        pinned.find_map(Result::ok).ok_or(reason)
+        open_link("exe", Holder::Process).ok_or(reason)
     }
 
-    /// `pinned` says that a process holds the file, so its inode cannot have been reused.
-    fn check(&self, file: io::Result<File>, wanted: &Wanted, pinned: bool) -> Result<Elf, Reason> {
+    fn check(
+        &self,
+        file: io::Result<File>,
+        wanted: &Wanted,
+        holder: Holder,
+    ) -> Result<Elf, Reason> {
         let file = file.map_err(|error| match error.kind() {
             ErrorKind::InvalidInput => Reason::FileChanged,
             _ => error.into(),
         })?;
         match wanted.identity {
             Identity::Unknown => return Err(Reason::Unverified),
-            Identity::BuildId(_) => {}
-            Identity::Inode {
-                major,
-                minor,
-                inode,
-                ..
-            } => {
-                let metadata = file.metadata()?;
-                let same_device = metadata.dev() == rustix::fs::makedev(major, minor)
-                    || rustix::fs::fstatfs(&file)
-                        .is_ok_and(|fs| OVERLAYFS_AND_BTRFS.contains(&(fs.f_type as u32)));
-                let rewritten = wanted.was_rewritten(&metadata);
-                if metadata.ino() != inode || !same_device || (rewritten && !pinned) {
-                    return Err(Reason::FileChanged);
-                }
+            Identity::Inode { .. } if !wanted.has_inode_of(&file, holder)? => {
+                return Err(Reason::FileChanged);
             }
+            _ => {}
         }
         let elf = Elf::parse(Source::new(file)?).ok_or(Reason::Malformed)?;
         match wanted.identity {
@@ -331,11 +275,6 @@ fn debug_path(id: &[u8]) -> PathBuf {
     Path::new(DEBUG_ROOT).join(build_id_path(id, ".debug"))
 }
 
-/// The change time, which unlike the modification time cannot be set back.
-fn changed_at(metadata: &Metadata) -> SystemTime {
-    UNIX_EPOCH + Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32)
-}
-
 fn crc32(source: &Source) -> Option<u32> {
     const STEP: u64 = 1 << 18;
     let mut hasher = crc32fast::Hasher::new();
@@ -356,4 +295,8 @@ fn own_vdso() -> Option<Elf> {
         .read_exact_at(&mut bytes, vdso.start)
         .ok()?;
     Elf::parse(Source::Memory(bytes, None))
+}
+
+pub(crate) fn display(path: &Path) -> Arc<str> {
+    path.to_string_lossy().into()
 }

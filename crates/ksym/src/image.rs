@@ -6,27 +6,44 @@ use std::sync::{Arc, OnceLock};
 
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 
-use crate::dwarf::{Call, DebugInfo};
-use crate::elf::{Elf, Stubs, Symbols};
-use crate::files::{Files, Wanted};
+#[cfg(feature = "unwind")]
+use crate::cfi::{Arch, CallFrames, Step};
+use crate::dwarf::{Call, Calls, DebugInfo};
+use crate::elf::{Elf, SignalReturn, Stubs, Symbols};
+use crate::files::Files;
 use crate::open::Source;
+use crate::wanted::Wanted;
 use crate::{Location, Reason, Warning};
 
 /// `.gnu_debugdata` holds one symbol table.
 const MAX_MINI_DEBUG_BYTES: u64 = 256 << 20;
 
-/// The functions at a location, innermost first, and the offset into the outermost.
-pub(crate) type Calls = (Vec<Call>, u64);
+/// The separate debug file and its path, once they have been looked for.
+#[derive(Default)]
+struct DebugFile(OnceLock<Option<(Elf, PathBuf)>>);
+
+impl DebugFile {
+    /// The file with the debug sections, and its path: the separate one, or else `elf` itself.
+    fn get<'a>(&'a self, elf: &'a Elf, wanted: &'a Wanted, files: &Files) -> (&'a Elf, &'a Path) {
+        let separate = self.0.get_or_init(|| {
+            let has_own = elf.debug_header(".debug_info").is_some();
+            (!has_own).then(|| files.open_debug(elf, wanted))?
+        });
+        separate
+            .as_ref()
+            .map_or((elf, &wanted.path), |(elf, path)| (elf, path))
+    }
+}
 
 pub(crate) struct Image {
     pub elf: Elf,
     pub wanted: Wanted,
-    debug: OnceLock<Option<(Elf, PathBuf)>>,
+    debug: DebugFile,
     symbols: Option<Result<Vec<Symbols>, Reason>>,
     stubs: Option<Stubs>,
     debug_info: Option<Option<DebugInfo>>,
     #[cfg(feature = "unwind")]
-    pub call_frames: crate::unwind::CallFrames,
+    call_frames: CallFrames,
 }
 
 impl Image {
@@ -34,7 +51,7 @@ impl Image {
         Self {
             elf,
             wanted,
-            debug: OnceLock::new(),
+            debug: DebugFile::default(),
             symbols: None,
             stubs: None,
             debug_info: None,
@@ -43,15 +60,16 @@ impl Image {
         }
     }
 
-    /// The file with the debug sections, and its path: the separate one, or else this one.
-    pub fn debug(&self, files: &Files) -> (&Elf, &Path) {
-        let separate = self.debug.get_or_init(|| {
-            let has_own = self.elf.debug_header(".debug_info").is_some();
-            (!has_own).then(|| files.open_debug(&self.elf, &self.wanted))?
-        });
-        separate
-            .as_ref()
-            .map_or((&self.elf, &self.wanted.path), |(elf, path)| (elf, path))
+    fn debug(&self, files: &Files) -> (&Elf, &Path) {
+        self.debug.get(&self.elf, &self.wanted, files)
+    }
+
+    /// How to get from a frame at `location` to its caller.
+    #[cfg(feature = "unwind")]
+    #[inline]
+    pub fn step(&mut self, location: Location, arch: Arch, files: &Files) -> &Step {
+        let debug = || self.debug.get(&self.elf, &self.wanted, files).0;
+        self.call_frames.step(location, arch, &self.elf, debug)
     }
 
     pub fn calls(&mut self, location: Location, files: &Files) -> Result<Calls, Reason> {
@@ -76,7 +94,8 @@ impl Image {
         let address = probe.wrapping_add(location.is_return.into());
         if Stubs::section_at(&self.elf, probe).is_some() {
             self.load_symbols(files)?;
-            let (elf, symbols) = (&self.elf, &mut self.symbols);
+            let elf = &self.elf;
+            let symbols = &mut self.symbols;
             let stub =
                 self.stubs
                     .get_or_insert_with(|| Stubs::read(elf))
@@ -99,7 +118,8 @@ impl Image {
             && SignalReturn::at(&self.elf, location.offset)
         {
             // A signal handler returns to the start of a trampoline that never called it.
-            (symbol, probe) = (Some(next), address);
+            symbol = Some(next);
+            probe = address;
         }
         let mut calls = self.source_calls(probe, files);
         let Some((start, name)) = symbol else {
@@ -181,31 +201,10 @@ fn symbol_in(tables: &mut [Symbols], address: u64) -> Option<(u64, Arc<str>)> {
     tables.iter_mut().find_map(|table| table.get(address))
 }
 
-/// The code that signal handlers return to.
-pub(crate) struct SignalReturn;
-
-impl SignalReturn {
-    /// `mov $SYS_rt_sigreturn, %rax; syscall`
-    const X86_64: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05];
-    /// `mov x8, #SYS_rt_sigreturn; svc 0`
-    const ARM64: &[u8] = &[0x68, 0x11, 0x80, 0xd2, 0x01, 0, 0, 0xd4];
-
-    /// Whether it starts at `offset` of the file.
-    pub fn at(elf: &Elf, offset: u64) -> bool {
-        let code = match elf.machine {
-            object::elf::EM_X86_64 => Self::X86_64,
-            object::elf::EM_AARCH64 => Self::ARM64,
-            _ => return false,
-        };
-        elf.source
-            .read(offset, code.len() as u64)
-            .is_some_and(|found| found == code)
-    }
-}
-
 /// The xz-compressed file of local symbols that Fedora and Android embed.
 fn mini_debug_info(elf: &Elf) -> Option<Elf> {
-    let (compressed, mut bytes) = (elf.read(elf.header(".gnu_debugdata")?)?, Vec::new());
+    let compressed = elf.read(elf.header(".gnu_debugdata")?)?;
+    let mut bytes = Vec::new();
     let decoder = lzma_rust2::XzReader::new(&compressed[..], false);
     decoder
         .take(MAX_MINI_DEBUG_BYTES)

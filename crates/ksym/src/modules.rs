@@ -1,59 +1,22 @@
 //! The modules that stacks have touched, of which only the most recent are kept open.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::code::Code;
-use crate::files::{Files, Wanted};
+use crate::files::{Files, display};
 use crate::image::Image;
+use crate::module_id::{Binding, ModuleId};
 use crate::open::Stamp;
+use crate::wanted::Wanted;
 use crate::{BuildId, Identity, Reason, Warning};
 
 /// Each holds a descriptor or two, and its symbols.
 const MAX_OPEN: usize = 192;
 /// For a live symbolizer. Each takes about 300 bytes.
 const MAX_KNOWN: usize = 4096;
-
-/// Never reused, so a location is never named after another module.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct ModuleId(pub u32);
-
-impl ModuleId {
-    pub const KERNEL: Self = Self(1);
-    pub const HIDDEN_KERNEL: Self = Self(2);
-    const FIRST_REASON: u32 = 3;
-    const FIRST_FREE: u32 = 64;
-
-    /// Stands for the addresses that have no module for this reason.
-    #[inline]
-    pub fn unknown(reason: Reason) -> Self {
-        Self(Self::FIRST_REASON + reason as u32)
-    }
-
-    pub fn reason(self) -> Option<Reason> {
-        Reason::ALL
-            .get(self.0.wrapping_sub(Self::FIRST_REASON) as usize)
-            .copied()
-    }
-}
-
-/// Remembers which module a mapping or function turned out to be.
-#[derive(Default)]
-pub(crate) struct Binding(AtomicU32);
-
-impl Binding {
-    fn get(&self) -> ModuleId {
-        ModuleId(self.0.load(Ordering::Relaxed))
-    }
-
-    fn set(&self, id: ModuleId) -> ModuleId {
-        self.0.store(id.0, Ordering::Relaxed);
-        id
-    }
-}
 
 pub(crate) enum Module {
     File(Box<FileModule>),
@@ -204,7 +167,8 @@ impl Modules {
             self.note_alias(wanted.path, wanted.identity, opened);
             return binding.set(id);
         }
-        let (mapped, id) = (wanted.identity, self.find_or_add(wanted, files));
+        let mapped = wanted.identity;
+        let id = self.find_or_add(wanted, files);
         if files.live {
             if self.by_inode.len() >= MAX_KNOWN {
                 self.by_inode.clear();
@@ -283,7 +247,8 @@ impl Modules {
         let Some(id) = self.issued.checked_add(ModuleId::FIRST_FREE).map(ModuleId) else {
             return ModuleId::unknown(Reason::Expired);
         };
-        (self.issued, self.clock) = (self.issued + 1, self.clock + 1);
+        self.issued = self.issued + 1;
+        self.clock = self.clock + 1;
         self.slots.insert(
             id,
             Slot {
@@ -342,8 +307,4 @@ fn cutoff(mut uses: Vec<u64>, keep: usize) -> u64 {
     uses.len()
         .checked_sub(keep)
         .map_or(0, |dropped| *uses.select_nth_unstable(dropped).1)
-}
-
-pub(crate) fn display(path: &Path) -> Arc<str> {
-    path.to_string_lossy().into()
 }

@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
-use crate::dwarf::Call;
+use crate::dwarf::{Call, Calls, one_call};
 use crate::embedded::Embedded;
 use crate::files::Files;
-use crate::image::Calls;
 use crate::kernel::IMAGE;
-use crate::modules::{FileModule, Module, ModuleId};
+use crate::module_id::ModuleId;
+use crate::modules::{FileModule, Module};
 use crate::{Frame, Location, Reason, Symbolizer};
 
 /// How many named locations are remembered.
@@ -102,8 +102,10 @@ impl Symbolizer {
             true => std::thread::available_parallelism().map_or(1, NonZero::get),
             false => 1,
         };
-        let (threads, jobs) = (threads.min(jobs.len()), Mutex::new(jobs));
-        let (embedded, files) = (&self.embedded, &self.files);
+        let threads = threads.min(jobs.len());
+        let jobs = Mutex::new(jobs);
+        let embedded = &self.embedded;
+        let files = &self.files;
         let work = || {
             while let Some((file, run)) = jobs.lock().ok().and_then(|mut jobs| jobs.pop()) {
                 let was_open = file.is_open();
@@ -164,10 +166,8 @@ fn name_in(
     embedded: &Embedded,
     files: &Files,
 ) -> Arc<[Frame]> {
-    let (recorded, plain) = (
-        embedded.calls(file, location),
-        embedded.plain_calls(file, location),
-    );
+    let recorded = embedded.calls(file, location);
+    let plain = embedded.plain_calls(file, location);
     let has_lines =
         matches!(&recorded, Some(Ok((calls, _))) if calls.iter().any(|call| call.line.is_some()));
     let fallback = recorded.or(plain.map(Ok));
@@ -184,16 +184,6 @@ fn name_in(
             .and_then(|image| image.calls(location, files)),
     };
     frames(location, file.name.clone(), calls)
-}
-
-pub(crate) fn one_call(name: Arc<str>, offset: u64) -> Calls {
-    (
-        vec![Call {
-            name: Some(name),
-            ..Call::default()
-        }],
-        offset,
-    )
 }
 
 fn frames(location: Location, module: Arc<str>, calls: Result<Calls, Reason>) -> Arc<[Frame]> {

@@ -79,7 +79,8 @@ pub(crate) struct Stamp {
 
 impl Stamp {
     pub fn of(metadata: &Metadata) -> Self {
-        let (size, modified) = (metadata.len(), (metadata.mtime(), metadata.mtime_nsec()));
+        let size = metadata.len();
+        let modified = (metadata.mtime(), metadata.mtime_nsec());
         Self { size, modified }
     }
 }
@@ -98,7 +99,8 @@ pub(crate) enum Source {
 
 impl Source {
     pub fn new(file: File) -> io::Result<Self> {
-        let (stamp, changed) = (Stamp::of(&file.metadata()?), AtomicBool::new(false));
+        let stamp = Stamp::of(&file.metadata()?);
+        let changed = AtomicBool::new(false);
         let source = Self::File {
             file,
             stamp,

@@ -59,7 +59,9 @@ mod tests {
         map.insert(25..40, 'c');
         map.insert(5..5, 'd');
         let found = [9, 10, 24, 25, 40, 50].map(|address| map.get(address));
-        let (a, b, c) = (&'a', &'b', &'c');
+        let a = &'a';
+        let b = &'b';
+        let c = &'c';
         let expected = [(10..20, a), (20..25, b), (25..40, c), (40..50, a)].map(Some);
         assert_eq!(found[1..5], expected);
         assert_eq!((&found[0], &found[5]), (&None, &None));

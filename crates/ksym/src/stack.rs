@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::code::Code;
-use crate::files::Wanted;
 use crate::kernel::State;
-use crate::modules::ModuleId;
-use crate::process::{Mapped, jit, procfs};
+use crate::module_id::ModuleId;
+use crate::process::{Mapped, jit};
+use crate::procfs;
+use crate::wanted::Wanted;
 use crate::{Identity, Location, Mapping, Reason, Symbolizer, Task};
 
 /// An address in a stack, and what it means.
@@ -138,8 +139,10 @@ impl Symbolizer {
         self.modules.trim(self.files.live);
         stack.locations.clear();
         stack.addresses.clear();
-        (stack.truncated, stack.time_ns) = (false, time_ns);
-        (stack.pid, stack.tid) = (task.pid, task.tid);
+        stack.truncated = false;
+        stack.time_ns = time_ns;
+        stack.pid = task.pid;
+        stack.tid = task.tid;
         // What a live process has mapped is judged anew for each sample's time.
         if self.files.live || self.recent.slot(task.pid).0 != task.pid {
             self.recent.forget(task.pid);
@@ -181,17 +184,9 @@ impl Symbolizer {
     fn file_span(&mut self, range: Range<u64>, mapped: &Mapped, task: Option<Task>) -> Span {
         let mapping = &mapped.mapping;
         let module = self.modules.bind_file(&mapped.binding, &self.files, || {
-            let alias = self.embedded.alias(&mapping.path, mapping.identity);
-            let listed = self
-                .build_ids
-                .get(&mapping.path)
-                .map(|id| Identity::BuildId(*id));
-            Wanted {
+            let mut wanted = Wanted {
                 path: mapping.path.clone(),
-                identity: match mapping.identity {
-                    Identity::BuildId(_) => mapping.identity,
-                    _ => alias.or(listed).unwrap_or(mapping.identity),
-                },
+                identity: mapping.identity,
                 mapped_at: match self.files.live {
                     true => Some(mapped.time_ns)
                         .filter(|&time_ns| time_ns > 0)
@@ -202,7 +197,20 @@ impl Symbolizer {
                     .map(|task| self.processes.relatives(task))
                     .unwrap_or_default(),
                 range: mapping.range(),
+            };
+            if !matches!(mapping.identity, Identity::BuildId(_)) {
+                let open = |id| {
+                    let build = Wanted {
+                        identity: Identity::BuildId(id),
+                        ..wanted.clone()
+                    };
+                    self.files.open_mapped(&build).ok()
+                };
+                let alias = self.embedded.alias(&mapping.path, mapping.identity);
+                let listed = || self.listed.choose(mapping, open).map(Identity::BuildId);
+                wanted.identity = alias.or_else(listed).unwrap_or(mapping.identity);
             }
+            wanted
         });
         Span::new(
             range,
@@ -328,9 +336,8 @@ impl StackBuilder<'_> {
     pub fn has_strayed(&self) -> bool {
         let is_unmapped =
             |location: &Location| location.module == ModuleId::unknown(Reason::Unmapped);
-        let (locations, is_mapped) = (&self.stack.locations, |it: &Location| {
-            !it.kernel && !is_unmapped(it)
-        });
+        let locations = &self.stack.locations;
+        let is_mapped = |it: &Location| !it.kernel && !is_unmapped(it);
         locations.last().is_some_and(is_unmapped) && locations.iter().any(is_mapped)
     }
 
@@ -356,7 +363,8 @@ impl StackBuilder<'_> {
     #[inline(always)]
     fn push(&mut self, address: Address, span: Span, kernel: bool) {
         let (value, probe) = address.with_probe();
-        let (module, offset) = (span.module, value.wrapping_sub(span.bias));
+        let module = span.module;
+        let offset = value.wrapping_sub(span.bias);
         self.stack.locations.push(Location {
             module,
             offset,

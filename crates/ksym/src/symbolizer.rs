@@ -1,69 +1,24 @@
 //! The entry point, and what it is told about tasks.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
-
-use rustc_hash::FxHashMap;
+use std::time::Duration;
 
 use crate::debuginfod::Debuginfod;
 use crate::embedded::{Embedded, Exporter};
 use crate::files::Files;
-use crate::kernel::{self, Kernel, RunningKernel};
+use crate::kernel::{self, Kernel};
+use crate::listed::ListedBuilds;
 use crate::modules::Modules;
 use crate::naming::Names;
 use crate::process::Processes;
 use crate::stack::Recent;
 use crate::warning::Warnings;
-use crate::{BuildId, Change, Mapping, Task, Warning};
+use crate::{BuildId, Change, Mapping, Options, Recording, Task, Warning};
 
 /// A live symbolizer closes a file that no stack has touched for this long, or up to twice that.
 const IDLE_NS: u64 = 300_000_000_000;
-
-/// Where to look for names.
-#[derive(Clone, Debug)]
-pub struct Options {
-    /// Whether to read debug info, for inlined calls, files and lines.
-    pub lines: bool,
-    /// A folder that is searched first, as if it were the root of the profiled machine.
-    pub symfs: Option<PathBuf>,
-    /// A copy of the profiled machine's `/proc/kallsyms`, or its `System.map`.
-    pub kallsyms: Option<PathBuf>,
-    /// debuginfod servers, separated by spaces. The default is `DEBUGINFOD_URLS`.
-    pub debuginfod_urls: Option<String>,
-    /// How long one download may take. The default is 5 s live and 120 s for a recording.
-    pub debuginfod_time_limit: Option<Duration>,
-    /// Lists the code of the loaded BPF programs, whose sizes kallsyms leaves out. The default lists none.
-    pub bpf_functions: fn() -> Vec<Range<u64>>,
-    /// Connects to the running kernel, which spares reading its list of symbols. The default does not.
-    pub running_kernel: fn() -> Option<Box<dyn RunningKernel>>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        let debuginfod_urls = std::env::var("DEBUGINFOD_URLS").ok();
-        Self {
-            lines: true,
-            symfs: None,
-            kallsyms: None,
-            debuginfod_urls,
-            debuginfod_time_limit: None,
-            bpf_functions: Vec::new,
-            running_kernel: || None,
-        }
-    }
-}
-
-/// What a recording says about where and when it was made.
-#[derive(Clone, Debug, Default)]
-pub struct Recording {
-    /// The machine's `/proc/sys/kernel/random/boot_id` at the time. Without it, a recording counts
-    /// as from this boot if the kernel has the same build id and address.
-    pub boot_id: Option<String>,
-    /// When it ended. A file recorded by its inode alone is not used if it has changed since.
-    pub ended: Option<SystemTime>,
-}
 
 /// Follows processes, and turns their addresses into frames. See the [crate's example](crate).
 ///
@@ -79,7 +34,7 @@ pub struct Symbolizer {
     pub(crate) embedded: Embedded,
     pub(crate) exporter: Exporter,
     pub(crate) recording: Recording,
-    pub(crate) build_ids: FxHashMap<PathBuf, BuildId>,
+    pub(crate) listed: ListedBuilds,
     idle_checked_ns: u64,
 }
 
@@ -95,7 +50,8 @@ impl Symbolizer {
     }
 
     fn new(options: Options, recording: Option<Recording>) -> Self {
-        let (live, recording) = (recording.is_none(), recording.unwrap_or_default());
+        let live = recording.is_none();
+        let recording = recording.unwrap_or_default();
         let same_boot = recording.boot_id.as_ref().map(|recorded| {
             let local = std::fs::read_to_string("/proc/sys/kernel/random/boot_id");
             local.is_ok_and(|local| local.trim() == recorded.trim())
@@ -128,7 +84,7 @@ impl Symbolizer {
             embedded: Embedded::default(),
             exporter: Exporter::default(),
             recording,
-            build_ids: FxHashMap::default(),
+            listed: ListedBuilds::default(),
             idle_checked_ns: 0,
         }
     }
@@ -153,6 +109,7 @@ impl Symbolizer {
     /// The process mapped executable memory, which replaces whatever was there.
     pub fn map(&mut self, task: Task, mapping: Mapping, time_ns: u64) {
         self.recent.forget(task.pid);
+        self.listed.note(&mapping);
         self.processes.map(task, mapping, time_ns);
     }
 
@@ -189,7 +146,7 @@ impl Symbolizer {
         {
             self.kernel.build_id = Some(id);
         } else {
-            self.build_ids.insert(path.to_owned(), id);
+            self.listed.add(path, id);
         }
     }
 

@@ -64,7 +64,8 @@ impl SymbolTable {
         let Ok(name) = self.names.len().try_into() else {
             return;
         };
-        let (start, size) = (symbol.start, symbol.size.try_into().unwrap_or(u32::MAX));
+        let start = symbol.start;
+        let size = symbol.size.try_into().unwrap_or(u32::MAX);
         self.entries.push(Entry { start, size, name });
         self.names.extend_from_slice(symbol.name);
         self.names.push(0);
@@ -109,4 +110,14 @@ impl<'a> FromIterator<Symbol<'a>> for SymbolTable {
         table.finish(|symbol, next| next.map_or(1, |next| next.start - symbol.start));
         table
     }
+}
+
+/// Appends `value` as LEB128.
+#[inline]
+pub(crate) fn push_number(bytes: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        bytes.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    bytes.push(value as u8);
 }

@@ -27,9 +27,10 @@ pub enum Warning {
         cause: String,
     },
     /// A recording holds no kernel symbols, and was not made during this boot.
+    /// [`Options::kallsyms`](crate::Options::kallsyms) can supply them.
     #[error(
         "kernel frames have no names: the recording holds no kernel symbols and is not known to be \
-         from this boot; pass a copy of that machine's /proc/kallsyms with --kallsyms"
+         from this boot"
     )]
     OtherKernel,
     /// A mapped file cannot be used.

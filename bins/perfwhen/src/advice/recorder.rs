@@ -8,6 +8,18 @@ impl Advise for recorder::Error {
     }
 }
 
-impl Advise for recorder::Notice {}
+impl Advise for recorder::Notice {
+    fn advice(&self) -> Option<String> {
+        match self {
+            Self::Symbols(warning) => warning.advice(),
+            _ => None,
+        }
+    }
+}
 
-impl Advise for ksym::Warning {}
+impl Advise for ksym::Warning {
+    fn advice(&self) -> Option<String> {
+        let advice = "pass a copy of that machine's /proc/kallsyms with --kallsyms";
+        (*self == Self::OtherKernel).then(|| advice.into())
+    }
+}

@@ -3,6 +3,7 @@
 mod plt;
 mod reader;
 mod section;
+mod signal;
 mod symbols;
 mod zlib;
 
@@ -17,6 +18,7 @@ use object::{Endianness, Pod};
 pub(crate) use self::plt::Stubs;
 pub(crate) use self::reader::Reader;
 pub(crate) use self::section::Section;
+pub(crate) use self::signal::SignalReturn;
 pub(crate) use self::symbols::Symbols;
 use crate::BuildId;
 use crate::open::Source;

@@ -155,7 +155,8 @@ fn arm64_stub(elf: &Elf, section: &Header, address: u64) -> Option<(u64, u64)> {
     let start = (0..6)
         .filter_map(|back| last.checked_sub(4 * back))
         .find(is_adrp)?;
-    let (adrp, ldr) = (word(start)?, word(start.checked_add(4)?)?);
+    let adrp = word(start)?;
+    let ldr = word(start.checked_add(4)?)?;
     let pages = ((adrp >> 5 & 0x7_ffff) << 2 | adrp >> 29 & 3) as i32;
     let page = (start & !0xfff).wrapping_add_signed(i64::from(pages << 11 >> 11) << 12);
     let slot = page.wrapping_add(u64::from(ldr >> 10 & 0xfff) * 8);

@@ -85,7 +85,8 @@ impl<'a> Reader<'a> {
             self.fill()?;
             let (now, later) = buffer.split_at_mut(self.window.len().min(buffer.len()));
             now.copy_from_slice(&self.window[..now.len()]);
-            (self.window, buffer) = (&self.window[now.len()..], later);
+            self.window = &self.window[now.len()..];
+            buffer = later;
         }
         Ok(())
     }

@@ -65,7 +65,8 @@ impl Section {
             return None;
         }
         let input = elf.source.read(stored.start, stored_len)?;
-        let (mut input, mut bytes) = (&input[..], Vec::new());
+        let mut input = &input[..];
+        let mut bytes = Vec::new();
         // lld and mold write one frame for each shard.
         while (bytes.len() as u64) < size {
             let frame = ruzstd::decoding::StreamingDecoder::new(&mut input).ok()?;
@@ -86,7 +87,8 @@ impl Section {
         if size > MAX_SECTION_BYTES || stored.end > elf.source.len() {
             return None;
         }
-        let (len, source) = (usize::try_from(size).ok()?, elf.source.clone());
+        let len = usize::try_from(size).ok()?;
+        let source = elf.source.clone();
         let blocks = (0..len.div_ceil(BLOCK)).map(|_| OnceLock::new()).collect();
         Some(Self::new(
             elf,
@@ -148,7 +150,8 @@ impl Section {
     /// Calls `step` with the `N` bytes at offset 0, then with those at each offset it returns.
     /// Nothing is kept, so this may cross the whole section.
     pub fn hop<const N: usize>(&self, mut step: impl FnMut(usize, [u8; N]) -> Option<usize>) {
-        let (mut offset, mut loaded) = (0, (usize::MAX, Vec::new()));
+        let mut offset = 0;
+        let mut loaded = (usize::MAX, Vec::new());
         while offset < self.len {
             let mut bytes = [0; N];
             for (byte, at) in bytes.iter_mut().zip(offset..self.len) {

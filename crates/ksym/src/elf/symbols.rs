@@ -75,7 +75,8 @@ fn read_functions<H: FileHeader<Endian = Endianness>>(
     if table.size > MAX_READ_BYTES {
         return None;
     }
-    let (symbol_size, mut functions) = (size_of::<H::Sym>() as u64, Vec::new());
+    let symbol_size = size_of::<H::Sym>() as u64;
+    let mut functions = Vec::new();
     let count = table.size / symbol_size;
     for first in (0..count).step_by(SYMBOLS_PER_READ as usize) {
         let offset = table.offset.checked_add(first * symbol_size)?;
@@ -131,7 +132,8 @@ fn function<S: Sym<Endian = Endianness>>(elf: &Elf, symbol: &S) -> Option<Functi
 
 /// Ends each symbol without a size at the next symbol, and drops those inside a sized one.
 fn settle_sizes(functions: &mut Vec<Function>, complete: bool) {
-    let (mut covered_until, mut next_start) = (0, u64::MAX);
+    let mut covered_until = 0;
+    let mut next_start = u64::MAX;
     for aliases in functions
         .chunk_by_mut(|a, b| a.entry.start == b.entry.start)
         .rev()

@@ -40,13 +40,15 @@ impl Zlib {
         wanted: Range<usize>,
     ) -> Option<Vec<u8>> {
         let mut stream = self.stream_for(wanted.start, stored);
-        let (mut input, mut used) = (Vec::new(), 0);
+        let mut input = Vec::new();
+        let mut used = 0;
         while stream.held.end < wanted.end {
             let missing = wanted.end - stream.held.end;
             if used == input.len() {
                 let len = missing.clamp(4 << 10, 64 << 10) as u64;
                 let left = stored.end.checked_sub(stream.read)?;
-                (input, used) = (source.read(stream.read, len.min(left))?, 0);
+                input = source.read(stream.read, len.min(left))?;
+                used = 0;
             }
             let next_checkpoint = self.checkpoints.len() * CHECKPOINT;
             used += stream.decode(&input[used..], wanted.end.min(next_checkpoint))?;
@@ -139,7 +141,8 @@ mod tests {
             (2 * CHECKPOINT, Level::NONE),
             (100, Level::DEFAULT),
         ] {
-            let (plain, mut zlib) = (text(len), Zlib::default());
+            let plain = text(len);
+            let mut zlib = Zlib::default();
             let ((source, stored), blocks) = (packed(&plain, level), len.div_ceil(8192));
             let scattered = (0..40).map(|n| n * 61 % blocks);
             for block in scattered.chain((0..blocks).rev().take(80)).chain(0..blocks) {
@@ -153,10 +156,12 @@ mod tests {
     #[test]
     fn a_stream_that_ends_early_gives_only_what_it_holds() {
         for len in [16384, BUFFER - 8192, BUFFER, CHECKPOINT] {
-            let (plain, mut zlib) = (text(len), Zlib::default());
+            let plain = text(len);
+            let mut zlib = Zlib::default();
             let deflated = sirocco::compress(Format::Deflate, Level::DEFAULT, &plain);
             let twice = [&[0x78, 0x9c][..], &deflated, &deflated].concat();
-            let (stored, source) = (0..twice.len() as u64, Source::Memory(twice, None));
+            let stored = 0..twice.len() as u64;
+            let source = Source::Memory(twice, None);
             for start in [len - 8192, len, len - 8192, len + 16384, 0] {
                 let wanted = start..start + 8192;
                 let bytes = zlib.read(&source, &stored, wanted.clone());

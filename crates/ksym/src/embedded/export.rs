@@ -9,7 +9,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{KERNEL_PID, MAGIC, VERSION, tag};
 use crate::code::Code;
-use crate::modules::{Module, ModuleId};
+use crate::module_id::ModuleId;
+use crate::modules::Module;
+use crate::table::push_number;
 use crate::{Frame, Identity, Location, Stack, Symbolizer};
 
 /// A chunk fits a perf.data record, whose size has 16 bits, with room to spare.
@@ -87,7 +89,8 @@ impl Symbolizer {
 
     fn export_location(&mut self, location: Location, stack: &Stack) {
         let frames = self.frames(location).clone();
-        let (module, exporter) = (self.modules.get(location.module), &mut self.exporter);
+        let module = self.modules.get(location.module);
+        let exporter = &mut self.exporter;
         match (location.module, module) {
             (id, Some(Module::Function(code))) => {
                 // One entry serves the whole function. No location has this offset.
@@ -236,10 +239,8 @@ impl Chunk {
             frames.len() as u64,
         ];
         for frame in frames {
-            let (name, file) = (
-                self.string(frame.symbol.as_ref().ok()),
-                self.string(frame.file.as_ref()),
-            );
+            let name = self.string(frame.symbol.as_ref().ok());
+            let file = self.string(frame.file.as_ref());
             fields.extend([name, file, frame.line.unwrap_or(0).into()]);
         }
         self.entry(tag::PLACE, &numbers(fields));
@@ -265,14 +266,4 @@ fn numbers(values: impl IntoIterator<Item = u64>) -> Vec<u8> {
         .into_iter()
         .for_each(|value| push_number(&mut bytes, value));
     bytes
-}
-
-/// Appends `value` as LEB128.
-#[inline]
-pub(crate) fn push_number(bytes: &mut Vec<u8>, mut value: u64) {
-    while value >= 0x80 {
-        bytes.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    bytes.push(value as u8);
 }

@@ -11,11 +11,9 @@ use rustc_hash::FxHashMap;
 use super::{KERNEL_PID, MAGIC, VERSION, tag};
 use crate::code::{Code, CodeMap};
 use crate::demangle::demangle;
-use crate::dwarf::Call;
-use crate::image::Calls;
+use crate::dwarf::{Call, Calls, one_call};
 use crate::kernel::Origin;
 use crate::modules::FileModule;
-use crate::naming::one_call;
 use crate::table::SymbolTable;
 use crate::{BuildId, Identity, Location, Reason, Symbol, Symbolizer};
 
@@ -109,9 +107,11 @@ impl Symbolizer {
         if version != VERSION {
             return Err(ImportError::Version(version));
         }
-        let (mut strings, mut selected) = (Strings::default(), None);
+        let mut strings = Strings::default();
+        let mut selected = None;
         while input.first().is_some_and(|&tag| tag != 0) {
-            let (tag, len) = (input.read_uleb128()?, input.read_uleb128()?);
+            let tag = input.read_uleb128()?;
+            let len = input.read_uleb128()?;
             let mut fields = input.split(len.try_into().unwrap_or(usize::MAX))?;
             match tag {
                 tag::STRING => strings
@@ -131,7 +131,8 @@ impl Symbolizer {
                         .aliases
                         .entry(strings.path(&mut fields)?)
                         .or_default();
-                    let (mapped, opened) = (identity(&mut fields)?, identity(&mut fields)?);
+                    let mapped = identity(&mut fields)?;
+                    let opened = identity(&mut fields)?;
                     let known = aliases.entry(mapped).or_insert(opened);
                     *known = match *known {
                         same if same == opened || opened == mapped => same,
@@ -158,9 +159,12 @@ impl Symbolizer {
                     }
                 }
                 tag::FUNCTION => {
-                    let (pid, since_ns) = (fields.read_uleb128_u32()?, fields.read_uleb128()?);
-                    let (start, size) = (fields.read_uleb128()?, fields.read_uleb128()?);
-                    let (name, module) = (strings.text(&mut fields)?, strings.text(&mut fields)?);
+                    let pid = fields.read_uleb128_u32()?;
+                    let since_ns = fields.read_uleb128()?;
+                    let start = fields.read_uleb128()?;
+                    let size = fields.read_uleb128()?;
+                    let name = strings.text(&mut fields)?;
+                    let module = strings.text(&mut fields)?;
                     let code = Code::new(
                         start,
                         size,
@@ -237,17 +241,13 @@ impl<'a> Strings<'a> {
     }
 
     fn calls(&self, fields: &mut Fields<'_>) -> Result<Result<Calls, Reason>, ImportError> {
-        let (reason, offset) = (
-            fields.read_uleb128_u32()?.checked_sub(1),
-            fields.read_uleb128()?,
-        );
+        let reason = fields.read_uleb128_u32()?.checked_sub(1);
+        let offset = fields.read_uleb128()?;
         let mut calls = Vec::new();
         for _ in 0..fields.read_uleb128()? {
-            let (name, file, line) = (
-                self.text(fields)?,
-                self.text(fields)?,
-                fields.read_uleb128_u32()?,
-            );
+            let name = self.text(fields)?;
+            let file = self.text(fields)?;
+            let line = fields.read_uleb128_u32()?;
             calls.push(Call {
                 name,
                 file,

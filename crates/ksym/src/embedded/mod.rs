@@ -19,7 +19,7 @@
 mod export;
 mod import;
 
-pub(crate) use self::export::{Exporter, push_number};
+pub(crate) use self::export::Exporter;
 pub(crate) use self::import::Embedded;
 pub use self::import::ImportError;
 

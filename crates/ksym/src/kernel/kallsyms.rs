@@ -160,7 +160,8 @@ impl Core {
 
 /// The addresses of the [`ANCHORS`], which come just after any per-CPU variables.
 pub(crate) fn read_anchors(input: &mut dyn BufRead) -> io::Result<[Option<u64>; 2]> {
-    let (mut core, mut functions) = (Core::default(), 0);
+    let mut core = Core::default();
+    let mut functions = 0;
     for_each_line(input, |line| {
         core.push(&line);
         functions += usize::from(line.is_function());

@@ -14,14 +14,14 @@ use std::sync::{Arc, OnceLock};
 use self::kallsyms::ANCHORS;
 use self::local::{PROC_KALLSYMS, loaded_modules, local_anchors, local_build_id, open};
 use self::running::Running;
-pub use self::running::RunningKernel;
 use self::symbols::Symbols;
 use crate::code::{Code, CodeMap};
 use crate::demangle::demangle;
-use crate::process::{Mapping, Space, now_ns};
+use crate::options::RunningKernel;
+use crate::process::Space;
 use crate::ranges::RangeMap;
 use crate::warning::{Warning, Warnings};
-use crate::{BuildId, Identity, Options};
+use crate::{BuildId, Identity, Mapping, Options, now_ns};
 
 pub(crate) const IMAGE: &str = "[kernel.kallsyms]";
 const BPF: &str = "[bpf]";
@@ -98,7 +98,8 @@ impl Kernel {
             (Origin::Embedded, Origin::Embedded)
         );
         if !matches!(self.origin, Origin::File(_)) && !repeats {
-            (self.origin, self.state) = (origin, State::Unread);
+            self.origin = origin;
+            self.state = State::Unread;
         }
     }
 
@@ -138,7 +139,8 @@ impl Kernel {
     /// Forgets what may have been unloaded unnoticed.
     pub fn distrust(&mut self) {
         self.programs = RangeMap::default();
-        (self.loaded_modules, self.modules_checked_ns) = (Some(vec![Default::default()]), 0);
+        self.loaded_modules = Some(vec![Default::default()]);
+        self.modules_checked_ns = 0;
     }
 
     /// Whether the addresses are those of the running kernel.

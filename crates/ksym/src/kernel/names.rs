@@ -5,7 +5,7 @@
 use gimli::{EndianSlice, LittleEndian, Reader};
 use rustc_hash::FxHashMap;
 
-use crate::embedded::push_number;
+use crate::table::push_number;
 
 /// Finding a name steps over fewer than this many others.
 const NAMES_PER_MARK: usize = 16;
@@ -43,7 +43,8 @@ impl Names {
         if self.len.is_multiple_of(NAMES_PER_MARK) {
             self.marks.push(self.bytes.len());
         }
-        let (mut word, mut shift) = (0, 0);
+        let mut word = 0;
+        let mut shift = 0;
         for (index, &byte) in name.iter().enumerate() {
             word |= Word::from(byte) << shift;
             shift += 8;
@@ -53,7 +54,8 @@ impl Names {
                     self.words.len() as u32
                 });
                 push_number(&mut self.bytes, number.into());
-                (word, shift) = (0, 0);
+                word = 0;
+                shift = 0;
             }
         }
         self.bytes.push(0);
@@ -70,10 +72,8 @@ impl Names {
         // No number but the terminator holds a zero byte.
         let mut names =
             self.bytes[*self.marks.get(index / NAMES_PER_MARK)?..].split(|&byte| byte == 0);
-        let (mut numbers, mut name) = (
-            EndianSlice::new(names.nth(index % NAMES_PER_MARK)?, LittleEndian),
-            Vec::new(),
-        );
+        let mut numbers = EndianSlice::new(names.nth(index % NAMES_PER_MARK)?, LittleEndian);
+        let mut name = Vec::new();
         while let Ok(number) = numbers.read_uleb128() {
             name.extend(
                 self.words[number as usize - 1]

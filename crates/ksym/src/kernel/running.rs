@@ -5,17 +5,9 @@ use std::sync::Arc;
 
 use super::kallsyms::{ENTRY_CODE, is_label};
 use super::{BPF, IMAGE};
+use crate::RunningKernel;
 use crate::code::Code;
 use crate::demangle::demangle;
-
-/// Puts questions about its symbols to the running kernel, as a BPF program can.
-pub trait RunningKernel: Send + Sync {
-    /// The address of the symbol `name`, as `kallsyms_lookup_name` gives it.
-    fn address_of(&mut self, name: &str) -> Option<u64>;
-
-    /// What printk's `%pS` makes of `address`, such as `ext4_map_blocks+0x10/0x5c0 [ext4]`.
-    fn describe(&mut self, address: u64) -> Option<String>;
-}
 
 pub(super) struct Running {
     kernel: Box<dyn RunningKernel>,
@@ -54,7 +46,8 @@ impl Running {
         let (name, numbers) = place.rsplit_once("+0x")?;
         let (offset, size) = numbers.split_once("/0x")?;
         let [offset, size] = [offset, size].map(|digits| u64::from_str_radix(digits, 16).ok());
-        let (start, name) = (address.checked_sub(offset?)?, name.as_bytes());
+        let start = address.checked_sub(offset?)?;
+        let name = name.as_bytes();
         (!is_label(name)).then_some(Code::new(start, size?, demangle(name), module.into()))
     }
 }

@@ -140,7 +140,8 @@ impl Symbols {
             let exact = loaded.and_then(|all| all.iter().find(|it| it.start == symbol.start));
             size = exact.map_or(size.min(MAX_GUESSED_BPF_BYTES), |it| it.end - it.start);
         }
-        let (name, module) = (demangle(name.as_bytes()), module.trim_start().into());
+        let name = demangle(name.as_bytes());
+        let module = module.trim_start().into();
         (address - symbol.start < size).then(|| Code::new(symbol.start, size, name, module))
     }
 }

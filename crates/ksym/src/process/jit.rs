@@ -10,13 +10,12 @@ use std::time::{Duration, SystemTime};
 
 use gimli::{EndianSlice, Reader, RunTimeEndian};
 
-use super::procfs::{self, Owner};
 use super::{Space, Task};
 use crate::code::{Code, CodeMap};
 use crate::demangle::demangle;
-use crate::files::{Files, under};
-use crate::modules::display;
+use crate::files::{Files, display, under};
 use crate::open::{self, Links};
+use crate::procfs::{self, Owner};
 
 const MAX_MAP_BYTES: u64 = 1 << 30;
 const MAX_SAMPLED: usize = 100_000;
@@ -206,7 +205,8 @@ impl Log {
     fn read(&mut self, file: File, code: &mut Functions) -> io::Result<()> {
         let metadata = file.metadata()?;
         if metadata.ino() != self.inode || metadata.len() < self.position {
-            (self.inode, self.position) = (metadata.ino(), 0);
+            self.inode = metadata.ino();
+            self.position = 0;
         }
         match (metadata.len() > self.position, self.is_dump) {
             (false, _) => Ok(()),
@@ -226,7 +226,9 @@ impl Log {
             return Err(ErrorKind::FileTooLarge.into());
         }
         file.seek(SeekFrom::Start(self.position))?;
-        let (module, mut line, mut result) = (display(&self.path), Vec::new(), Ok(()));
+        let module = display(&self.path);
+        let mut line = Vec::new();
+        let mut result = Ok(());
         loop {
             line.clear();
             let len = file
@@ -260,7 +262,8 @@ impl Log {
         let (endian, header_len, has_our_clock) =
             dump_header(&header).ok_or(ErrorKind::InvalidData)?;
         self.position = file.seek(SeekFrom::Start(self.position.max(header_len)))?;
-        let (module, mut record) = (display(&self.path), Vec::new());
+        let module = display(&self.path);
+        let mut record = Vec::new();
         while self.position + PREFIX <= metadata.len() {
             record.resize(PREFIX as usize, 0);
             file.read_exact(&mut record)?;
@@ -324,7 +327,9 @@ fn dump_entry(
 ) -> gimli::Result<Option<(Arc<Code>, u64)>> {
     const LOAD: u32 = 0;
     const MOVE: u32 = 1;
-    let (kind, _len, time_ns) = (record.read_u32()?, record.read_u32()?, record.read_u64()?);
+    let kind = record.read_u32()?;
+    let _len = record.read_u32()?;
+    let time_ns = record.read_u64()?;
     if kind != LOAD && kind != MOVE {
         return Ok(None);
     }
@@ -332,7 +337,8 @@ fn dump_entry(
     record.skip(16)?;
     let first = record.read_u64()?;
     let (start, size, name) = if kind == LOAD {
-        let (size, _index) = (record.read_u64()?, record.read_u64()?);
+        let size = record.read_u64()?;
+        let _index = record.read_u64()?;
         (
             first,
             size,

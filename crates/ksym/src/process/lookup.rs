@@ -8,8 +8,9 @@ use std::io::ErrorKind;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Change, Mapped, Process, Processes, Space, Task, now_ns, procfs};
+use super::{Change, Mapped, Process, Processes, Space, Task};
 use crate::Reason;
+use crate::procfs::{self, now_ns};
 
 /// No record tells of a move to another cgroup.
 const CGROUP_LIFETIME_NS: u64 = 200_000_000;
@@ -201,7 +202,8 @@ impl Processes {
             })
         };
         let mappings = listed(task.tid).or_else(|_| listed(task.pid));
-        let (time_ns, mut space) = (now_ns(), Space::default());
+        let time_ns = now_ns();
+        let mut space = Space::default();
         let space = match mappings {
             Ok(mappings) => {
                 mappings

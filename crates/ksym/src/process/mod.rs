@@ -2,25 +2,22 @@
 
 pub(crate) mod jit;
 mod lookup;
-pub(crate) mod procfs;
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::ops::Range;
 use std::os::unix::ffi::OsStringExt;
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 
 use self::jit::Jit;
 use self::lookup::Snapshot;
-pub use self::procfs::now_ns;
-use crate::Identity;
 use crate::code::Code;
 use crate::files::Files;
-use crate::modules::Binding;
+use crate::module_id::Binding;
 use crate::ranges::RangeMap;
+use crate::{Identity, Mapping, procfs};
 
 /// A task is still sampled after its exit record, while the kernel frees its memory.
 const REMEMBERED_EXITS: usize = 512;
@@ -40,50 +37,6 @@ impl Task {
     /// Idle tasks and those outside our pid namespace all have id 0. Reaped ones have -1.
     fn is_identified(self) -> bool {
         self.pid != 0 && self.pid != u32::MAX && self.tid != u32::MAX
-    }
-}
-
-/// Executable memory.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Mapping {
-    /// The first address.
-    pub start: u64,
-    /// The length in bytes.
-    pub len: u64,
-    /// The offset of `start` in the file.
-    pub file_offset: u64,
-    /// The file as the process sees it, or a name such as `//anon` or `[vdso]`.
-    pub path: PathBuf,
-    /// Which file that was.
-    pub identity: Identity,
-}
-
-impl Mapping {
-    /// The executable mappings that a thread or process has now.
-    pub fn of_task(tid: u32) -> std::io::Result<Vec<Self>> {
-        procfs::mappings(tid)
-    }
-
-    /// Its mappings of files that are not executable. Other tools' unwinders look there for tables.
-    pub fn data_of_task(tid: u32) -> std::io::Result<Vec<Self>> {
-        let mut mappings = procfs::read_maps(tid, false)?;
-        mappings.retain(|mapping| mapping.identity != Identity::Unknown);
-        Ok(mappings)
-    }
-
-    /// Its addresses.
-    pub fn range(&self) -> Range<u64> {
-        self.start..self.start.saturating_add(self.len)
-    }
-
-    /// The mapping of `range` alone, which lies within this one.
-    pub fn part(&self, range: Range<u64>) -> Self {
-        Self {
-            start: range.start,
-            len: range.end - range.start,
-            file_offset: self.file_offset.wrapping_add(range.start - self.start),
-            ..self.clone()
-        }
     }
 }
 
@@ -117,7 +70,8 @@ impl Space {
         {
             mapping.path = OsString::from_vec(path.to_vec()).into();
         }
-        let (range, binding) = (mapping.range(), Binding::default());
+        let range = mapping.range();
+        let binding = Binding::default();
         self.insert(
             range,
             Arc::new(Mapped {
@@ -217,7 +171,8 @@ impl Processes {
                 self.thread(parent);
             }
             if let Some(source) = self.processes.get(&parent.pid) {
-                (process.space, process.complete) = (source.space.clone(), source.complete);
+                process.space = source.space.clone();
+                process.complete = source.complete;
                 process.snapshot = source
                     .snapshot
                     .clone()
@@ -251,7 +206,8 @@ impl Processes {
             self.threads
                 .retain(|&tid, thread| thread.pid != task.pid || tid == task.tid);
         }
-        let (parent, started_ns) = (process.parent, Some(time_ns));
+        let parent = process.parent;
+        let started_ns = Some(time_ns);
         *process = Process {
             life,
             complete: true,
@@ -351,7 +307,8 @@ impl Processes {
         files: &Files,
         local: bool,
     ) -> Option<&mut Jit> {
-        let (in_procfs, exporting) = (self.in_procfs(task), self.with_jit.is_some());
+        let in_procfs = self.in_procfs(task);
+        let exporting = self.with_jit.is_some();
         let process = self.processes.get_mut(&task.pid)?;
         if let Some(with_jit) = self.with_jit.as_mut().filter(|_| process.jit.is_none()) {
             with_jit.push(task);
@@ -417,7 +374,8 @@ impl Processes {
     }
 
     fn forget(&mut self) {
-        (self.processes, self.threads) = Default::default();
+        self.processes = FxHashMap::default();
+        self.threads = FxHashMap::default();
         self.exits.clear();
     }
 

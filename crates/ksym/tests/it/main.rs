@@ -5,5 +5,6 @@ mod embedded;
 mod heap;
 mod hostile;
 mod kernel;
+mod listed;
 mod processes;
 mod support;

@@ -4,15 +4,11 @@
 //! frame's address in others than the frame pointer. A stack is whole only if it ends at a frame
 //! that is known to have no caller.
 
-mod registers;
-mod tables;
-
 use gimli::{EndianSlice, EvaluationResult, Expression, LittleEndian, Value};
 
-pub use self::registers::{Arch, Registers};
-pub(crate) use self::tables::CallFrames;
-use self::tables::{Cfa, Row, Rule, Step};
-use crate::modules::{Module, ModuleId};
+use crate::cfi::{Arch, Cfa, Registers, Row, Rule, Step};
+use crate::module_id::ModuleId;
+use crate::modules::Module;
 use crate::{Address, Location, Reason, StackBuilder};
 
 /// A 64 kB copy holds no more, at 16 bytes a frame.
@@ -46,7 +42,8 @@ impl StackBuilder<'_> {
     /// Adds the user frames found in `stack`, a copy of the bytes from the stack pointer up, and marks
     /// the stack as truncated unless they reach its root.
     pub fn unwind(&mut self, mut registers: Registers, stack: &[u8]) {
-        let (arch, first) = (registers.arch, self.stack.locations.len());
+        let arch = registers.arch;
+        let first = self.stack.locations.len();
         let (fp, sp, pc) = arch.fp_sp_pc();
         let (Some(start), Some(leaf)) = (registers.get(sp), registers.get(pc)) else {
             return self.mark_truncated();
@@ -55,7 +52,8 @@ impl StackBuilder<'_> {
             start,
             bytes: stack,
         };
-        let (mut address, mut by_frame_pointer) = (Address::Instruction(leaf), false);
+        let mut address = Address::Instruction(leaf);
+        let mut by_frame_pointer = false;
         for depth in 0..MAX_FRAMES {
             self.push_user(address);
             let location = &mut self.stack.locations[first + depth];
@@ -189,7 +187,8 @@ fn follow_row(
         caller &= u64::MAX.checked_shr(memory.start.leading_zeros())?;
     }
     registers.set(pc, Some(caller));
-    let (before, after) = (callee.get(sp)?, registers.get(sp)?);
+    let before = callee.get(sp)?;
+    let after = registers.get(sp)?;
     Some(match caller {
         _ if row.is_signal => Outcome::Caller(Address::Instruction(caller)),
         // Only a leaf may have no frame of its own.
@@ -226,7 +225,8 @@ fn follow_frame_pointer(registers: &mut Registers, memory: &Memory<'_>) -> Optio
     let frame = registers
         .get(fp)
         .filter(|&frame| frame % 8 == 0 && Some(frame) >= registers.get(sp))?;
-    let (caller_frame, mut caller) = (memory.read(frame)?, memory.read(frame.checked_add(8)?)?);
+    let caller_frame = memory.read(frame)?;
+    let mut caller = memory.read(frame.checked_add(8)?)?;
     if registers.arch == Arch::Arm64 {
         caller &= ADDRESS_BITS;
     }

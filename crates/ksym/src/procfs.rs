@@ -11,8 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use rustix::time::{ClockId, clock_gettime};
 
-use super::Mapping;
-use crate::Identity;
+use crate::{Identity, Mapping};
 
 /// Now, by `CLOCK_MONOTONIC`: the clock of a live [`Symbolizer`](crate::Symbolizer).
 pub fn now_ns() -> u64 {
@@ -30,12 +29,26 @@ pub(crate) fn is_ours() -> bool {
     !status.is_empty() && numbers(&status, "NSpid:").count() <= 1
 }
 
+impl Mapping {
+    /// The executable mappings that a thread or process has now.
+    pub fn of_task(tid: u32) -> std::io::Result<Vec<Self>> {
+        mappings(tid)
+    }
+
+    /// Its mappings of files that are not executable. Other tools' unwinders look there for tables.
+    pub fn data_of_task(tid: u32) -> std::io::Result<Vec<Self>> {
+        let mut mappings = read_maps(tid, false)?;
+        mappings.retain(|mapping| mapping.identity != Identity::Unknown);
+        Ok(mappings)
+    }
+}
+
 /// The executable mappings of `task`.
 pub(crate) fn mappings(task: impl Display) -> io::Result<Vec<Mapping>> {
     read_maps(task, true)
 }
 
-pub(super) fn read_maps(task: impl Display, executable: bool) -> io::Result<Vec<Mapping>> {
+pub(crate) fn read_maps(task: impl Display, executable: bool) -> io::Result<Vec<Mapping>> {
     let maps = fs::read(format!("/proc/{task}/maps"))?;
     Ok(maps
         .split(|&byte| byte == b'\n')
@@ -46,13 +59,17 @@ pub(super) fn read_maps(task: impl Display, executable: bool) -> io::Result<Vec<
 fn mapping(line: &[u8], executable: bool) -> Option<Mapping> {
     let mut fields = line.splitn(6, |&byte| byte == b' ');
     let mut next = || str::from_utf8(fields.next()?).ok();
-    let (range, permissions) = (next()?.split_once('-')?, next()?);
+    let range = next()?.split_once('-')?;
+    let permissions = next()?;
     if permissions.contains('x') != executable {
         return None;
     }
-    let (offset, device, inode) = (next()?, next()?.split_once(':')?, next()?.parse().ok()?);
+    let offset = next()?;
+    let device = next()?.split_once(':')?;
+    let inode = next()?.parse().ok()?;
     let hex = |text| u64::from_str_radix(text, 16).ok();
-    let (major, minor) = (hex(device.0)? as u32, hex(device.1)? as u32);
+    let major = hex(device.0)? as u32;
+    let minor = hex(device.1)? as u32;
     let path = fields.next().unwrap_or_default().trim_ascii_start();
     Some(Mapping {
         start: hex(range.0)?,
@@ -71,13 +88,13 @@ fn mapping(line: &[u8], executable: bool) -> Option<Mapping> {
     })
 }
 
-pub(super) fn name(pid: u32, tid: u32) -> Option<Arc<str>> {
+pub(crate) fn name(pid: u32, tid: u32) -> Option<Arc<str>> {
     let name = fs::read(format!("/proc/{pid}/task/{tid}/comm")).ok()?;
     Some(String::from_utf8_lossy(name.strip_suffix(b"\n")?).into())
 }
 
 /// The path in the hierarchy that perf events use, since only such a cgroup can be a target.
-pub(super) fn cgroup(pid: u32, tid: u32) -> Option<Arc<str>> {
+pub(crate) fn cgroup(pid: u32, tid: u32) -> Option<Arc<str>> {
     let text = fs::read(format!("/proc/{pid}/task/{tid}/cgroup")).ok()?;
     let text = String::from_utf8_lossy(&text);
     let path_in = |wanted: &str| {
@@ -95,14 +112,14 @@ pub(super) fn cgroup(pid: u32, tid: u32) -> Option<Arc<str>> {
 }
 
 /// Who a process is, as far as its JIT files are concerned.
-pub(super) struct Owner {
+pub(crate) struct Owner {
     /// The process's id in its own namespace.
     pub inner_pid: u32,
     pub users: Vec<u32>,
     pub started: Option<SystemTime>,
 }
 
-pub(super) fn owner(pid: u32) -> Option<Owner> {
+pub(crate) fn owner(pid: u32) -> Option<Owner> {
     let status = fs::read(format!("/proc/{pid}/status")).ok()?;
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let after_name = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;

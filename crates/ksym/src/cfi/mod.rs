@@ -1,5 +1,7 @@
 //! Finds the rules that recover a caller's registers, in `.eh_frame` or `.debug_frame`.
 
+mod registers;
+
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, Expression, Register,
     RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Vendor,
@@ -7,18 +9,16 @@ use gimli::{
 use object::elf::PT_GNU_EH_FRAME;
 use rustc_hash::FxHashMap;
 
-use super::Arch;
+pub use self::registers::{Arch, Registers};
 use crate::Location;
-use crate::elf::{Elf, Reader, Section, Stubs};
-use crate::files::Files;
-use crate::image::{Image, SignalReturn};
+use crate::elf::{Elf, Reader, Section, SignalReturn, Stubs};
 
 const MAX_CACHED_STEPS: usize = 100_000;
 /// The dynamic loader's entry point calls out twice within this many bytes, and has no tables.
 const ENTRY_BYTES: u64 = 128;
 
 /// How to get from a frame to its caller.
-pub(super) enum Step {
+pub(crate) enum Step {
     Row(Row),
     /// The frame has no caller.
     Root,
@@ -26,7 +26,7 @@ pub(super) enum Step {
     FramePointer,
 }
 
-pub(super) struct Row {
+pub(crate) struct Row {
     pub cfa: Cfa,
     pub rules: Box<[(u16, Rule)]>,
     pub return_register: u16,
@@ -36,12 +36,12 @@ pub(super) struct Row {
     pub is_signed: bool,
 }
 
-pub(super) enum Cfa {
+pub(crate) enum Cfa {
     Register(u16, i64),
     Expression(Box<[u8]>),
 }
 
-pub(super) enum Rule {
+pub(crate) enum Rule {
     Undefined,
     /// Saved at this offset from the CFA.
     Saved(i64),
@@ -60,27 +60,39 @@ pub(crate) struct CallFrames {
     steps: FxHashMap<(u64, bool), Step>,
 }
 
-impl Image {
+impl CallFrames {
+    /// `debug` opens the file with the debug sections of `elf`.
     #[inline]
-    pub(super) fn step(&mut self, location: Location, arch: Arch, files: &Files) -> &Step {
+    pub(crate) fn step<'a>(
+        &mut self,
+        location: Location,
+        arch: Arch,
+        elf: &Elf,
+        debug: impl FnOnce() -> &'a Elf,
+    ) -> &Step {
         let key = (location.offset, location.is_return);
-        if !self.call_frames.steps.contains_key(&key) {
-            if self.call_frames.steps.len() >= MAX_CACHED_STEPS {
-                self.call_frames.steps.clear();
+        if !self.steps.contains_key(&key) {
+            if self.steps.len() >= MAX_CACHED_STEPS {
+                self.steps.clear();
             }
             let step = self
-                .find_step(location, arch, files)
+                .find_step(location, arch, elf, debug)
                 .unwrap_or(Step::FramePointer);
-            self.call_frames.steps.insert(key, step);
+            self.steps.insert(key, step);
         }
-        &self.call_frames.steps[&key]
+        &self.steps[&key]
     }
 
-    fn find_step(&mut self, location: Location, arch: Arch, files: &Files) -> Option<Step> {
-        let address = self
-            .elf
+    fn find_step<'a>(
+        &mut self,
+        location: Location,
+        arch: Arch,
+        elf: &Elf,
+        debug: impl FnOnce() -> &'a Elf,
+    ) -> Option<Step> {
+        let address = elf
             .address_of(location.probe())
-            .filter(|_| self.elf.machine == arch.machine())?;
+            .filter(|_| elf.machine == arch.machine())?;
         let (_, sp, pc) = arch.fp_sp_pc();
         let row = |cfa_offset, rules: Vec<(u16, i64)>, return_register, is_signal| {
             let rules = rules
@@ -97,35 +109,32 @@ impl Image {
         };
         // musl and arm64's vDSO have no tables for the trampoline, so it is known by its code.
         let system_call = if arch == Arch::X86_64 { 7 } else { 4 };
-        if SignalReturn::at(&self.elf, location.offset)
+        if SignalReturn::at(elf, location.offset)
             || !location.is_return
-                && SignalReturn::at(&self.elf, location.offset.wrapping_sub(system_call))
+                && SignalReturn::at(elf, location.offset.wrapping_sub(system_call))
         {
             return Some(row(0, arch.signal_context(), pc, true));
         }
         let eh_frame = self
-            .call_frames
             .eh_frame
-            .get_or_insert_with(|| Table::eh_frame(&self.elf, arch));
+            .get_or_insert_with(|| Table::eh_frame(elf, arch));
         if let Some(step) = eh_frame
             .as_ref()
             .and_then(|table| table.step(address, arch))
         {
             return Some(step);
-        } else if Stubs::section_at(&self.elf, address).is_some() {
+        } else if Stubs::section_at(elf, address).is_some() {
             // lld and mold write no tables for stubs, which leave the stack as the call did.
             return Some(match arch {
                 Arch::X86_64 => row(8, vec![(pc, -8)], pc, false),
                 Arch::Arm64 => row(0, Vec::new(), gimli::AArch64::X30.0, false),
             });
         }
-        if self.call_frames.debug_frame.is_none() {
-            let table = Table::debug_frame(&self.elf, arch)
-                .or_else(|| Table::debug_frame(self.debug(files).0, arch));
-            self.call_frames.debug_frame = Some(table);
+        if self.debug_frame.is_none() {
+            let table = Table::debug_frame(elf, arch).or_else(|| Table::debug_frame(debug(), arch));
+            self.debug_frame = Some(table);
         }
         let step = self
-            .call_frames
             .debug_frame
             .as_ref()?
             .as_ref()
@@ -133,12 +142,11 @@ impl Image {
         let frameless = || {
             let offset =
                 (arch == Arch::X86_64 && !location.is_return).then_some(location.offset)?;
-            let depth = x86_64_frameless_depth(&self.elf.source.read(offset, 5)?)?;
+            let depth = x86_64_frameless_depth(&elf.source.read(offset, 5)?)?;
             Some(row(depth, vec![(pc, -8)], pc, false))
         };
         step.or_else(frameless).or_else(|| {
-            (self.elf.entry > 0 && address.wrapping_sub(self.elf.entry) < ENTRY_BYTES)
-                .then_some(Step::Root)
+            (elf.entry > 0 && address.wrapping_sub(elf.entry) < ENTRY_BYTES).then_some(Step::Root)
         })
     }
 }
@@ -161,10 +169,8 @@ impl Table {
     fn eh_frame(elf: &Elf, arch: Arch) -> Option<Self> {
         Self::from_header(elf).or_else(|| {
             let header = elf.header(".eh_frame")?;
-            let (section, bases) = (
-                elf.section(header)?,
-                BaseAddresses::default().set_eh_frame(header.address),
-            );
+            let section = elf.section(header)?;
+            let bases = BaseAddresses::default().set_eh_frame(header.address);
             let index = Index::EhFrame(index(&eh_frame(&section, arch), &bases));
             Some(Self {
                 section,
@@ -197,10 +203,8 @@ impl Table {
     }
 
     fn debug_frame(elf: &Elf, arch: Arch) -> Option<Self> {
-        let (section, bases) = (
-            elf.section(elf.debug_header(".debug_frame")?)?,
-            BaseAddresses::default(),
-        );
+        let section = elf.section(elf.debug_header(".debug_frame")?)?;
+        let bases = BaseAddresses::default();
         let index = Index::DebugFrame(index(&debug_frame(&section, arch), &bases));
         Some(Self {
             section,
@@ -330,7 +334,8 @@ fn index<'a, S: UnwindSection<Reader<'a>>>(
     section: &S,
     bases: &BaseAddresses,
 ) -> Vec<(u64, usize)> {
-    let (mut entries, mut index) = (section.entries(bases), Vec::new());
+    let mut entries = section.entries(bases);
+    let mut index = Vec::new();
     while let Ok(Some(entry)) = entries.next() {
         if let CieOrFde::Fde(partial) = entry
             && let Ok(entry) = partial.parse(S::cie_from_offset)

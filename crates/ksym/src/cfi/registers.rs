@@ -53,7 +53,7 @@ impl Arch {
         }
     }
 
-    pub(super) fn machine(self) -> elf::Machine {
+    pub(crate) fn machine(self) -> elf::Machine {
         match self {
             Self::X86_64 => elf::EM_X86_64,
             Self::Arm64 => elf::EM_AARCH64,
@@ -62,7 +62,7 @@ impl Arch {
 
     /// The DWARF numbers of the frame pointer, the stack pointer and the program counter.
     #[inline]
-    pub(super) fn fp_sp_pc(self) -> (u16, u16, u16) {
+    pub(crate) fn fp_sp_pc(self) -> (u16, u16, u16) {
         match self {
             Self::X86_64 => (6, 7, 16),
             Self::Arm64 => (29, 31, 32),
@@ -70,7 +70,7 @@ impl Arch {
     }
 
     /// Each register's offset from the stack pointer in the kernel's signal frame.
-    pub(super) fn signal_context(self) -> Vec<(u16, i64)> {
+    pub(crate) fn signal_context(self) -> Vec<(u16, i64)> {
         let (first, order) = match self {
             // `uc_mcontext` of the `ucontext_t`.
             Self::X86_64 => (
@@ -87,7 +87,7 @@ impl Arch {
 /// A 64-bit task's user registers.
 #[derive(Clone, Debug)]
 pub struct Registers {
-    pub(super) arch: Arch,
+    pub(crate) arch: Arch,
     values: [u64; COUNT],
     /// One bit for each of `values`.
     known: u64,
@@ -123,7 +123,7 @@ impl Registers {
     }
 
     #[inline]
-    pub(super) fn get(&self, number: u16) -> Option<u64> {
+    pub(crate) fn get(&self, number: u16) -> Option<u64> {
         self.values
             .get(usize::from(number))
             .copied()
@@ -131,7 +131,7 @@ impl Registers {
     }
 
     #[inline]
-    pub(super) fn set(&mut self, number: u16, value: Option<u64>) {
+    pub(crate) fn set(&mut self, number: u16, value: Option<u64>) {
         if let Some(slot) = self.values.get_mut(usize::from(number)) {
             *slot = value.unwrap_or(0);
             self.known = self.known & !(1 << number) | u64::from(value.is_some()) << number;

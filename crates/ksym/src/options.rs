@@ -1,0 +1,58 @@
+//! What a symbolizer is given at its start.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+/// Where to look for names.
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Whether to read debug info, for inlined calls, files and lines.
+    pub lines: bool,
+    /// A folder that is searched first, as if it were the root of the profiled machine.
+    pub symfs: Option<PathBuf>,
+    /// A copy of the profiled machine's `/proc/kallsyms`, or its `System.map`.
+    pub kallsyms: Option<PathBuf>,
+    /// debuginfod servers, separated by spaces. The default is `DEBUGINFOD_URLS`.
+    pub debuginfod_urls: Option<String>,
+    /// How long one download may take. The default is 5 s live and 120 s for a recording.
+    pub debuginfod_time_limit: Option<Duration>,
+    /// Lists the code of the loaded BPF programs, whose sizes kallsyms leaves out. The default lists none.
+    pub bpf_functions: fn() -> Vec<Range<u64>>,
+    /// Connects to the running kernel, which spares reading its list of symbols. The default does not.
+    pub running_kernel: fn() -> Option<Box<dyn RunningKernel>>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let debuginfod_urls = std::env::var("DEBUGINFOD_URLS").ok();
+        Self {
+            lines: true,
+            symfs: None,
+            kallsyms: None,
+            debuginfod_urls,
+            debuginfod_time_limit: None,
+            bpf_functions: Vec::new,
+            running_kernel: || None,
+        }
+    }
+}
+
+/// What a recording says about where and when it was made.
+#[derive(Clone, Debug, Default)]
+pub struct Recording {
+    /// The machine's `/proc/sys/kernel/random/boot_id` at the time. Without it, a recording counts
+    /// as from this boot if the kernel has the same build id and address.
+    pub boot_id: Option<String>,
+    /// When it ended. A file recorded by its inode alone is not used if it has changed since.
+    pub ended: Option<SystemTime>,
+}
+
+/// Asks the running kernel about its symbols, as a BPF program can.
+pub trait RunningKernel: Send + Sync {
+    /// The address of the symbol `name`, as `kallsyms_lookup_name` gives it.
+    fn address_of(&mut self, name: &str) -> Option<u64>;
+
+    /// What printk's `%pS` makes of `address`, such as `ext4_map_blocks+0x10/0x5c0 [ext4]`.
+    fn describe(&mut self, address: u64) -> Option<String>;
+}
