@@ -1,5 +1,6 @@
 //! Lays one profile over another, with functions matched by name across builds.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -20,10 +21,22 @@ impl Profile {
     ///
     /// It has the events that both have. One of an unstated unit pairs with the other side's first.
     pub fn compare(&self, base: &Self) -> Result<Self, NoCommonEvent> {
-        let (ours, theirs) = (self.events(), base.events());
+        let mut new = Cow::Borrowed(self);
+        let mut base = base.clone();
+        if base.decimals() > self.decimals() {
+            new.to_mut().align_decimals(&mut base);
+        }
+        new.lay_over(base)
+    }
+
+    fn lay_over(&self, mut base: Self) -> Result<Self, NoCommonEvent> {
+        let ours = self.events();
+        let theirs = base.events();
         let pairs: Vec<_> = match (&ours[..], &theirs[..]) {
             ([new, ..], [old, ..])
-                if [new, old].iter().any(|side| side.1.unit == Unit::Unstated) =>
+                if [new, old]
+                    .iter()
+                    .any(|side| matches!(side.1.unit, Unit::Unstated { .. })) =>
             {
                 vec![(new.0, old.0)]
             }
@@ -55,7 +68,7 @@ impl Profile {
                 }
             };
             return Err(NoCommonEvent {
-                base: names(base),
+                base: names(&base),
                 new: names(self),
             });
         }
@@ -76,16 +89,23 @@ impl Profile {
                 .then_some((context, weight))
         });
         // The base's samples go under the new profile's events.
-        let mut base = base.clone();
+
         let weights = std::mem::take(&mut base.weights);
-        base.events = self.events.clone();
+        let base_events = std::mem::replace(&mut base.events, self.events.clone());
         for (mut context, weight) in weights {
             if let Some(pair) = pairs.iter().find(|pair| pair.1 == context.event) {
                 context.event = pair.0;
+                // Both sides are shown with the new one's decimals.
+                let decimals = self.event(pair.0).unit.decimals();
+                let scale = 10_u64.pow(
+                    decimals
+                        .saturating_sub(base_events[pair.1.0 as usize].unit.decimals())
+                        .into(),
+                );
                 base.add(
                     context,
                     Weight {
-                        base: weight.value,
+                        base: weight.value.saturating_mul(scale),
                         ..Weight::default()
                     },
                 );

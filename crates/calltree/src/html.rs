@@ -34,6 +34,7 @@ struct Data<'a> {
 struct PageEvent<'a> {
     name: Cow<'a, str>,
     unit: &'static str,
+    decimals: u8,
     notes: Vec<String>,
 }
 
@@ -96,6 +97,7 @@ fn data<'a>(profile: &'a Profile, outline: &'a Outline<'a>) -> Data<'a> {
         PageEvent {
             name: escape(&event.name),
             unit: event.unit.as_str(),
+            decimals: event.unit.decimals(),
             notes: notes.map(|note| escape(&note).into_owned()).collect(),
         }
     });

@@ -26,6 +26,7 @@
 
 mod collector;
 mod compare;
+mod decimal;
 pub mod folded;
 mod frame;
 pub mod html;

@@ -161,10 +161,12 @@ pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
         } else {
             "count"
         };
-        for (name, unit) in [
-            (event.name.to_string(), unit),
-            (format!("{}_samples", event.name), "count"),
-        ] {
+        // The format has only integers, so the name says by how much fractions were multiplied.
+        let name = match event.unit.decimals() {
+            0 => event.name.to_string(),
+            decimals => format!("{}_times_1e{decimals}", event.name),
+        };
+        for (name, unit) in [(name, unit), (format!("{}_samples", event.name), "count")] {
             document.sample_types.push(ValueType {
                 name: tables.string(name),
                 unit: tables.string(unit),

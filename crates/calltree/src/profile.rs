@@ -87,12 +87,13 @@ impl Profile {
     }
 
     /// Adds `other`'s samples. Events of one name and unit are the same event.
-    pub fn merge(&mut self, other: Self) {
+    pub fn merge(&mut self, mut other: Self) {
         if self.is_empty() {
             let (lost, warnings) = (self.lost, std::mem::take(&mut self.warnings));
             *self = other;
             self.note_losses(lost, warnings);
         } else {
+            self.align_decimals(&mut other);
             self.absorb(
                 &other,
                 |frame| Some(frame.clone()),

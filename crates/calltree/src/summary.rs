@@ -81,7 +81,7 @@ impl EventTotals<'_> {
     pub fn headline(&self) -> String {
         let ProfileEvent { name, unit } = self.event;
         let mut line = format!("{name}: {}", unit.describe(self.whole.value));
-        if !matches!(unit, Unit::Samples | Unit::Unstated) {
+        if !matches!(unit, Unit::Samples | Unit::Unstated { .. }) {
             line += &format!(" in {}", counted(self.whole.samples, "samples"));
         }
         if let Some(title) = &self.profile.base_title {
@@ -125,7 +125,7 @@ impl EventTotals<'_> {
         }
         match self.event.unit {
             _ if !doubts.is_empty() => doubts,
-            Unit::Unstated => {
+            Unit::Unstated { .. } => {
                 vec!["folded text does not say what it counts or what was lost".into()]
             }
             _ => vec!["nothing lost, and every frame named".into()],

@@ -12,7 +12,10 @@ pub enum Unit {
     /// The samples themselves, where their periods are not known.
     Samples,
     /// The source does not say, as in folded text.
-    Unstated,
+    Unstated {
+        /// How many of a weight's last digits are its fraction: with 2, 150 stands for 1.5.
+        decimals: u8,
+    },
 }
 
 impl Unit {
@@ -22,7 +25,7 @@ impl Unit {
             Self::Nanoseconds => "nanoseconds",
             Self::Events => "events",
             Self::Samples => "samples",
-            Self::Unstated => "count",
+            Self::Unstated { .. } => "count",
         }
     }
 
@@ -33,14 +36,33 @@ impl Unit {
             (Self::Nanoseconds, ns @ 1e6..) => format!("{:.2} ms", ns / 1e6),
             (Self::Nanoseconds, ns @ 1e3..) => format!("{:.2} us", ns / 1e3),
             (Self::Nanoseconds, _) => format!("{value} ns"),
-            _ => value.to_string(),
+            _ => self.number(value),
         }
+    }
+
+    /// How many of a weight's last digits are its fraction.
+    pub fn decimals(self) -> u8 {
+        match self {
+            Self::Unstated { decimals } => decimals,
+            _ => 0,
+        }
+    }
+
+    /// `value` as a bare number, with its fraction if the unit has any.
+    pub fn number(self, value: u64) -> String {
+        let decimals = usize::from(self.decimals());
+        if decimals == 0 {
+            return value.to_string();
+        }
+        let digits = format!("{value:0width$}", width = decimals + 1);
+        let (whole, fraction) = digits.split_at(digits.len() - decimals);
+        format!("{whole}.{fraction}")
     }
 
     /// Like [`show`](Self::show), but a count says what it counts.
     pub(crate) fn describe(self, value: u64) -> String {
         match self {
-            Self::Nanoseconds | Self::Unstated => self.show(value),
+            Self::Nanoseconds | Self::Unstated { .. } => self.show(value),
             Self::Events | Self::Samples => counted(value, self.as_str()),
         }
     }

@@ -4,7 +4,7 @@
 /**
  * @typedef {object} ProfileData
  * @property {boolean} comparison
- * @property {{name: string, unit: string, notes: string[]}[]} events
+ * @property {{name: string, unit: string, decimals: number, notes: string[]}[]} events
  * @property {Thread[]} threads
  * @property {string[]} modules
  * @property {[string, number, Kind, boolean][]} labels Name, module, kind, and whether inlined.
@@ -171,6 +171,7 @@ class Slice {
     }
     this.profile = profile;
     this.unit = events[event]?.unit ?? "count";
+    this.decimals = events[event]?.decimals ?? 0;
     this.own = new Weights(own);
     this.total = new Weights(total);
     this.whole = this.total.addTo(0);
@@ -243,7 +244,7 @@ class Slice {
 
   /** A time with its unit, or a bare count. @param {number} value */
   amount(value) {
-    if (this.unit !== "nanoseconds") return value.toLocaleString("en");
+    if (this.unit !== "nanoseconds") return (value / 10 ** this.decimals).toLocaleString("en", { maximumFractionDigits: this.decimals });
     if (value >= 1e9) return `${(value / 1e9).toFixed(3)} s`;
     if (value >= 1e6) return `${(value / 1e6).toFixed(2)} ms`;
     return value >= 1e3 ? `${(value / 1e3).toFixed(2)} µs` : `${value} ns`;

@@ -114,7 +114,7 @@ pub struct Recording {
 impl Recording {
     /// Reads the header. Nothing is loaded for symbols until a stack needs it.
     pub fn open(source: Source, options: Options) -> Result<Self, Error> {
-        let ended = source.metadata().and_then(|file| file.modified().ok());
+        let ended = source.modified();
         let reader = Reader::new(source)?;
         let host = &reader.header().host;
         let boot_id = Some(host.boot_id.clone()).filter(|id| !id.is_empty());

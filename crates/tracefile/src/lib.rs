@@ -17,6 +17,7 @@
 mod cursor;
 pub mod dat;
 mod error;
+mod gzip;
 pub mod perf;
 mod source;
 mod tracing;

@@ -1,11 +1,13 @@
 //! An opened recording, before its format is chosen.
 
-use std::fs::{File, Metadata};
-use std::io::{self, Read, Seek};
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Seek};
 use std::os::fd::AsFd;
 use std::path::Path;
+use std::time::SystemTime;
 
 use crate::error::{Error, Result};
+use crate::gzip::{self, Gunzip};
 use crate::{perf, tracing};
 
 /// The formats that recordings come in.
@@ -19,13 +21,29 @@ pub enum Kind {
     Other,
 }
 
-/// A file or pipe whose first bytes have shown its kind.
-#[derive(Debug)]
+/// A file or pipe whose first bytes have shown its kind. If it is gzipped, it is read unpacked.
 pub struct Source {
-    file: File,
-    /// What has been read from `file` so far.
+    rest: Rest,
+    /// What has been read so far.
     pub(crate) start: Vec<u8>,
     kind: Kind,
+    modified: Option<SystemTime>,
+}
+
+/// What follows a source's first bytes.
+pub(crate) enum Rest {
+    /// A regular file, which can be read in any order.
+    File(File),
+    Stream(Box<dyn Read + Send>),
+}
+
+impl Read for Rest {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        match self {
+            Self::File(file) => file.read(buffer),
+            Self::Stream(stream) => stream.read(buffer),
+        }
+    }
 }
 
 impl Source {
@@ -39,8 +57,17 @@ impl Source {
 
     /// Takes a file at its start, or a pipe.
     pub fn new(file: File) -> Result<Self> {
-        let mut start = Vec::new();
-        (&file).take(16).read_to_end(&mut start)?;
+        let metadata = file.metadata()?;
+        let modified = metadata.modified().ok().filter(|_| metadata.is_file());
+        let mut rest = match metadata.is_file() {
+            true => Rest::File(file),
+            false => Rest::Stream(Box::new(file)),
+        };
+        let mut start = read_start(&mut rest)?;
+        if start.starts_with(gzip::MAGIC) {
+            rest = Rest::Stream(Box::new(Gunzip::new(io::Cursor::new(start).chain(rest))));
+            start = read_start(&mut rest)?;
+        }
         let kind = if perf::is_big_endian(&start).is_some() {
             Kind::PerfData
         } else if start.starts_with(tracing::MAGIC) {
@@ -48,7 +75,12 @@ impl Source {
         } else {
             Kind::Other
         };
-        Ok(Self { file, start, kind })
+        Ok(Self {
+            rest,
+            start,
+            kind,
+            modified,
+        })
     }
 
     /// Which reader it needs.
@@ -56,26 +88,42 @@ impl Source {
         self.kind
     }
 
-    /// The recording as a regular file, at its start. A pipe is copied to a file without a name.
+    /// The recording as a regular file, at its start. A stream is copied to a file without a name.
     pub fn into_file(self) -> Result<File> {
-        let mut file = self.file;
-        if !file.metadata()?.is_file() {
-            let mut copy = tempfile::tempfile()?;
-            io::copy(&mut self.start.chain(file), &mut copy)?;
-            file = copy;
-        }
+        let mut file = match self.rest {
+            Rest::File(file) => file,
+            Rest::Stream(_) => {
+                let explain = |error: io::Error| match error.kind() {
+                    ErrorKind::StorageFull | ErrorKind::NotFound | ErrorKind::PermissionDenied => {
+                        io::Error::other(format!("it needs a temporary copy; set TMPDIR: {error}"))
+                    }
+                    _ => error,
+                };
+                let mut copy = tempfile::tempfile().map_err(explain)?;
+                io::copy(&mut self.into_reader(), &mut copy).map_err(explain)?;
+                copy
+            }
+        };
         file.rewind()?;
         Ok(file)
     }
 
     /// All its bytes, for a reader of another kind.
     pub fn into_reader(self) -> impl Read {
-        io::Cursor::new(self.start).chain(self.file)
+        io::Cursor::new(self.start).chain(self.rest)
     }
 
-    /// The size and times of a regular file; `None` for a pipe.
-    pub fn metadata(&self) -> Option<Metadata> {
-        self.file.metadata().ok().filter(Metadata::is_file)
+    /// How many bytes there are to read; `None` for a stream.
+    pub fn size(&self) -> Option<u64> {
+        match &self.rest {
+            Rest::File(file) => Some(file.metadata().ok()?.len()),
+            Rest::Stream(_) => None,
+        }
+    }
+
+    /// When its file was last written; `None` for a pipe.
+    pub fn modified(&self) -> Option<SystemTime> {
+        self.modified
     }
 
     /// The error for a reader that cannot take this kind.
@@ -88,15 +136,21 @@ impl Source {
     }
 
     /// The file or pipe, after `start`.
-    pub(crate) fn into_rest(self) -> File {
-        self.file
+    pub(crate) fn into_rest(self) -> Rest {
+        self.rest
     }
+}
+
+fn read_start(input: &mut Rest) -> io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    input.take(16).read_to_end(&mut start)?;
+    Ok(start)
 }
 
 fn describe(start: &[u8]) -> String {
     match start {
         [] => "it is empty".into(),
-        [0x1f, 0x8b, ..] => "it is packed with gzip; unpack it first".into(),
+        [0x1f, 0x8b, ..] => "it is packed with gzip twice; unpack it first".into(),
         [0x28, 0xb5, 0x2f, 0xfd, ..] => "it is packed with zstd; unpack it first".into(),
         [0xfd, b'7', b'z', b'X', b'Z', ..] => "it is packed with xz; unpack it first".into(),
         _ => format!(

@@ -217,7 +217,7 @@ impl Reader {
     }
 
     fn recording(&self, path: &Path, source: Source) -> Result<Profile> {
-        let size = source.metadata().map(|file| file.len());
+        let size = source.size();
         let mut recording = input::open(path, source, self.options.clone(), Filter::default())?;
         let builder = ProfileBuilder::new(&mut recording, &file_name(path), &self.settings);
         let mut builder = builder.map_err(|error| match error {

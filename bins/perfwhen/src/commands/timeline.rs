@@ -191,10 +191,7 @@ fn read(
         input::warn_about_trace_dat(path, &recording, &ending);
         return Ok(timeline);
     }
-    let (size, progress) = (
-        source.metadata().map(|file| file.len()),
-        Progress::bar("reading"),
-    );
+    let (size, progress) = (source.size(), Progress::bar("reading"));
     let mut recording = input::open(path, source, options, Filter::default())?;
     let mut tracks = PerfTracks::new(&mut recording, request).map_err(failure)?;
     let summary = input::read(

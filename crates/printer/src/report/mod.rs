@@ -135,16 +135,16 @@ impl Listing<'_> {
             "type": "report",
             "event": &*summary.event.name,
             "unit": summary.event.unit.as_str(),
-            "weight": summary.whole.value,
+            "weight": self.number(summary.whole.value),
             "samples": summary.whole.samples,
             "lost": profile.lost,
-            "unnamed": summary.unnamed.value,
-            "partly_unnamed": summary.partly_unnamed.value,
-            "truncated": summary.truncated.value,
+            "unnamed": self.number(summary.unnamed.value),
+            "partly_unnamed": self.number(summary.partly_unnamed.value),
+            "truncated": self.number(summary.truncated.value),
             "warnings": profile.warnings,
         });
         if profile.is_comparison() {
-            object["base_weight"] = summary.whole.base.into();
+            object["base_weight"] = self.number(summary.whole.base);
         }
         writeln!(out, "{object}")
     }
@@ -156,11 +156,11 @@ impl Listing<'_> {
         object.insert("type".into(), kind.into());
         object.insert("event".into(), (*self.summary.event.name).into());
         for (name, weight) in [("self", own), ("total", total)] {
-            object.insert(name.into(), weight.value.into());
+            object.insert(name.into(), self.number(weight.value));
             object.insert(format!("{name}_percent"), weight.percent(whole).into());
             object.insert(format!("{name}_samples"), weight.samples.into());
             if self.profile.is_comparison() {
-                object.insert(format!("base_{name}"), weight.base.into());
+                object.insert(format!("base_{name}"), self.number(weight.base));
                 object.insert(
                     format!("base_{name}_percent"),
                     weight.base_percent(whole).into(),
@@ -169,6 +169,14 @@ impl Listing<'_> {
             }
         }
         object
+    }
+
+    /// A weight in JSON: an integer, unless folded text gave fractions.
+    fn number(&self, value: u64) -> Value {
+        match self.summary.event.unit.decimals() {
+            0 => value.into(),
+            decimals => (value as f64 / 10_f64.powi(decimals.into())).into(),
+        }
     }
 
     fn percent(&self, weight: Weight) -> String {

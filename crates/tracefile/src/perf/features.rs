@@ -25,6 +25,7 @@ const GROUPS: u32 = 17;
 /// The recording is a folder, with its samples in further files.
 pub(super) const FOLDER: u32 = 24;
 pub(super) const COMPRESSED: u32 = 27;
+const CPU_CAPABILITIES: u32 = 28;
 const CLOCK_DATA: u32 = 29;
 /// Ours: the offsets of the records that carry blobs.
 pub(super) const BLOB_INDEX: u32 = 240;
@@ -68,6 +69,11 @@ pub(super) fn read(header: &mut Header, feature: u32, mut section: Cursor<'_>) -
             })?;
         }
         COMPRESSED => header.is_compressed = true,
+        CPU_CAPABILITIES => {
+            let pairs = cursor.list(|cursor| Ok((string(cursor)?, string(cursor)?)))?;
+            let branches = pairs.iter().find(|(name, _)| name == "branches");
+            header.most_branches = branches.and_then(|(_, count)| count.trim().parse().ok());
+        }
         CLOCK_DATA if cursor.u32()? == 1 => {
             let id = cursor.u32()? as i32;
             host.started_unix_ns = cursor.u64()?;

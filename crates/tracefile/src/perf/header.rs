@@ -40,6 +40,8 @@ pub struct Header {
     pub symbols: Vec<ModuleSymbols>,
     /// The text of `/proc/kallsyms`, if simpleperf embedded it.
     pub kallsyms: Vec<u8>,
+    /// How many branches the CPU can remember, if the recording says.
+    pub most_branches: Option<usize>,
     /// The call chains that `hiperf record --dedup_stack` took out of the samples.
     pub stack_table: StackTable,
 }

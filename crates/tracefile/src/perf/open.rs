@@ -8,9 +8,9 @@ use super::notes::{self, Note, Notes};
 use super::scan::Stream;
 use super::{EventDesc, FILE_HEADER_SIZE, Header, PIPE_HEADER_SIZE};
 use super::{blob, features, is_big_endian, simpleperf, user};
-use crate::Source;
 use crate::cursor::Cursor;
 use crate::error::{Error, Result};
+use crate::source::{Rest, Source};
 
 /// Sections and gaps beyond these sizes come from damage, not from a file that was cut off.
 const LARGEST_DATA: u64 = 1 << 46;
@@ -64,11 +64,11 @@ pub(super) fn open(source: Source, header: &mut Header, notes: &mut Notes) -> Re
         return Sections::new(source.into_file()?, header)?.open_file(header, notes);
     }
     let mut input = source.into_rest();
-    if input.metadata()?.is_file() {
-        let sections = Sections::new(input, header)?;
+    if let Rest::File(file) = input {
+        let mut sections = Sections::new(file, header)?;
         sections.find_blobs(PIPE_HEADER_SIZE, header, notes)?;
-        input = sections.file;
-        input.seek(SeekFrom::Start(PIPE_HEADER_SIZE))?;
+        sections.file.seek(SeekFrom::Start(PIPE_HEADER_SIZE))?;
+        input = Rest::File(sections.file);
     }
     Ok(Stream {
         input: Box::new(input),
