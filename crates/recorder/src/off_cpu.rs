@@ -1,36 +1,42 @@
 //! Turns context switches into samples of the time that threads spend off the CPU.
-//!
-//! Time is counted only where the records prove it, so a loss makes it too small, never too large.
 
 use std::fs;
 use std::io::Write;
 
 use ksym::Task;
 use perfring::{CpuMode, Layout, RawRecord, Record, Records, SampleFields, SampleId, context};
+use resolve::OpenWaits;
 use rustc_hash::FxHashMap;
 use session::Thread;
 
 use super::{Clock, Error, Exclusions, Sink};
 
 /// A stretch off the CPU that has not ended yet.
-#[derive(Clone, Copy)]
 struct Wait {
-    /// On the clock of [`OffCpu::observed_ns`].
-    since_ns: u64,
     cpu: Option<u32>,
     /// Whether the thread is known to be off the CPU, as opposed to not yet seen on one.
     is_certain: bool,
-    /// When the chain was taken. A wait that ends before then was somewhere else.
+    /// When the chain was read from `/proc`. A wait that ends before then was somewhere else.
     chain_ns: u64,
 }
 
+impl Wait {
+    fn on(cpu: Option<u32>) -> Self {
+        Self {
+            cpu,
+            is_certain: true,
+            chain_ns: 0,
+        }
+    }
+}
+
 #[derive(Default)]
-struct Follower {
+struct FollowedThread {
     pid: u32,
-    wait: Option<Wait>,
+    /// Where it last left the CPU.
     chain: Vec<u64>,
-    /// Whether its birth went unseen, so that it may be a thread whose exit is already past.
-    is_stranger: bool,
+    /// Whether its birth went unseen, so that its exit may already be past.
+    may_have_exited: bool,
 }
 
 pub(super) struct OffCpu<'a> {
@@ -39,12 +45,8 @@ pub(super) struct OffCpu<'a> {
     follows_children: bool,
     exclusions: &'a Exclusions,
     is_running: bool,
-    threads: FxHashMap<u32, Follower>,
-    /// The time of each CPU's latest record.
-    latest_ns: FxHashMap<u32, u64>,
-    /// The length of the gaps in which records were lost, and the end of the last.
-    unobserved_ns: u64,
-    last_gap_end_ns: u64,
+    threads: FxHashMap<u32, FollowedThread>,
+    waits: OpenWaits<Wait>,
     encoded: Vec<u8>,
 }
 
@@ -63,81 +65,61 @@ impl<'a> OffCpu<'a> {
             exclusions,
             is_running: false,
             threads: FxHashMap::default(),
-            latest_ns: FxHashMap::default(),
-            unobserved_ns: 0,
-            last_gap_end_ns: 0,
+            waits: OpenWaits::default(),
             encoded: Vec::new(),
         }
     }
 
-    /// A clock that stands still during gaps.
-    fn observed_ns(&self, time_ns: u64) -> u64 {
-        time_ns.saturating_sub(self.unobserved_ns)
-    }
-
     /// Follows these threads from now on.
     pub fn follow(&mut self, threads: &[Thread]) {
-        for &Thread { pid, tid } in threads {
-            self.threads.insert(
-                tid,
-                Follower {
-                    pid,
-                    ..Follower::default()
-                },
-            );
+        for thread in threads {
+            self.add_thread(thread.pid, thread.tid, false);
         }
+    }
+
+    fn add_thread(&mut self, pid: u32, tid: u32, may_have_exited: bool) {
+        let thread = FollowedThread {
+            pid,
+            chain: Vec::new(),
+            may_have_exited,
+        };
+        self.threads.insert(tid, thread);
     }
 
     /// Sampling starts. Each thread waits from now on, unless it turns out to be running.
     ///
     /// `clock` is that of the records; without it, the threads are known to be running.
     pub fn resume<W: Write>(&mut self, time_ns: u64, clock: Option<Clock>, sink: &mut Sink<W>) {
-        (self.is_running, self.last_gap_end_ns) = (true, time_ns);
-        let since_ns = self.observed_ns(time_ns);
-        for (&tid, follower) in &mut self.threads {
-            let thread = Thread {
-                pid: follower.pid,
-                tid,
+        self.is_running = true;
+        self.waits = OpenWaits::default();
+        let Some(clock) = clock else { return };
+        for (&tid, thread) in &mut self.threads {
+            let pid = thread.pid;
+            let is_certain = matches!(state(pid, tid), Some(b'S' | b'D' | b'T' | b't' | b'I'));
+            thread.chain.clear();
+            if is_certain {
+                sink.chain_of_sleeper(Task { pid, tid }, time_ns, &mut thread.chain);
+            }
+            let wait = Wait {
+                cpu: None,
+                is_certain,
+                chain_ns: clock.now_ns(),
             };
-            follower.chain.clear();
-            follower.wait = clock.map(|clock| {
-                let is_certain = matches!(state(thread), Some(b'S' | b'D' | b'T' | b't' | b'I'));
-                if is_certain {
-                    sink.chain_of_sleeper(
-                        Task {
-                            pid: thread.pid,
-                            tid,
-                        },
-                        time_ns,
-                        &mut follower.chain,
-                    );
-                }
-                Wait {
-                    since_ns,
-                    cpu: None,
-                    is_certain,
-                    chain_ns: clock.now_ns(),
-                }
-            });
+            self.waits.begin(tid, time_ns, wait);
         }
     }
 
     /// Sampling stops, which ends every wait.
     pub fn pause<W: Write>(&mut self, time_ns: u64, sink: &mut Sink<W>) -> Result<(), Error> {
         self.is_running = false;
-        let is_off = |(&tid, follower): (&u32, &Follower)| {
-            let is_alive = || {
-                !matches!(
-                    state(Thread {
-                        pid: follower.pid,
-                        tid
-                    }),
-                    None | Some(b'Z' | b'X')
-                )
-            };
-            (follower.wait?.is_certain && (!follower.is_stranger || is_alive())).then_some(tid)
+        let is_alive = |tid| {
+            self.threads.get(&tid).is_some_and(|it| {
+                !it.may_have_exited || !matches!(state(it.pid, tid), None | Some(b'Z' | b'X'))
+            })
         };
-        let mut waiting: Vec<u32> = self.threads.iter().filter_map(is_off).collect();
+        let waiting = self.waits.iter();
+        let waiting = waiting.filter(|(tid, wait)| wait.is_certain && is_alive(*tid));
+        let mut waiting: Vec<u32> = waiting.map(|(tid, _)| tid).collect();
         waiting.sort_unstable();
         waiting
             .into_iter()
@@ -146,39 +128,19 @@ impl<'a> OffCpu<'a> {
 
     /// Notes a birth, a death or a loss.
     pub fn observe(&mut self, record: &Record<'_>, id: SampleId) {
-        let (time_ns, cpu) = (id.time_ns.unwrap_or_default(), id.cpu.unwrap_or_default());
+        let time_ns = id.time_ns.unwrap_or_default();
         match *record {
             Record::Fork(child)
                 if self.follows_children && self.threads.contains_key(&child.parent_tid) =>
             {
-                let wait = Wait {
-                    since_ns: self.observed_ns(time_ns),
-                    cpu: id.cpu,
-                    is_certain: true,
-                    chain_ns: 0,
-                };
-                let wait = self.is_running.then_some(wait);
-                self.threads.insert(
-                    child.tid,
-                    Follower {
-                        pid: child.pid,
-                        wait,
-                        ..Follower::default()
-                    },
-                );
+                self.add_thread(child.pid, child.tid, false);
+                self.waits.begin(child.tid, time_ns, Wait::on(id.cpu));
             }
-            Record::Fork(task) | Record::Exit(task) => drop(self.threads.remove(&task.tid)),
-            Record::Lost { .. } if self.is_running => {
-                let start_ns = self
-                    .latest_ns
-                    .get(&cpu)
-                    .copied()
-                    .unwrap_or_default()
-                    .max(self.last_gap_end_ns);
-                self.unobserved_ns += time_ns.saturating_sub(start_ns);
-                self.last_gap_end_ns = self.last_gap_end_ns.max(time_ns);
+            Record::Fork(task) | Record::Exit(task) => {
+                self.threads.remove(&task.tid);
+                self.waits.end(task.tid);
             }
-            _ => {}
+            _ => self.waits.note_loss(record, id.cpu, time_ns),
         }
     }
 
@@ -190,43 +152,26 @@ impl<'a> OffCpu<'a> {
         sink: &mut Sink<W>,
     ) -> Result<(), Error> {
         let id = layout.sample_id(record);
-        let (Some(pid), Some(tid), Some(time_ns), Some(cpu)) = (id.pid, id.tid, id.time_ns, id.cpu)
-        else {
+        let (Some(pid), Some(tid), Some(time_ns)) = (id.pid, id.tid, id.time_ns) else {
             return Ok(());
         };
-        self.latest_ns.insert(cpu, time_ns);
+        self.waits.note_switch(id.cpu, time_ns);
         if !self.is_running || tid == 0 || tid == u32::MAX {
             return Ok(());
         }
-        let since_ns = self.observed_ns(time_ns);
         match (layout.decode(record)?, self.threads.get_mut(&tid)) {
-            (Record::Sample(sample), Some(follower)) => {
-                follower.wait = None;
-                sink.call_chain(&sample, &mut follower.chain);
+            (Record::Sample(sample), Some(thread)) => {
+                self.waits.end(tid);
+                sink.call_chain(&sample, &mut thread.chain);
             }
-            (Record::Switch(switch), Some(follower)) if switch.is_out => {
+            (Record::Switch(switch), Some(thread)) if switch.is_out => {
                 // A chain that no sample has just replaced is an older wait's.
-                if follower.wait.is_some() {
-                    follower.chain.clear();
+                if self.waits.begin(tid, time_ns, Wait::on(id.cpu)).is_some() {
+                    thread.chain.clear();
                 }
-                follower.wait = Some(Wait {
-                    since_ns,
-                    cpu: Some(cpu),
-                    is_certain: true,
-                    chain_ns: 0,
-                });
             }
-            (Record::Switch(_), Some(_)) => self.end_wait(tid, time_ns, Some(cpu), sink)?,
-            (Record::Switch(switch), None) if !switch.is_out => {
-                self.threads.insert(
-                    tid,
-                    Follower {
-                        pid,
-                        is_stranger: true,
-                        ..Follower::default()
-                    },
-                );
-            }
+            (Record::Switch(_), Some(_)) => self.end_wait(tid, time_ns, id.cpu, sink)?,
+            (Record::Switch(switch), None) if !switch.is_out => self.add_thread(pid, tid, true),
             _ => {}
         }
         Ok(())
@@ -240,26 +185,19 @@ impl<'a> OffCpu<'a> {
         woken_on: Option<u32>,
         sink: &mut Sink<W>,
     ) -> Result<(), Error> {
-        let end_ns = self.observed_ns(time_ns);
-        let Some(follower) = self.threads.get_mut(&tid) else {
+        let Some(thread) = self.threads.get_mut(&tid) else {
             return Ok(());
         };
-        if let Some(wait) = follower.wait.take().filter(|wait| wait.since_ns < end_ns) {
+        if let Some((start_ns, wait)) = self.waits.end(tid) {
             let is_stale = woken_on.is_some() && time_ns < wait.chain_ns;
-            let callchain = if is_stale { &[][..] } else { &follower.chain };
-            let (mode, ip) = match *callchain {
-                [context::KERNEL, ip, ..] => (CpuMode::Kernel, ip),
-                _ => (
-                    CpuMode::User,
-                    callchain
-                        .iter()
-                        .copied()
-                        .find(|&it| it < context::FIRST_MARKER)
-                        .unwrap_or(0),
-                ),
+            let callchain = if is_stale { &[][..] } else { &thread.chain };
+            let mode = match callchain {
+                [context::KERNEL, _, ..] => CpuMode::Kernel,
+                _ => CpuMode::User,
             };
+            let ip = callchain.iter().find(|&&it| it < context::FIRST_MARKER);
             let id = SampleId {
-                pid: Some(follower.pid),
+                pid: Some(thread.pid),
                 tid: Some(tid),
                 time_ns: Some(time_ns),
                 id: Some(self.id),
@@ -269,24 +207,24 @@ impl<'a> OffCpu<'a> {
             let fields = SampleFields {
                 mode,
                 id,
-                ip,
-                period: end_ns - wait.since_ns,
+                ip: ip.copied().unwrap_or(0),
+                period: self.waits.observed_ns(start_ns..time_ns),
                 callchain,
                 ..SampleFields::default()
             };
-            self.encoded.clear();
-            self.layout.encode_sample(&fields, &mut self.encoded)?;
-            if !self.exclusions.covers(id, &mut sink.resolver) {
+            if fields.period > 0 && !self.exclusions.covers(id, &mut sink.resolver) {
+                self.encoded.clear();
+                self.layout.encode_sample(&fields, &mut self.encoded)?;
                 Records::new(&self.encoded).try_for_each(|sample| sink.write_named(sample))?;
             }
         }
-        follower.chain.clear();
+        thread.chain.clear();
         Ok(())
     }
 }
 
 /// The letter for the thread's state in `/proc`.
-fn state(Thread { pid, tid }: Thread) -> Option<u8> {
+fn state(pid: u32, tid: u32) -> Option<u8> {
     let stat = fs::read(format!("/proc/{pid}/task/{tid}/stat")).ok()?;
     stat.rsplit(|&byte| byte == b')').next()?.get(1).copied()
 }

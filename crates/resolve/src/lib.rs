@@ -1,4 +1,4 @@
-//! Turns perf's records into named stacks: see [`Resolver`].
+//! Turns perf's records into named stacks: see [`Resolver`]. [`OpenWaits`] does the same for off-CPU time.
 #![forbid(unsafe_code)]
 
 mod call_graph;
@@ -7,6 +7,7 @@ mod change;
 mod parts;
 mod queue;
 mod running_kernel;
+mod waits;
 
 use std::sync::Arc;
 
@@ -16,6 +17,7 @@ use perfring::{Attr, AttrFlags, Record, Sample, SampleType};
 pub use self::call_graph::{CallGraph, CallGraphError, Unwinding};
 use self::change::Change;
 use self::queue::Queue;
+pub use self::waits::OpenWaits;
 
 /// The kernel's default for `kernel.perf_event_max_stack`.
 const DEFAULT_MAX_STACK: usize = 127;

@@ -137,9 +137,7 @@ impl ProfileBuilder {
             (None, Item::Sample(sample)) => self.sample(sample, resolver),
             (None, _) => {}
             (Some(waits), _) => {
-                if let Some((wait, end_ns)) = waits.follow(item, resolver)
-                    && let Some(weight) = overlap(wait.start_ns, end_ns, &self.span_ns)
-                {
+                if let Some((wait, weight)) = waits.follow(item, &self.span_ns, resolver) {
                     let task = TaskRef {
                         comm: wait.comm.as_ref(),
                         pid: wait.pid,

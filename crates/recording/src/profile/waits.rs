@@ -1,5 +1,6 @@
 //! Off-CPU time from `sched_switch`: a thread waits from its own sample until it is switched in.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use ksym::Stack;
@@ -8,11 +9,10 @@ use rustc_hash::FxHashMap;
 use tracefs::{Abi, Field};
 
 use crate::{Filter, Item, RecordedEvent, Recording, Sample};
-use resolve::Resolver;
+use resolve::{OpenWaits, Resolver};
 
-/// Where and when a thread left its CPU.
+/// Where a thread left its CPU.
 pub(super) struct Wait {
-    pub start_ns: u64,
     pub comm: Option<Arc<str>>,
     pub pid: Option<u32>,
     pub tid: u32,
@@ -30,7 +30,7 @@ pub(super) struct Waits {
     abi: Abi,
     filter: Filter,
     /// By the sample's tid.
-    open: FxHashMap<u32, Wait>,
+    open: OpenWaits<Wait>,
     /// The sample's tid for each `prev_pid`.
     tids: FxHashMap<u32, u32>,
     /// How many waits had an end that was not recorded.
@@ -62,37 +62,44 @@ impl Waits {
                 .as_ref()
                 .map_or(Abi::NATIVE, |tracing| tracing.abi),
             filter,
-            open: FxHashMap::default(),
+            open: OpenWaits::default(),
             tids: FxHashMap::default(),
             unended: 0,
         })
     }
 
-    /// Returns the wait that `item` ends, with the time.
-    pub fn follow(&mut self, item: &Item<'_>, resolver: &mut Resolver) -> Option<(Wait, u64)> {
-        match item {
+    /// Returns the wait that `item` ends, with its length within `span_ns`.
+    pub fn follow(
+        &mut self,
+        item: &Item<'_>,
+        span_ns: &RangeInclusive<u64>,
+        resolver: &mut Resolver,
+    ) -> Option<(Wait, u64)> {
+        let (tid, end_ns) = match item {
             Item::Sample(sample) if sample.event_index == self.switch => {
+                self.open.note_switch(sample.data.cpu(), sample.time_ns);
                 self.begin(sample, resolver);
                 let (previous, next) = self.fields.as_ref()?;
-                let read = |field: &Field| {
-                    field
-                        .integer(sample.payload, self.abi)
-                        .map(|pid| pid as u32)
-                };
+                let read = |field: &Field| Some(field.integer(sample.payload, self.abi)? as u32);
                 self.tids.extend(read(previous).zip(sample.data.tid()));
-                Some((
-                    self.open.remove(self.tids.get(&read(next)?)?)?,
-                    sample.time_ns,
-                ))
+                (*self.tids.get(&read(next)?)?, sample.time_ns)
             }
             Item::Record {
-                record: Record::Switch(switch),
+                record,
                 id,
                 time_ns,
                 ..
-            } if !switch.is_out => Some((self.open.remove(&id.tid?)?, *time_ns)),
-            _ => None,
-        }
+            } => {
+                self.open.note_loss(record, id.cpu, *time_ns);
+                let is_in = matches!(record, Record::Switch(switch) if !switch.is_out);
+                (id.tid.filter(|_| is_in)?, *time_ns)
+            }
+            _ => return None,
+        };
+        let (start_ns, wait) = self.open.end(tid)?;
+        let span_ns = start_ns.max(*span_ns.start())..end_ns.min(*span_ns.end());
+        let length_ns = self.open.observed_ns(span_ns);
+        (length_ns > 0).then_some((wait, length_ns))
     }
 
     fn begin(&mut self, sample: &Sample<'_>, resolver: &mut Resolver) {
@@ -100,22 +107,20 @@ impl Waits {
         let Some(tid) = sample.data.tid().filter(|&tid| tid != 0 && tid != u32::MAX) else {
             return;
         };
-        self.unended += u64::from(self.open.remove(&tid).is_some());
-        let (comm, pid, cpu) = (
-            sample.comm(resolver).cloned(),
-            sample.data.pid(),
-            sample.data.cpu(),
-        );
+        self.unended += u64::from(self.open.end(tid).is_some());
+        let comm = sample.comm(resolver).cloned();
+        let pid = sample.data.pid();
+        let cpu = sample.data.cpu();
         if self.filter.admits_cpu(cpu)
             && self.filter.admits_task(pid, Some(tid))
             && self.filter.admits_comm(comm.as_deref())
         {
             let mut stack = Stack::default();
             resolver.stack(&sample.data, &mut stack);
-            self.open.insert(
+            self.open.begin(
                 tid,
+                sample.time_ns,
                 Wait {
-                    start_ns: sample.time_ns,
                     comm,
                     pid,
                     tid,
@@ -128,7 +133,7 @@ impl Waits {
 
     /// What the sums leave out.
     pub fn shortfall(self) -> Option<String> {
-        let unended = self.unended + self.open.len() as u64;
+        let unended = self.unended + self.open.iter().len() as u64;
         (unended > 0).then(|| format!("waits whose ends were not recorded are left out: {unended}"))
     }
 }

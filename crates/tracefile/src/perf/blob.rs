@@ -6,7 +6,7 @@
 use crate::cursor::Cursor;
 use crate::error::Result;
 
-const MAGIC: &[u8] = b"perfwhen";
+pub(super) const MAGIC: &[u8] = b"perfwhen";
 /// The most that one record carries.
 const PART_SIZE: usize = 60_000;
 

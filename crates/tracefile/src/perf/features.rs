@@ -27,7 +27,7 @@ pub(super) const FOLDER: u32 = 24;
 pub(super) const COMPRESSED: u32 = 27;
 const CPU_CAPABILITIES: u32 = 28;
 const CLOCK_DATA: u32 = 29;
-/// Ours: the offsets of the records that carry blobs.
+/// The offsets of the records that carry blobs, in our first release's files. It crashes `perf inject`.
 pub(super) const BLOB_INDEX: u32 = 240;
 
 /// In a build id record's `misc`: the byte after the id holds its size.

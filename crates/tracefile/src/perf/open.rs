@@ -129,7 +129,7 @@ impl Sections {
             .map(|end| self.read_trailer(end, &features))
             .transpose()?;
         let trailer = trailer.unwrap_or_default();
-        let is_cut = end.is_none_or(|end| end > self.size) || trailer.len() < features.len();
+        let mut is_cut = end.is_none_or(|end| end > self.size) || trailer.len() < features.len();
         let mut initial_records = Vec::new();
         for (feature, section) in trailer {
             self.parse(section, "a feature", |cursor| match feature {
@@ -141,8 +141,14 @@ impl Sections {
                 _ => features::read(header, feature, cursor),
             })?;
         }
-        if is_cut && !notes.has_all_blobs {
-            self.find_blobs(data.offset, header, notes)?;
+        if !notes.has_all_blobs && self.starts_with_blob(data) {
+            match self.blob_index().filter(|_| !is_cut) {
+                Some(offsets) => self.read_blobs(offsets, header, notes)?,
+                None => {
+                    is_cut = true;
+                    self.find_blobs(data.offset, header, notes)?;
+                }
+            }
         }
         self.file.seek(SeekFrom::Start(data.offset))?;
         let records = self.file.take(end.map_or(u64::MAX, |_| data.size));
@@ -205,6 +211,25 @@ impl Sections {
         }
         sections.retain(|(_, section)| section.end() <= self.size);
         Ok(sections)
+    }
+
+    /// The offsets that a finished file of ours ends with, before their count and a magic word.
+    fn blob_index(&self) -> Option<Vec<u64>> {
+        let footer = Section::new(self.size.checked_sub(16)?, 16);
+        let count = self.parse(footer, "the index", |mut cursor| {
+            let count = cursor.u64()?;
+            Ok((cursor.rest == blob::MAGIC).then_some(count))
+        });
+        let size = count.ok()??.checked_mul(8)?;
+        let index = Section::new(footer.offset.checked_sub(size)?, size);
+        let offsets = self.parse(index, "the index", |cursor| Ok(notes::read_ids(cursor)));
+        offsets.ok()
+    }
+
+    fn starts_with_blob(&self, data: Section) -> bool {
+        let body = Section::new(data.offset + 8, 8);
+        let is_part = self.parse(body, "a record", |cursor| Ok(blob::is_part(cursor.rest)));
+        is_part.unwrap_or(false)
     }
 
     /// Reads the blobs ahead: symbols are written after the samples that use them.

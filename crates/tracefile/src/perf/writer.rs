@@ -33,6 +33,8 @@ struct Trailer<W> {
     /// The header's first words, up to the offset of the data.
     start: [u64; 6],
     features: BTreeMap<u32, Vec<u8>>,
+    /// Where the records that carry blobs lie. They are listed after the features, where perf never looks.
+    blob_offsets: Vec<u64>,
 }
 
 /// Writes a recording. After an error, stop using it: what was written stays readable.
@@ -53,15 +55,19 @@ impl<W: Write + Seek> Writer<W> {
     /// Starts a file in `output`, which is empty, and writes all that `header` says.
     pub fn file(output: W, header: &Header, compression: Compression) -> io::Result<Self> {
         let (mut writer, features) = Self::new(output, header, compression)?;
-        let (mut ids, mut attrs, attr_size) = (Vec::new(), Vec::new(), attr_size(header));
+        let mut ids = Vec::new();
+        let mut attrs = Vec::new();
+        let attr_size = attr_size(header);
         for event in &header.events {
             let offset = FILE_HEADER_SIZE + ids.len() as u64;
             attrs.extend(attr_bytes(&event.attr, attr_size));
             attrs.extend(words(&[offset, 8 * event.ids.len() as u64]));
             ids.extend(words(&event.ids));
         }
-        let (attrs_offset, attrs_size) = (FILE_HEADER_SIZE + ids.len() as u64, attrs.len() as u64);
-        let (entry_size, data_offset) = (attr_size as u64 + 16, attrs_offset + attrs_size);
+        let attrs_offset = FILE_HEADER_SIZE + ids.len() as u64;
+        let attrs_size = attrs.len() as u64;
+        let entry_size = attr_size as u64 + 16;
+        let data_offset = attrs_offset + attrs_size;
         let start = [
             MAGIC,
             FILE_HEADER_SIZE,
@@ -75,6 +81,7 @@ impl<W: Write + Seek> Writer<W> {
             rewind: |output| output.seek(SeekFrom::Start(0)).map(drop),
             start,
             features: features.clone(),
+            blob_offsets: Vec::new(),
         });
         for (&feature, section) in &features {
             writer.append_blob(blob::FEATURE, feature, section);
@@ -92,7 +99,8 @@ impl<W: Write> Writer<W> {
             let attr = attr_bytes(&event.attr, attr_size(header));
             let body = [attr, words(&event.ids)].concat();
             if body.len() > LARGEST_BODY {
-                let (name, count) = (&event.name, event.ids.len());
+                let name = &event.name;
+                let count = event.ids.len();
                 let problem = format!("a pipe cannot describe {name}'s {count} descriptors");
                 return Err(io::Error::other(problem + "; write to a file"));
             }
@@ -124,9 +132,12 @@ impl<W: Write> Writer<W> {
         header: &Header,
         compression: Compression,
     ) -> io::Result<(Self, BTreeMap<u32, Vec<u8>>)> {
-        let (mut features, mut compressor) = (features::write(header), None);
+        let mut features = features::write(header);
+        let mut compressor = None;
         if let Compression::Zstd(level) = compression {
-            let (version, zstd, ratio) = (0, 1, 1);
+            let version = 0;
+            let zstd = 1;
+            let ratio = 1;
             let section = numbers(&[version, zstd, level as u32, ratio, UNPACKED_ROOM]);
             features.insert(features::COMPRESSED, section);
             compressor = Some((Encoder::new(Vec::new(), level)?, Vec::new()));
@@ -214,8 +225,7 @@ impl<W: Write> Writer<W> {
         self.compress()?;
         let offsets = self.append_blob(name, version, bytes);
         if let Some(trailer) = &mut self.trailer {
-            let index = trailer.features.entry(features::BLOB_INDEX).or_default();
-            index.extend(words(&offsets));
+            trailer.blob_offsets.extend(offsets);
         }
         Ok(())
     }
@@ -241,15 +251,20 @@ impl<W: Write> Writer<W> {
             rewind,
             start,
             features,
+            blob_offsets,
         }) = self.trailer.take()
         {
-            let (mut present, mut offset) = ([0; 4], data_end + 16 * features.len() as u64);
+            let mut present = [0; 4];
+            let mut offset = data_end + 16 * features.len() as u64;
             for (&feature, section) in &features {
                 present[feature as usize / 64] |= 1 << (feature % 64);
                 self.buffer.extend(words(&[offset, section.len() as u64]));
                 offset += section.len() as u64;
             }
             self.buffer.extend(features.into_values().flatten());
+            self.buffer.extend(words(&blob_offsets));
+            self.buffer.extend(words(&[blob_offsets.len() as u64]));
+            self.buffer.extend(blob::MAGIC);
             self.write_out()?;
             rewind(&mut self.output)?;
             let [.., data_offset] = start;
