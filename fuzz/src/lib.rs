@@ -2,16 +2,18 @@
 
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io::{Seek, Write};
 
 use calltree::Profile;
 use condexpr::Condition;
 use ksym::Symbolizer;
-use printer::{report, watch::Printer};
+use printer::report;
+use printer::watch::{Print, timer::TimerPrinter};
 use recording::Recording;
 use timeline::Timeline;
 use tracefile::Source;
-use watch::{Hit, Incident, Limits, Listener, Replay};
+use watch::timer::{Hit, Hits, Replay, ReplayOptions, Timer};
+use watch::{Incident, Listener};
 
 /// `bytes` as a file.
 pub fn file(bytes: &[u8]) -> File {
@@ -66,29 +68,27 @@ pub fn draw(timeline: &Timeline) {
 pub fn replay(recording: Recording, choice: u8) -> Option<()> {
     let replay = shown(Replay::new(recording))?;
     let condition = Condition::parse("period % 4", replay.variables()).unwrap();
-    let limits = Limits {
+    let options = ReplayOptions {
         every_tick: choice & 1 != 0,
         explain_lateness: choice & 2 != 0,
-        ..Limits::default()
+        ..ReplayOptions::default()
     };
-    let printer = Printer::new("hrtimer", replay.counts().to_vec(), choice & 4 != 0);
+    let printer = TimerPrinter::new("hrtimer", replay.counts().to_vec(), choice & 4 != 0);
     let mut outlet = Outlet(printer, Vec::new());
-    let (ending, _) = shown(replay.run(condition, limits, &mut outlet))?;
-    outlet.0.summary(&mut outlet.1, &ending);
+    let (report, _) = shown(replay.run(condition, options, &mut outlet))?;
+    outlet.0.summary(&mut outlet.1, &report);
     Some(())
 }
 
-struct Outlet(Printer, Vec<u8>);
+struct Outlet(TimerPrinter, Vec<u8>);
 
-impl Listener for Outlet {
-    fn hit(&mut self, hit: &Hit<'_>, symbolizer: &mut Symbolizer) -> io::Result<()> {
+impl Listener<Timer> for Outlet {
+    fn hit(&mut self, hit: &Hit<'_>, symbolizer: &mut Symbolizer) {
         self.0.hit(&mut self.1, hit, symbolizer);
-        Ok(())
     }
 
-    fn incident(&mut self, incident: &Incident, symbolizer: &mut Symbolizer) -> io::Result<()> {
+    fn incident(&mut self, incident: &Incident<Hits>, symbolizer: &mut Symbolizer) {
         self.0.incident(&mut self.1, incident, symbolizer);
-        Ok(())
     }
 
     fn warn(&mut self, warning: &dyn Display) {

@@ -60,15 +60,17 @@ pub fn open_log(path: Option<&Path>, json: bool) -> io::Result<Log> {
 }
 
 /// Waits for the log's reader, and says what it did not get. A closed pipe is no error.
-pub fn finish_log(log: Log) -> io::Result<()> {
-    match log.finish(signals::gives_up) {
-        Ok(0) => {}
-        Ok(records) => ui::warn(format_args!(
+/// Returns how many records that was.
+pub fn finish_log(log: Log) -> io::Result<u64> {
+    let dropped = log.dropped();
+    let finished = log.finish(signals::gives_up);
+    let records = finished.or_else(|error| unless_reader_left(error).map(|()| dropped))?;
+    if records > 0 {
+        ui::warn(format_args!(
             "{records} records were not printed, because the output's reader did not keep up"
-        )),
-        Err(error) => return unless_reader_left(error),
+        ));
     }
-    Ok(())
+    Ok(records)
 }
 
 /// Passes on any error but a closed pipe, which is a normal end.

@@ -1,120 +1,94 @@
 //! A watch on the running kernel.
 
-use std::io;
+use std::fmt::Display;
 use std::os::fd::BorrowedFd;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use condexpr::Condition;
-use perfring::{Record, Sample};
-use sampler::{Config, Notice, Sampler, Sink, Streak, Tick, Verdict, monotonic_ns};
-use session::{Subject, Target};
+use resolve::Resolver;
 
-use super::journal::Journal;
-use super::pipeline::{Origin, Pipeline};
-use super::snapshots::{SnapshotSettings, Snapshots};
-use super::transcript::Entry;
-use super::{Ending, Error, Listener, Totals};
-use resolve::{CallGraph, Resolver};
+use crate::metrics::MetricsFile;
+use crate::reporter::State;
+use crate::snapshots::Snapshots;
+use crate::{Error, Hook, Listener, Report, SnapshotOptions, Totals, Trigger};
 
-/// How long a tick can take from its ring to the pipeline, with room to spare.
-const DELIVERY: Duration = Duration::from_millis(100);
-
-/// What a watch does around its sampler.
+/// What a watch does around its trigger.
 #[derive(Debug, Default)]
-pub struct Settings {
-    /// The stacks that hits carry.
-    pub call_graph: CallGraph,
+pub struct WatchOptions {
     /// Where names come from.
     pub symbols: ksym::Options,
-    /// Keeps the whole aggregate of the hits, and not just enough for a summary.
+    /// Keeps the whole profile, and not just enough for a summary.
     pub whole_profile: bool,
-    /// Keeps every tick in this file, for a [`Replay`](super::Replay).
-    pub record: Option<PathBuf>,
     /// Saves the scheduler's events around each incident.
-    pub snapshots: Option<SnapshotSettings>,
+    pub snapshots: Option<SnapshotOptions>,
+    /// Runs after each incident.
+    pub hook: Option<Hook>,
+    /// Keeps the totals in this file, for node_exporter's textfile collector.
+    pub metrics: Option<PathBuf>,
 }
 
-/// A sampler whose hits are named and joined into incidents.
+/// A running trigger, and all that is done with its incidents.
 ///
 /// Call [`start`](Self::start), then [`step`](Self::step) until [`is_done`](Self::is_done) or
 /// some reason of your own, and then [`finish`](Self::finish).
-pub struct Watch {
-    sampler: Sampler<Condition>,
-    state: State,
-    /// After this long without a tick, a task's or a cgroup's incident is over. A CPU always ticks.
-    pause_ns: Option<u64>,
-}
-
-struct State {
+pub struct Watch<T: Trigger> {
+    trigger: T,
+    state: State<T>,
     resolver: Resolver,
-    pipeline: Pipeline,
-    journal: Option<Journal>,
-    snapshots: Option<Snapshots>,
+    metrics: Option<MetricsFile>,
+    listener_is_done: bool,
 }
 
-impl Watch {
-    /// Opens everything, and starts nothing.
-    pub fn open(
-        mut config: Config,
-        condition: Condition,
-        target: Target,
-        settings: Settings,
-    ) -> Result<Self, Error> {
-        settings.call_graph.configure(&mut config.sample);
-        Resolver::request_side_band(&mut config.side_band, settings.call_graph.is_enabled());
-        let pause_ns = (!matches!(target.subject, Subject::System)).then(|| config.pause_ns());
-        let (period_ns, explains_lateness) = (config.period_ns, config.explain_lateness);
-        let counts = config
-            .schema
-            .events()
-            .iter()
-            .map(|event| event.variable.clone())
-            .collect();
-        let shows_every_tick = config.every_tick;
-        config.every_tick |= settings.record.is_some();
-        config.whole_context |= settings.record.is_some();
-        let resolver = Resolver::live(settings.symbols);
-        let sampler = Sampler::open(config, condition, target)?;
-        let origin = Origin {
-            period_ns,
-            per_thread: sampler.target().tasks().is_some(),
-            explains_lateness,
-            has_stacks: settings.call_graph.is_enabled(),
-            measured: sampler.measured().to_vec(),
-            counts,
-            unix_offset_ns: unix_offset_ns(),
-        };
-        let snapshots = settings
-            .snapshots
-            .map(|it| Snapshots::open(it, &sampler.target().cpus))
-            .transpose()?;
-        let journal = settings
-            .record
-            .map(|path| Journal::create(path, &origin))
-            .transpose()?;
-        let pipeline = Pipeline::new(origin, shows_every_tick, settings.whole_profile);
+/// The end of a [`Watch`].
+#[must_use]
+pub struct Finished<T: Trigger> {
+    /// What was found, up to a failure too.
+    pub report: Report<T>,
+    /// The error that ended the watch, if one did.
+    pub failure: Option<T::Error>,
+    /// Its last commands may still run: see [`Hook::finish`].
+    pub hook: Option<Hook>,
+    metrics: Option<MetricsFile>,
+}
+
+impl<T: Trigger> Finished<T> {
+    /// Corrects the report and the metrics, if the listener gives up on more results after the end.
+    pub fn set_unprinted(&mut self, unprinted: u64, warn: impl FnOnce(&dyn Display)) {
+        let totals = &mut self.report.totals;
+        let before = std::mem::replace(&mut totals.unprinted, unprinted);
+        if let Some(metrics) = self.metrics.as_mut().filter(|_| unprinted != before) {
+            metrics.update(totals, warn);
+        }
+    }
+}
+
+impl<T: Trigger> Watch<T> {
+    /// Opens everything. It starts nothing, and replaces no file.
+    pub fn open(trigger: T, options: WatchOptions) -> Result<Self, Error> {
+        let mut state = State::new(options.whole_profile, unix_offset_ns());
+        state.hook = options.hook;
+        if let Some(snapshots) = options.snapshots {
+            let opened = Snapshots::open(snapshots, &trigger.cpus(), T::REPORT_DELAY)?;
+            state.snapshots = Some(opened);
+        }
+        let metrics = options.metrics.map(MetricsFile::open).transpose();
         Ok(Self {
-            sampler,
-            state: State {
-                resolver,
-                pipeline,
-                journal,
-                snapshots,
-            },
-            pause_ns,
+            trigger,
+            state,
+            resolver: Resolver::live(options.symbols),
+            metrics: metrics.map_err(Error::Create)?,
+            listener_is_done: false,
         })
     }
 
-    /// The program that runs in the kernel at each tick, if there is one.
-    pub fn program(&self) -> Option<&condexpr::bpf::Program> {
-        self.sampler.program()
-    }
-
-    /// Starts the timers, and lets a launched command run.
-    pub fn start(&mut self, listener: &mut impl Listener) -> Result<(), Error> {
-        self.sampler.start(&mut Feed(&mut self.state, listener))?;
-        self.state.journal.iter_mut().try_for_each(Journal::begin)
+    /// Starts the trigger, and lets a launched command run.
+    pub fn start(&mut self, listener: &mut impl Listener<T>) -> Result<(), T::Error> {
+        let mut reporter = self.state.reporter(&mut self.resolver, listener);
+        self.trigger.start(&mut reporter)?;
+        if let Some(metrics) = &mut self.metrics {
+            metrics.update(&Totals::<T::Tally>::default(), |it| listener.warn(it));
+        }
+        Ok(())
     }
 
     /// Sleeps until there are results, `limit` has passed or one of `others` is readable, and gives
@@ -123,187 +97,67 @@ impl Watch {
         &mut self,
         others: [Option<BorrowedFd<'_>>; N],
         limit: Option<Duration>,
-        listener: &mut impl Listener,
-    ) -> Result<[bool; N], Error> {
-        let may_expire = self.pause_ns.is_some() && self.state.pipeline.incidents.any_open();
-        let next_snapshot = self.state.snapshots.as_ref().and_then(Snapshots::timeout);
-        let limits = [limit, may_expire.then_some(DELIVERY), next_snapshot];
+        listener: &mut impl Listener<T>,
+    ) -> [bool; N] {
+        let state = &mut self.state;
+        let limits = [
+            limit,
+            state.snapshots.as_ref().and_then(Snapshots::timeout),
+            state.hook.as_ref().and_then(Hook::timeout),
+            self.metrics.as_ref().map(|it| it.timeout(state.changes())),
+        ];
         let ready = self
-            .sampler
-            .wait(others, limits.into_iter().flatten().min())?;
+            .trigger
+            .wait(others, limits.into_iter().flatten().min());
         // The wall clock can be set at any time.
-        self.state.pipeline.origin.unix_offset_ns = unix_offset_ns();
-        let delivered_ns = monotonic_ns().saturating_sub(DELIVERY.as_nanos() as u64);
-        self.sampler.drain(&mut Feed(&mut self.state, listener))?;
-        if let Some(pause_ns) = self.pause_ns {
-            let delivered_ns =
-                delivered_ns.min(self.sampler.pending_since_ns().unwrap_or(u64::MAX));
-            self.state
-                .pipeline
-                .incidents
-                .end_quiet_since(delivered_ns.saturating_sub(pause_ns));
-        }
-        self.state.report(false, listener)?;
-        if let Some(journal) = self
-            .state
-            .journal
-            .as_mut()
-            .filter(|journal| journal.is_due())
+        state.unix_offset_ns = unix_offset_ns();
+        let mut reporter = state.reporter(&mut self.resolver, listener);
+        let ready = ready
+            .and_then(|ready| self.trigger.drain(&mut reporter).map(|()| ready))
+            .unwrap_or_else(|error| {
+                reporter.fail(error);
+                [false; N]
+            });
+        reporter.run_due(false);
+        if let Some(metrics) = &mut self.metrics
+            && metrics.timeout(state.changes()).is_zero()
         {
-            journal.checkpoint(self.state.resolver.symbolizer())?;
+            let totals = state.totals(self.trigger.tally(), listener.unprinted());
+            metrics.update(&totals, |it| listener.warn(it));
         }
-        Ok(ready)
+        self.listener_is_done = listener.is_done();
+        ready
     }
 
-    /// Whether the target has exited, or a limit has been reached.
+    /// Whether the trigger or the listener is done, or something has failed.
     pub fn is_done(&self) -> bool {
-        self.sampler.is_done()
+        self.trigger.is_done() || self.listener_is_done || self.state.failure.is_some()
     }
 
-    /// How many incidents have begun, and how many have ended. It costs nothing.
-    pub fn incidents(&self) -> (u64, u64) {
-        let incidents = &self.state.pipeline.incidents;
-        (incidents.begun, incidents.lengths.count)
-    }
-
-    /// The totals so far.
-    pub fn totals(&mut self) -> Totals {
-        self.state.pipeline.totals(self.sampler.summary())
-    }
-
-    /// Stops the timers, gives `listener` all that is left, and ends a launched command.
-    pub fn finish(self, listener: &mut impl Listener) -> Result<Ending, Error> {
-        let Self {
-            sampler, mut state, ..
-        } = self;
-        let summary = sampler.finish(&mut Feed(&mut state, listener))?;
-        state.pipeline.incidents.end_quiet_since(u64::MAX);
-        state.report(true, listener)?;
-        if let Some(journal) = state.journal {
-            journal.finish(&summary, state.resolver.symbolizer())?;
+    /// Stops the trigger, saves a pending snapshot, gives `listener` and the hook all that is left,
+    /// and writes the metrics.
+    pub fn finish(mut self, listener: &mut impl Listener<T>) -> Finished<T> {
+        let so_far = self.trigger.tally();
+        let mut reporter = self.state.reporter(&mut self.resolver, listener);
+        let tally = self.trigger.finish(&mut reporter).unwrap_or_else(|error| {
+            reporter.fail(error);
+            so_far
+        });
+        reporter.finish();
+        let totals = self.state.totals(tally, listener.unprinted());
+        if let Some(metrics) = &mut self.metrics {
+            metrics.update(&totals, |it| listener.warn(it));
         }
-        Ok(state.pipeline.finish(summary, state.resolver.symbolizer()))
+        Finished {
+            failure: self.state.failure.take(),
+            hook: self.state.hook.take(),
+            metrics: self.metrics,
+            report: self.state.into_report(totals, &mut self.resolver),
+        }
     }
 }
 
 fn unix_offset_ns() -> u64 {
     let since_epoch = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-    (since_epoch.as_nanos() as u64).wrapping_sub(monotonic_ns())
-}
-
-impl State {
-    /// Passes on the incidents that are due, but for those that wait for their snapshot.
-    fn report_incidents(&mut self, listener: &mut impl Listener) -> io::Result<()> {
-        for incident in self.pipeline.incidents.due.drain(..) {
-            let ready = match &mut self.snapshots {
-                Some(snapshots) => snapshots.hold(incident),
-                None => Some(incident),
-            };
-            ready
-                .iter()
-                .try_for_each(|it| listener.incident(it, self.resolver.symbolizer()))?;
-        }
-        Ok(())
-    }
-
-    fn report(&mut self, is_last: bool, listener: &mut impl Listener) -> io::Result<()> {
-        self.report_incidents(listener)?;
-        if let Some(snapshots) = &mut self.snapshots {
-            let symbolizer = self.resolver.symbolizer();
-            let saved = snapshots.tend(is_last, &mut self.pipeline.incidents, symbolizer, listener);
-            saved
-                .iter()
-                .try_for_each(|incident| listener.incident(incident, symbolizer))?;
-        }
-        self.resolver
-            .take_warnings()
-            .iter()
-            .for_each(|warning| listener.warn(warning));
-        Ok(())
-    }
-}
-
-/// The sampler's sink.
-struct Feed<'a, L>(&'a mut State, &'a mut L);
-
-impl<L: Listener> Sink for Feed<'_, L> {
-    fn tick(&mut self, tick: &Tick, sample: &Sample<'_>) -> io::Result<()> {
-        let State {
-            resolver,
-            pipeline,
-            journal,
-            snapshots,
-            ..
-        } = &mut *self.0;
-        let has_task = tick.tid() != 0;
-        let cgroup = has_task
-            .then(|| {
-                resolver
-                    .cgroup(tick.pid(), tick.tid(), tick.time_ns())
-                    .cloned()
-            })
-            .flatten();
-        let begun = pipeline.incidents.begun;
-        pipeline.tick(tick, sample, cgroup.as_ref(), resolver, self.1)?;
-
-        let entry = Entry {
-            tick,
-            sample,
-            comm: &pipeline.task.comm,
-            cgroup: cgroup.as_deref(),
-            stack: &pipeline.stack,
-        };
-        if let Some(journal) = journal {
-            journal.add(&entry, resolver);
-        }
-        if let Some(snapshots) = snapshots
-            .as_mut()
-            .filter(|_| tick.verdict() == Verdict::Hit)
-        {
-            let is_first = pipeline.incidents.begun > begun;
-            if let Some(incident) = pipeline
-                .incidents
-                .on_lane(tick.streak(pipeline.origin.per_thread).lane)
-            {
-                snapshots.add(&entry, incident, is_first, resolver.symbolizer());
-            }
-        }
-        self.0.report_incidents(self.1)
-    }
-
-    fn streak_end(&mut self, streak: Streak) -> io::Result<()> {
-        self.0.pipeline.streak_end(streak);
-        self.0.report_incidents(self.1)
-    }
-
-    fn side_band(&mut self, record: &Record<'_>, time_ns: u64) -> io::Result<()> {
-        self.0.resolver.settle(time_ns);
-        self.0
-            .journal
-            .iter_mut()
-            .for_each(|journal| journal.transcript.follow(record));
-        self.0
-            .snapshots
-            .iter_mut()
-            .for_each(|snapshots| snapshots.follow(record));
-        Ok(())
-    }
-
-    fn preview(&mut self, record: &Record<'_>, time_ns: u64) {
-        self.0.resolver.add(record, time_ns);
-    }
-
-    fn notice(&mut self, notice: Notice) {
-        self.1.warn(&notice);
-        if let (Notice::CpuOnline { cpu, .. }, Some(snapshots)) = (notice, &mut self.0.snapshots)
-            && let Err(error) = snapshots.flight.open_cpu(cpu)
-        {
-            self.1.warn(&Error::from(error));
-        }
-    }
-
-    fn comm(&mut self, tick: &Tick) -> [i64; 2] {
-        let name = self.0.pipeline.comm(tick, &mut self.0.resolver);
-        condexpr::text_slots(name.as_deref().unwrap_or_default().as_bytes())
-    }
+    (since_epoch.as_nanos() as u64).wrapping_sub(ksym::now_ns())
 }

@@ -6,11 +6,13 @@ use sampler::Schema;
 
 use crate::args::{Command, Line};
 use crate::exit::{Failure, Outcome, Result};
+use crate::flags::Results;
 use crate::output::Access;
-use crate::watching::{self, Flags, Question};
+use crate::watching::Groups;
+use crate::watching::timer::{self, Question};
 
 pub const COMMAND: Command = Command {
-    groups: Flags::after::<Args>,
+    groups: || [Args::groups(), Events::groups(), timer::groups()].concat(),
     run,
     omitted: &[],
 };
@@ -27,22 +29,27 @@ pub const COMMAND: Command = Command {
     example = "perfwhen hrtimer -e page-faults --period 5ms -g 'page_faults > 20' -- ./program"
 )]
 struct Args {
-    /// the events to count between ticks; each is a variable
-    #[argh(option, short = 'e', arg_name = "EVENTS")]
-    event: Vec<String>,
     /// when a tick is a hit, or `help` for the events' fields
     #[argh(positional, arg_name = "CONDITION")]
     condition: Vec<String>,
 }
 
+/// What a live run counts. A replay has the counts that were recorded.
+#[derive(FromArgs, ArgsInfo)]
+struct Events {
+    /// the events to count between ticks; each is a variable
+    #[argh(option, short = 'e', arg_name = "EVENTS")]
+    event: Vec<String>,
+}
+
 fn run(line: &Line) -> Result<Outcome> {
-    let (args, flags) = (line.parse::<Args>()?, Flags::parse(line)?);
-    let events = Catalog::new().events(&args.event)?;
+    let words = line.parse::<Args>()?.condition;
+    let condition = Some(words.join(" ")).filter(|_| !words.is_empty());
+    let events = Catalog::new().events(&line.parse::<Events>()?.event)?;
     let schema = Schema::new(events).map_err(Failure::usage)?;
-    let condition = Some(args.condition.join(" ")).filter(|_| !args.condition.is_empty());
     if condition.as_deref() == Some("help") {
-        let mut output = flags.results.replace(Access::Public)?;
-        printer::watch::template(&mut output, &schema)?;
+        let mut output = line.parse::<Results>()?.replace(Access::Public)?;
+        printer::watch::timer::template(&mut output, &schema)?;
         output.finish()?;
         return Ok(Outcome::Done);
     }
@@ -52,5 +59,5 @@ fn run(line: &Line) -> Result<Outcome> {
             "events need a condition, such as {example}"
         )));
     }
-    watching::run(&Question::Condition { schema, condition }, &flags)
+    timer::run::<Args>(&Question::Condition(condition), schema, line)
 }

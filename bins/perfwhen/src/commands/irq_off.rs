@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use argh::{ArgsInfo, FromArgs};
+use sampler::Schema;
+use watch::timer::LateTicks;
 
 use crate::args::{Command, Line, values};
 use crate::exit::{Outcome, Result};
-use crate::watching::{self, Flags, Question};
+use crate::watching::Groups;
+use crate::watching::timer::{self, Question};
 
 pub const COMMAND: Command = Command {
-    groups: Flags::after::<Args>,
+    groups: || [Args::groups(), timer::groups()].concat(),
     run,
     omitted: &["--pids", "--tids", "--no-inherit", "COMMAND"],
 };
@@ -31,5 +34,6 @@ struct Args {
 
 fn run(line: &Line) -> Result<Outcome> {
     let Args { than } = line.parse()?;
-    watching::run(&Question::Late { than }, &Flags::parse(line)?)
+    let question = Question::Late(LateTicks { than });
+    timer::run::<Args>(&question, Schema::new(Vec::new())?, line)
 }

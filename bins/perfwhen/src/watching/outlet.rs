@@ -1,73 +1,72 @@
-//! Where a watch's results go: a stream of hits, or one document at the end.
+//! Where a watch's results go: a log, a replay's stream, or one document at the end.
 
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 
-use condexpr::Condition;
 use ksym::Symbolizer;
 use outfile::Log;
-use printer::watch::Printer;
-use sampler::Context;
-use watch::{Ending, Hit, Incident, Listener};
+use printer::watch::{Print, fit_json};
+use watch::{Hook, Incident, Listener, Report, Trigger};
 
-use super::hook::Hook;
-use super::{Flags, Question};
-use crate::exit::{Outcome, Result};
+use super::flags::OutputFlags;
+use crate::exit::{Failure, Result};
 use crate::flags::Document;
 use crate::output::{self, Access, Output};
 use crate::ui;
 
 enum Destination {
+    /// Is appended to, and never waits for its reader.
     Log(Log),
-    Stream(Output),
-    Document(Document),
+    /// Waits for its reader. The buffer holds one record.
+    Stream(Output, Vec<u8>),
+    /// `None` once it is written.
+    Document(Option<Document>),
 }
 
-pub struct Outlet {
+pub struct Outlet<P> {
     destination: Destination,
-    printer: Printer,
-    buffer: Vec<u8>,
-    pub hook: Option<Hook>,
-    fail_on_hit: bool,
-    hints_at_idleness: bool,
-    title: String,
+    printer: P,
+    /// For `--exec`.
+    json_printer: P,
+    /// The first failure to write. It ends the run, and is reported after all else is done.
+    failure: Option<Failure>,
+    /// A write has failed, or the reader has left.
+    is_closed: bool,
 }
 
-impl Outlet {
-    /// `counts` names the events' variables.
-    pub fn open(
-        flags: &Flags,
-        question: &Question,
-        counts: Vec<String>,
-        condition: &Condition,
+impl<P> Outlet<P> {
+    /// For a live watch. `printer` makes a printer of JSON, or of text.
+    pub fn appending(flags: &OutputFlags, printer: impl Fn(bool) -> P) -> Result<Self> {
+        let results = &flags.results;
+        let log = || output::open_log(results.output.as_deref(), results.json);
+        Self::open(flags, printer, || Ok(Destination::Log(log()?)))
+    }
+
+    /// For a replay.
+    pub fn replacing(flags: &OutputFlags, printer: impl Fn(bool) -> P) -> Result<Self> {
+        Self::open(flags, printer, || {
+            let output = flags.results.replace(Access::Private)?;
+            Ok(Destination::Stream(output, Vec::new()))
+        })
+    }
+
+    fn open(
+        flags: &OutputFlags,
+        printer: impl Fn(bool) -> P,
+        for_records: impl FnOnce() -> Result<Destination>,
     ) -> Result<Self> {
-        let (destination, json) = match flags.formats.settings(&flags.results)? {
-            Some(settings) => (
-                Destination::Document(Document::open(&flags.results, settings)?),
-                false,
-            ),
-            None if flags.actions.input.is_none() => (
-                Destination::Log(output::open_log(
-                    flags.results.output.as_deref(),
-                    flags.results.json,
-                )?),
-                flags.results.json,
-            ),
-            None => (
-                Destination::Stream(flags.results.create(Access::Private)?),
-                flags.results.json,
-            ),
-        };
+        let style = flags.formats.settings(&flags.results)?;
         Ok(Self {
-            destination,
-            printer: Printer::new(question.command(), counts, json),
-            buffer: Vec::new(),
-            hook: flags.actions.exec.clone().map(Hook::new),
-            fail_on_hit: flags.actions.fail_on_hit,
-            hints_at_idleness: !question.is_about_lateness()
-                && !condition.uses(Context::Idle.slot()),
-            title: format!("perfwhen {}: {condition}", question.command()),
+            // A document's summary goes to standard error, as text.
+            printer: printer(flags.results.json && style.is_none()),
+            json_printer: printer(true),
+            destination: match style {
+                Some(style) => Destination::Document(Some(Document::open(&flags.results, style)?)),
+                None => for_records()?,
+            },
+            failure: None,
+            is_closed: false,
         })
     }
 
@@ -82,14 +81,27 @@ impl Outlet {
         self.log().is_some_and(Log::is_file)
     }
 
+    /// The log, if it is a pipe: it polls as ready once its reader has left.
     pub fn pipe(&self) -> Option<OwnedFd> {
         self.log()?.pipe()?.try_clone_to_owned().ok()
     }
 
-    pub fn flush(&mut self) -> io::Result<()> {
-        match &mut self.destination {
-            Destination::Log(log) => log.flush().or_else(output::unless_reader_left),
-            _ => Ok(()),
+    /// Whether nothing more can be written.
+    pub fn has_failed(&self) -> bool {
+        self.is_closed
+    }
+
+    fn note(&mut self, result: io::Result<()>) {
+        self.is_closed |= result.is_err();
+        if let Err(error) = result.or_else(output::unless_reader_left) {
+            self.failure.get_or_insert(error.into());
+        }
+    }
+
+    pub fn flush(&mut self) {
+        if let Destination::Log(log) = &mut self.destination {
+            let flushed = log.flush();
+            self.note(flushed);
         }
     }
 
@@ -102,65 +114,82 @@ impl Outlet {
         }
     }
 
-    fn print(&mut self, record: impl FnOnce(&mut Printer, &mut Vec<u8>)) -> io::Result<()> {
+    fn print(&mut self, record: impl FnOnce(&mut P, &mut Vec<u8>)) {
         match &mut self.destination {
-            Destination::Log(log) => log.push(|buffer| record(&mut self.printer, buffer)),
-            Destination::Stream(output) => {
-                record(&mut self.printer, &mut self.buffer);
-                output.write_all(&self.buffer)?;
-                self.buffer.clear();
+            Destination::Log(log) => log.push(|out| record(&mut self.printer, out)),
+            Destination::Stream(output, buffer) => {
+                buffer.clear();
+                record(&mut self.printer, buffer);
+                let written = output.write_all(buffer);
+                self.note(written);
             }
             Destination::Document(_) => {}
         }
-        Ok(())
     }
 
-    pub fn finish(mut self, mut ending: Ending) -> Result<Outcome> {
-        self.printer.summary(&mut self.buffer, &ending);
-        match self.destination {
-            Destination::Log(mut log) => {
-                log.push_always(|out| out.append(&mut self.buffer));
-                output::finish_log(log)?;
-            }
-            Destination::Stream(mut output) => {
-                output.write_all(&self.buffer)?;
-                output.finish()?;
-            }
+    /// Writes the summary, or the document.
+    pub fn summarize<T: Trigger>(&mut self, report: &Report<T>)
+    where
+        P: Print<T>,
+    {
+        let mut summary = Vec::new();
+        self.printer.summary(&mut summary, report);
+        match &mut self.destination {
+            Destination::Log(log) => log.push_always(|out| out.extend(summary)),
+            Destination::Stream(..) => self.print(|_, out| out.extend(summary)),
             Destination::Document(document) => {
-                ending.profile.title = self.title;
-                document.write(&ending.profile)?;
-                ui::note(String::from_utf8_lossy(&self.buffer).trim_end());
+                let written = document.take().map(|it| it.write(&report.profile));
+                self.failure = written
+                    .and_then(Result::err)
+                    .filter(|_| !output::reader_left());
+                ui::note(String::from_utf8_lossy(&summary).trim_end());
             }
         }
-        let totals = &ending.totals;
-        if self.hints_at_idleness && totals.idle_hits * 2 > totals.delivered_hits {
-            ui::note(
-                "most hits found the CPU idle; add `&& !idle` to the condition to leave those out",
-            );
+        self.flush();
+    }
+
+    /// Waits for the reader, and returns how many records it did not get. A closed pipe is no failure.
+    pub fn finish(self) -> Result<u64> {
+        self.failure.map_or(Ok(()), Err)?;
+        match self.destination {
+            Destination::Log(log) => return Ok(output::finish_log(log)?),
+            Destination::Stream(output, _) => {
+                output.finish().or_else(output::unless_reader_left)?
+            }
+            Destination::Document(_) => {}
         }
-        self.hook.into_iter().for_each(Hook::finish);
-        Ok(match totals.summary.exit_status {
-            Some(status) if !status.success() => Outcome::Workload(status),
-            _ if self.fail_on_hit && totals.summary.total().hits > 0 => Outcome::Hit,
-            _ => Outcome::Done,
-        })
+        Ok(0)
     }
 }
 
-impl Listener for Outlet {
-    fn hit(&mut self, hit: &Hit<'_>, symbolizer: &mut Symbolizer) -> io::Result<()> {
-        self.print(|printer, out| printer.hit(out, hit, symbolizer))
+impl<T: Trigger, P: Print<T>> Listener<T> for Outlet<P> {
+    fn hit(&mut self, hit: &T::Hit<'_>, symbolizer: &mut Symbolizer) {
+        self.print(|printer, out| printer.hit(out, hit, symbolizer));
     }
 
-    fn incident(&mut self, incident: &Incident, symbolizer: &mut Symbolizer) -> io::Result<()> {
-        self.print(|printer, out| printer.incident(out, incident, symbolizer))?;
-        if let Some(hook) = self.hook.as_mut().filter(|_| !incident.is_open) {
-            hook.run(incident, symbolizer);
-        }
-        Ok(())
+    fn incident(&mut self, incident: &Incident<T::Detail>, symbolizer: &mut Symbolizer) {
+        self.print(|printer, out| printer.incident(out, incident, symbolizer));
     }
 
     fn warn(&mut self, warning: &dyn Display) {
         ui::warn(warning);
+    }
+
+    fn warn_about_names(&mut self, warning: &ksym::Warning) {
+        ui::advise(warning);
+    }
+
+    fn json(&mut self, incident: &Incident<T::Detail>, symbolizer: &mut Symbolizer) -> String {
+        let mut line = Vec::new();
+        self.json_printer.incident(&mut line, incident, symbolizer);
+        fit_json(&line, Hook::MAX_JSON_BYTES)
+    }
+
+    fn is_done(&self) -> bool {
+        self.has_failed()
+    }
+
+    fn unprinted(&self) -> u64 {
+        self.log().map_or(0, Log::dropped)
     }
 }

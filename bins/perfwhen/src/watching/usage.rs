@@ -28,8 +28,7 @@ impl Usage {
         self.interval.saturating_sub(self.since.elapsed())
     }
 
-    /// Reports, if that is due.
-    pub fn tend(&mut self) {
+    pub fn report_if_due(&mut self) {
         if !self.timeout().is_zero() {
             return;
         }

@@ -1,169 +1,93 @@
-//! A watch as JSON lines.
+//! What every trigger's JSON lines are made of.
 
-use calltree::top;
 use ksym::{Stack, Symbolizer};
-use sampler::{Tally, Verdict};
 use serde::Serialize;
-use serde_json::{Value, json};
-use watch::{Ending, Hit, Incident, Lateness, Percentiles};
+use serde_json::Value;
 
-use super::{Append, Printer, TOP, TOP_DEPTH};
+use super::Append;
+use crate::stack::StackWriter;
 
 /// Appends a field to an object that already has one.
-fn field(out: &mut Vec<u8>, name: &str, value: impl Serialize) {
+pub(super) fn field(out: &mut Vec<u8>, name: &str, value: impl Serialize) {
     crate::json::write(out.text(",\"").text(name).text("\":"), &value)
         .expect("a buffer takes anything");
 }
 
-fn open(out: &mut Vec<u8>, kind: &str) {
+/// Starts an object of this `type`.
+pub(super) fn open(out: &mut Vec<u8>, kind: &str) {
     out.text("{\"type\":\"").text(kind).text("\"");
 }
 
-fn lateness(out: &mut Vec<u8>, lateness: &Lateness, has_cause: bool) {
-    field(out, "late_ns", lateness.late_ns);
-    if has_cause {
-        field(out, "cause", lateness.cause.name());
+/// Appends the fields `stack` and `truncated`.
+pub(super) fn stack(
+    out: &mut Vec<u8>,
+    stack: &Stack,
+    writer: &mut StackWriter,
+    symbolizer: &mut Symbolizer,
+) {
+    writer.write(out.text(",\"stack\":"), stack, symbolizer);
+    field(out, "truncated", stack.is_truncated());
+}
+
+/// A JSON line without its newline, within `max_bytes`: its deepest stacks lose their outermost
+/// frames, and are marked as `truncated`.
+pub fn fit_json(line: &[u8], max_bytes: usize) -> String {
+    if line.len() <= max_bytes {
+        return String::from_utf8_lossy(line).trim_end().into();
     }
-    if let Some(function) = &lateness.enabled_in {
-        field(out, "enabled_in", &**function);
+    let mut object: Value = serde_json::from_slice(line).unwrap_or_default();
+    let mut frames = usize::MAX;
+    loop {
+        frames = cut_stacks(&mut object, frames);
+        let text = crate::json::string(&object);
+        if text.len() <= max_bytes || frames == 0 {
+            return text;
+        }
+        frames = frames * max_bytes / text.len();
     }
 }
 
-impl Printer {
-    fn close_with_stack(&mut self, out: &mut Vec<u8>, stack: &Stack, symbolizer: &mut Symbolizer) {
-        self.stacks
-            .write(out.text(",\"stack\":"), stack, symbolizer);
-        field(out, "truncated", stack.is_truncated());
-        out.text("}\n");
+/// Cuts each `stack` in `value` to `frames`, and returns the length of the longest that remains.
+fn cut_stacks(value: &mut Value, frames: usize) -> usize {
+    let mut longest = 0;
+    if let Some(Value::Array(stack)) = value.get_mut("stack") {
+        longest = stack.len().min(frames);
+        if stack.drain(longest..).count() > 0 {
+            value["truncated"] = true.into();
+        }
     }
-
-    pub(super) fn json_hit(
-        &mut self,
-        out: &mut Vec<u8>,
-        hit: &Hit<'_>,
-        symbolizer: &mut Symbolizer,
-    ) {
-        let (tick, verdict) = (hit.tick, hit.tick.verdict());
-        open(
-            out,
-            if verdict == Verdict::Hit {
-                "hit"
-            } else {
-                "tick"
-            },
-        );
-        field(out, "time_ns", tick.time_ns());
-        field(out, "unix_ns", hit.unix_ns);
-        field(out, "cpu", tick.cpu());
-        field(out, "pid", tick.pid());
-        field(out, "tid", tick.tid());
-        field(out, "comm", hit.comm.map(|name| &**name));
-        field(out, "cgroup", hit.cgroup.map(|path| &**path));
-        field(out, "period_ns", tick.interval_ns());
-        field(out, "periods", tick.periods());
-        let counts = self.variables.iter().zip(tick.counts());
-        let mut serializer = crate::json::serializer(out.text(",\"counts\":"));
-        serde::Serializer::collect_map(&mut serializer, counts).expect("a buffer takes anything");
-        match verdict {
-            Verdict::Capped => field(out, "capped", true),
-            Verdict::Error => field(out, "error", "division by zero"),
-            Verdict::Hit | Verdict::Miss => {}
-        }
-        if let Some(it) = hit.lateness {
-            lateness(out, it, verdict == Verdict::Hit);
-        }
-        self.close_with_stack(out, hit.stack, symbolizer);
-    }
-
-    pub(super) fn json_incident(
-        &mut self,
-        out: &mut Vec<u8>,
-        incident: &Incident,
-        symbolizer: &mut Symbolizer,
-    ) {
-        open(
-            out,
-            if incident.is_open {
-                "incident_open"
-            } else {
-                "incident"
-            },
-        );
-        field(out, "start_ns", incident.start_ns);
-        field(out, "end_ns", incident.end_ns);
-        field(out, "start_unix_ns", incident.start_unix_ns);
-        field(out, "cpu", incident.cpu);
-        field(out, "hits", incident.hits);
-        let tasks = incident.tasks.iter().map(|it| {
-            let (comm, cgroup) = (it.comm.as_deref(), it.cgroup.as_deref());
-            json!({"pid": it.pid, "tid": it.tid, "comm": comm, "cgroup": cgroup, "hits": it.hits})
-        });
-        field(out, "tasks", Value::from_iter(tasks));
-        if let Some(it) = &incident.lateness {
-            lateness(out, it, true);
-        }
-        if let Some(path) = &incident.snapshot {
-            field(out, "snapshot", path.to_string_lossy());
-        }
-        self.close_with_stack(out, &incident.stack, symbolizer);
-    }
+    let parts: Vec<_> = match value {
+        Value::Array(items) => items.iter_mut().collect(),
+        Value::Object(fields) => fields.values_mut().collect(),
+        _ => Vec::new(),
+    };
+    let lengths = parts.into_iter().map(|part| cut_stacks(part, frames));
+    lengths.fold(longest, usize::max)
 }
 
-fn tally(out: &mut Vec<u8>, tally: &Tally) {
-    for (name, value) in [
-        ("ticks", tally.ticks),
-        ("hits", tally.hits),
-        ("capped", tally.capped),
-        ("lost", tally.lost),
-        ("errors", tally.errors),
-        ("skipped", tally.skipped),
-        ("observed_ns", tally.observed_ns),
-        ("unobserved_ns", tally.unobserved_ns()),
-        ("throttled_ns", tally.throttled_ns),
-        ("offline_ns", tally.offline_ns),
-    ] {
-        field(out, name, value);
-    }
-}
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
 
-pub(super) fn summary(out: &mut Vec<u8>, ending: &Ending) {
-    let summary = &ending.totals.summary;
-    for it in &ending.percentiles {
-        open(out, "variable");
-        field(out, "name", &it.variable);
-        for ((name, _), value) in Percentiles::POINTS.into_iter().zip(it.values) {
-            field(out, name, value);
-        }
-        out.text("}\n");
-    }
-    open(out, "summary");
-    field(
-        out,
-        "evaluated",
-        if summary.in_kernel { "kernel" } else { "user" },
-    );
-    tally(out, &summary.total());
-    field(out, "incidents", ending.totals.incidents);
-    out.text(",\"cpus\":[");
-    for (index, (cpu, of_cpu)) in summary.cpus.iter().enumerate() {
-        tally(
-            out.text(if index == 0 {
-                "{\"cpu\":"
-            } else {
-                ",{\"cpu\":"
-            })
-            .number(*cpu),
-            of_cpu,
+    use super::*;
+
+    #[test]
+    fn only_stacks_that_are_too_deep_lose_their_outermost_frames() {
+        let stack = |depth: usize| Value::from_iter((0..depth).map(|at| json!({"symbol": at})));
+        let culprits = json!([{"stack": stack(900)}, {"stack": stack(3)}]);
+        let whole =
+            json!({"pid": 7, "stack": stack(1000), "truncated": false, "culprits": culprits});
+        let line = format!("{whole}\n");
+        assert_eq!(fit_json(line.as_bytes(), line.len()), whole.to_string());
+
+        let text = fit_json(line.as_bytes(), 5000);
+        assert!((4000..=5000).contains(&text.len()), "{}", text.len());
+        let cut: Value = text.parse().unwrap();
+        let kept = stack(cut["stack"].as_array().unwrap().len());
+        let culprits = json!([{"stack": kept, "truncated": true}, {"stack": stack(3)}]);
+        assert_eq!(
+            cut,
+            json!({"pid": 7, "stack": kept, "truncated": true, "culprits": culprits})
         );
-        out.text("}");
     }
-    out.text("]");
-    let tasks = top::tasks(&ending.profile, ending.event, TOP).into_iter();
-    let tasks = tasks.map(|(it, weight)| json!({"pid": it.pid, "tid": it.tid, "comm": &*it.comm, "hits": weight.samples}));
-    field(out, "top_tasks", Value::from_iter(tasks));
-    let stacks = top::stacks(&ending.profile, ending.event, TOP, TOP_DEPTH).into_iter().map(|(labels, weight)| {
-        json!({"functions": Value::from_iter(labels.iter().map(|label| &*label.name)), "hits": weight.samples})
-    });
-    field(out, "top_stacks", Value::from_iter(stacks));
-    out.text("}\n");
 }

@@ -1,73 +1,30 @@
-//! A watch's hits, incidents and summary.
+//! A watch's hits, incidents and summary. Each trigger has a printer, and they share the helpers here.
 
 mod json;
-pub mod metrics;
-mod template;
 mod text;
+pub mod timer;
 
 use ksym::Symbolizer;
-use watch::{Ending, Hit, Incident};
+use watch::{Incident, Report, Trigger};
 
-pub use self::template::template;
-use crate::stack::{StackWriter, Style};
+pub use self::json::fit_json;
 
-/// Appends a watch's results to a buffer, as text or as JSON lines.
-pub struct Printer {
-    /// The command's name, which each hit's text carries.
-    command: &'static str,
-    /// The events' variables, in the order of a tick's counts.
-    variables: Vec<String>,
-    json: bool,
-    stacks: StackWriter,
-    clock: text::Clock,
-}
-
-impl Printer {
-    /// `variables` names the counts of each tick.
-    pub fn new(command: &'static str, variables: Vec<String>, json: bool) -> Self {
-        let stacks = StackWriter::live(if json { Style::Json } else { Style::Hit });
-        Self {
-            command,
-            variables,
-            json,
-            stacks,
-            clock: text::Clock::default(),
-        }
-    }
-
-    /// A hit, or a false tick.
-    pub fn hit(&mut self, out: &mut Vec<u8>, hit: &Hit<'_>, symbolizer: &mut Symbolizer) {
-        match self.json {
-            true => self.json_hit(out, hit, symbolizer),
-            false => self.text_hit(out, hit, symbolizer),
-        }
-    }
+/// Appends a trigger's results to a buffer, as text or as JSON lines.
+pub trait Print<T: Trigger> {
+    /// A hit.
+    fn hit(&mut self, _out: &mut Vec<u8>, _hit: &T::Hit<'_>, _symbolizer: &mut Symbolizer) {}
 
     /// An incident, open or ended.
-    pub fn incident(
+    fn incident(
         &mut self,
         out: &mut Vec<u8>,
-        incident: &Incident,
+        incident: &Incident<T::Detail>,
         symbolizer: &mut Symbolizer,
-    ) {
-        match self.json {
-            true => self.json_incident(out, incident, symbolizer),
-            false => self.text_incident(out, incident, symbolizer),
-        }
-    }
+    );
 
     /// The closing summary.
-    pub fn summary(&self, out: &mut Vec<u8>, ending: &Ending) {
-        match self.json {
-            true => json::summary(out, ending),
-            false => text::summary(out, ending),
-        }
-    }
+    fn summary(&mut self, out: &mut Vec<u8>, report: &Report<T>);
 }
-
-/// How many of the tasks and stacks with most hits a summary names, and how many frames of each.
-const TOP: usize = 3;
-const TOP_DEPTH: usize = 4;
 
 /// Appending to a buffer, which cannot fail. Hits are too many for `write!`.
 trait Append {

@@ -41,7 +41,9 @@ impl Spread {
             .buckets
             .entry(value - value % step)
             .or_insert((0, value, value));
-        (*count, *least, *greatest) = (*count + 1, value.min(*least), value.max(*greatest));
+        *count += 1;
+        *least = value.min(*least);
+        *greatest = value.max(*greatest);
     }
 
     /// `None` without any value.
@@ -73,7 +75,8 @@ mod tests {
 
     #[test]
     fn small_values_are_exact_and_large_ones_keep_four_digits() {
-        let (mut small, mut large) = (Spread::default(), Spread::default());
+        let mut small = Spread::default();
+        let mut large = Spread::default();
         (1..=1000).for_each(|value| small.add(value));
         assert_eq!(
             small.percentiles("x").unwrap().values,
