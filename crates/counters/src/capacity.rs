@@ -34,7 +34,8 @@ pub fn hardware_counters(catalog: &Catalog, cpus: &CpuSet) -> Result<Vec<(u32, u
 }
 
 fn move_to(cpu: u32) -> bool {
-    let (mut only, cpu) = (rustix::thread::CpuSet::new(), cpu as usize);
+    let mut only = rustix::thread::CpuSet::new();
+    let cpu = cpu as usize;
     cpu < rustix::thread::CpuSet::MAX_CPU && {
         only.set(cpu);
         sched_setaffinity(None, &only).is_ok()

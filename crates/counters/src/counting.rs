@@ -1,19 +1,16 @@
 //! Runs the counters: when they start, report and stop.
 
-use std::io;
 use std::mem;
 use std::os::fd::BorrowedFd;
 use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::Errno;
-use session::{Subject, Target};
+use session::{Session, Subject, Target};
 
 use crate::meter::Meter;
 use crate::plan::Plan;
 use crate::table::{Measurement, Tabulator};
-use crate::{Error, Request, Settings, Table};
+use crate::{Conflict, CountSettings, Error, Request, Table, Warning};
 
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(1);
 
@@ -25,11 +22,12 @@ enum Wake {
 }
 
 /// Counters on a target, from their opening to the last report.
-pub struct Session {
+pub struct Counters {
     meter: Meter,
     plan: Plan,
+    session: Session,
     target: Target,
-    settings: Settings,
+    settings: CountSettings,
     started: Option<Instant>,
     /// The counts as of the last report.
     reported: Measurement,
@@ -37,17 +35,25 @@ pub struct Session {
     status: Option<ExitStatus>,
 }
 
-impl Session {
+impl Counters {
     /// Opens the counters. Nothing counts, and no command runs, before the first table is asked for.
-    pub fn open(requests: Vec<Request>, target: Target, settings: Settings) -> Result<Self, Error> {
-        check(&settings, &target).map_err(|reason| Error::Settings(reason.into()))?;
+    pub fn open(
+        requests: Vec<Request>,
+        target: Target,
+        settings: CountSettings,
+    ) -> Result<Self, Error> {
+        check(&settings, &target)?;
+        let session = Session::open(&target, None)?;
         let mut plan = Plan::new(requests, &target, settings.per_cpu)?;
-        let mut meter = Meter::open(&mut plan, &target, &settings)?;
-        meter.warnings.extend(plan.review()?);
-        meter.warnings.extend(meter.screened(&plan));
+        let mut meter = Meter::open(&mut plan, &target, &session, &settings)?;
+        let about_events = [plan.review(&session.online())?, meter.screened(&plan)].concat();
+        meter
+            .warnings
+            .extend(about_events.into_iter().map(Warning::Event));
         Ok(Self {
             meter,
             plan,
+            session,
             target,
             settings,
             started: None,
@@ -58,7 +64,7 @@ impl Session {
     }
 
     /// What the user should know about the counts, since the last call.
-    pub fn take_warnings(&mut self) -> Vec<String> {
+    pub fn take_warnings(&mut self) -> Vec<Warning> {
         mem::take(&mut self.meter.warnings)
     }
 
@@ -103,10 +109,12 @@ impl Session {
 
     fn prepare_another_run(&mut self) -> Result<(), Error> {
         self.target.relaunch()?;
+        self.session = Session::open(&self.target, None)?;
         // Opened before the old ones close, so that no tracepoint is left unused, which is slow.
-        let mut meter = Meter::open(&mut self.plan, &self.target, &self.settings)?;
+        let mut meter = Meter::open(&mut self.plan, &self.target, &self.session, &self.settings)?;
         meter.warnings = self.take_warnings();
-        (self.meter, self.started) = (meter, None);
+        self.meter = meter;
+        self.started = None;
         Ok(())
     }
 
@@ -159,52 +167,43 @@ impl Session {
         };
         loop {
             let left = deadline.map(|deadline| deadline.saturating_sub(started.elapsed()));
-            let timeout = left.and_then(|left| Timespec::try_from(left).ok());
-            let sources = [stop, self.target.exit_descriptor(), self.meter.wakeup()];
-            let waits = sources.into_iter().flatten();
-            let mut waits: Vec<_> = waits
-                .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN))
-                .collect();
-            match poll(&mut waits, timeout.as_ref()) {
-                Ok(_) => {}
-                Err(Errno::INTR) => continue,
-                Err(errno) => return Err(io::Error::from(errno).into()),
-            }
-            if stop.is_some() && !waits[0].revents().is_empty() {
+            let [is_stopped, _] = self.session.wait([stop, self.meter.wakeup()], left)?;
+            if is_stopped {
                 return Ok(Wake::Stop);
             }
-            if self.target.has_exited() {
+            self.meter
+                .follow_changes(&mut self.plan, &mut self.session)?;
+            if self.session.target_has_exited() {
                 return Ok(Wake::End);
             }
             if deadline.is_some_and(|deadline| started.elapsed() >= deadline) {
                 return Ok(wake);
             }
-            self.meter.attend(&mut self.plan, &self.target)?;
         }
     }
 }
 
-impl Drop for Session {
+impl Drop for Counters {
     fn drop(&mut self) {
-        mem::take(&mut self.meter).close(&self.plan);
+        mem::take(&mut self.meter).close(&self.plan, self.target.closer());
     }
 }
 
-fn check(settings: &Settings, target: &Target) -> Result<(), &'static str> {
+fn check(settings: &CountSettings, target: &Target) -> Result<(), Conflict> {
     let repeats = settings.runs > 1;
     if settings.runs == 0 {
-        Err("-r takes a number of runs, from 1")
+        Err(Conflict::NoRuns)
     } else if repeats && target.workload().is_none() && settings.duration.is_none() {
-        Err("-r needs a command or --duration, to tell where a run ends")
+        Err(Conflict::EndlessRuns)
     } else if repeats && settings.interval.is_some() {
-        Err("-r averages whole runs, so it does not work with intervals")
+        Err(Conflict::RunsWithIntervals)
     } else if repeats && settings.per_thread {
-        Err("-r does not work with --per-thread, since each run has other threads")
+        Err(Conflict::RunsPerThread)
     } else if settings
         .interval
         .is_some_and(|it| it.length < SHORTEST_INTERVAL)
     {
-        Err("the shortest interval is 1ms")
+        Err(Conflict::IntervalTooShort)
     } else {
         Ok(())
     }

@@ -1,16 +1,15 @@
 //! Counts perf events: reads them, scales them for multiplexing, sums, sorts, and derives rates.
 //!
 //! ```no_run
-//! use counters::{Request, Session, Settings};
+//! use counters::{Request, Counters, CountSettings};
 //! use evspec::Catalog;
 //! use session::{Target, TargetSpec};
 //!
 //! let groups = Catalog::new().parse("task-clock,page-faults")?;
 //! let requests = groups.into_iter().map(Request::from).collect();
-//! let command = vec!["true".into()];
-//! let target = Target::open(&TargetSpec { command, ..TargetSpec::default() })?;
-//! let mut session = Session::open(requests, target, Settings::default())?;
-//! while let Some(table) = session.next_table(None)? {
+//! let target = Target::open(&TargetSpec::launch(["true"]))?;
+//! let mut counters = Counters::open(requests, target, CountSettings::default())?;
+//! while let Some(table) = counters.next_table(None)? {
 //!     for row in &table.rows {
 //!         println!("{:?} {}", row.count(), row.name);
 //!     }
@@ -22,48 +21,21 @@
 mod capacity;
 mod counting;
 mod derive;
-mod lineage;
+mod error;
+mod inherited;
 mod meter;
-mod nursery;
 mod plan;
 mod request;
 mod sort;
 mod table;
 mod tally;
+mod traced;
 
 pub use capacity::hardware_counters;
-pub use counting::Session;
+pub use counting::Counters;
 pub use derive::Metric;
-pub use request::{Interval, Request, RequestList, Settings};
+pub use error::{Conflict, Error, Warning};
+pub use request::{CountSettings, Interval, Request, RequestList};
 pub use sort::SortKey;
 pub use table::{Absence, Row, Spread, Table, Task};
 pub use tally::Tally;
-
-/// A failure to count.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// An event or the target could not be found or opened.
-    #[error(transparent)]
-    Spec(#[from] evspec::Error),
-    /// The settings contradict each other, or the target.
-    #[error("{0}")]
-    Settings(String),
-    /// For lack of privilege, none of the events can count.
-    #[error("{0}")]
-    NothingToCount(String),
-    /// An open counter, or the wait for one, failed.
-    #[error("cannot use the counters: {0}")]
-    Io(#[from] std::io::Error),
-}
-
-impl Error {
-    /// Whether the fault lies in what the user typed (exit status 2), rather than in the machine.
-    pub fn is_usage(&self) -> bool {
-        match self {
-            Self::Spec(error) => error.is_usage(),
-            Self::Settings(_) => true,
-            Self::NothingToCount(_) | Self::Io(_) => false,
-        }
-    }
-}

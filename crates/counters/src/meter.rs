@@ -5,15 +5,14 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use evspec::{Kind, Refusal};
-use perfring::AttrFlags;
-use session::hotplug::{Change, Hotplug};
-use session::{Subject, Target, Tasks, Thread};
+use perfring::{AttrFlags, Scope};
+use session::{Change, Closer, Session, Subject, Target, Tasks, Thread};
 
-use crate::lineage::{Lineage, MOST_RINGS, Method, Root};
-use crate::nursery::Nursery;
-use crate::plan::{Bank, Counter, Plan};
+use crate::inherited::{InheritedCounters, MOST_RINGS, Method, Root};
+use crate::plan::{Counter, CounterSet, Plan};
 use crate::tally::{Source, Tallies};
-use crate::{Error, Settings};
+use crate::traced::TracedThreads;
+use crate::{Conflict, CountSettings, Error, Warning};
 
 /// Closing this many takes longer than starting a child that does it.
 const MANY_COUNTERS: usize = 512;
@@ -21,33 +20,36 @@ const MANY_COUNTERS: usize = 512;
 #[derive(Default)]
 pub(crate) struct Meter {
     /// Those of CPUs have no thread.
-    banks: Vec<(Option<Thread>, Bank)>,
+    sets: Vec<(Option<Thread>, CounterSet)>,
     names: HashMap<Thread, String>,
-    /// Takes the place of `banks` when later threads need rows of their own.
-    lineage: Option<Lineage>,
-    /// Holds the later threads of a launched command, where `lineage` could not be exact.
-    nursery: Option<Nursery>,
-    hotplug: Option<Hotplug>,
-    pub warnings: Vec<String>,
+    /// Takes the place of `sets` when later threads need rows of their own.
+    inherited: Option<InheritedCounters>,
+    /// Holds the later threads of a launched command, where `inherited` could not be exact.
+    traced: Option<TracedThreads>,
+    /// The last readings of the counters that have been replaced.
+    closed: Tallies,
+    pub warnings: Vec<Warning>,
 }
 
 impl Meter {
-    pub fn open(plan: &mut Plan, target: &Target, settings: &Settings) -> Result<Self, Error> {
+    pub fn open(
+        plan: &mut Plan,
+        target: &Target,
+        session: &Session,
+        settings: &CountSettings,
+    ) -> Result<Self, Error> {
         let mut meter = Self::default();
-        match &target.subject {
+        match session.subject() {
             Subject::Tasks(tasks) => meter.attach(plan, tasks, target, settings)?,
             Subject::System if settings.per_thread => {
                 meter.attach(plan, &Tasks::all()?, target, settings)?;
             }
             Subject::Cgroup(_) if settings.per_thread => {
-                return Err(Error::Settings(
-                    "--per-thread does not work with --cgroup; use -p".into(),
-                ));
+                return Err(Conflict::CgroupPerThread.into());
             }
             _ => {
-                meter.hotplug = Hotplug::listen();
-                for scope in target.cpu_scopes() {
-                    meter.banks.push((None, plan.open_on_cpu(scope)?));
+                for scope in session.scopes() {
+                    meter.sets.push((None, plan.open_on_cpu(scope)?));
                 }
             }
         }
@@ -59,17 +61,17 @@ impl Meter {
         plan: &mut Plan,
         tasks: &Tasks,
         target: &Target,
-        settings: &Settings,
+        settings: &CountSettings,
     ) -> Result<(), Error> {
         let mut inherit = target.inherit;
         if settings.per_thread && inherit {
             let ends_early = settings.interval.is_some() || settings.duration.is_some();
             let method = Method::new(plan, tasks, ends_early || !target.starts_at_exec())?;
             let workload = target.workload().filter(|_| target.starts_at_exec());
-            self.nursery = workload
+            self.traced = workload
                 .filter(|_| !method.has_exit_counts)
-                .and_then(|it| Nursery::open(plan, it));
-            inherit = self.nursery.is_none();
+                .and_then(|it| TracedThreads::open(plan, it));
+            inherit = self.traced.is_none();
             if inherit && self.follow(plan, tasks, &method)? {
                 return Ok(());
             }
@@ -77,12 +79,12 @@ impl Meter {
         let mut flags = AttrFlags::empty();
         flags.set(AttrFlags::INHERIT, inherit);
         let attached = tasks.attach(inherit, |thread| plan.open_on_thread(thread, flags))?;
-        self.warnings.extend(attached.warning());
-        self.banks.extend(
+        self.warn(attached.warnings());
+        self.sets.extend(
             attached
                 .threads
                 .into_iter()
-                .map(|(thread, bank)| (Some(thread), bank)),
+                .map(|(thread, set)| (Some(thread), set)),
         );
         if settings.per_thread {
             self.refresh_names();
@@ -96,39 +98,44 @@ impl Meter {
             rings @ MOST_RINGS.. => format!("it would take {rings} rings to tell them apart"),
             _ => match tasks.attach(true, |thread| Root::open(plan, thread, method)) {
                 Ok(attached) => {
-                    self.warnings.extend(attached.warning());
-                    self.lineage = Some(Lineage::new(attached.threads, method)?);
+                    self.warn(attached.warnings());
+                    self.inherited = Some(InheritedCounters::new(
+                        Vec::from_iter(attached.threads),
+                        method,
+                    )?);
                     return Ok(true);
                 }
                 Err(error) if is_shortage(&error) => error.to_string(),
                 Err(error) => return Err(error.into()),
             },
         };
-        self.warnings.push(format!(
-            "a thread that starts later counts as the thread that started it \
-             (--no-inherit leaves it out): {shortage}"
-        ));
+        self.warnings.push(Warning::ThreadsMerged(shortage));
         Ok(false)
     }
 
+    fn warn(&mut self, warnings: impl IntoIterator<Item = session::Warning>) {
+        self.warnings
+            .extend(warnings.into_iter().map(Warning::Target));
+    }
+
     pub fn refresh_names(&mut self) {
-        let threads = self.banks.iter().filter_map(|&(thread, _)| thread);
+        let threads = self.sets.iter().filter_map(|&(thread, _)| thread);
         self.names
             .extend(threads.filter_map(|thread| Some((thread, thread.comm()?))));
     }
 
     pub fn names(&self) -> &HashMap<Thread, String> {
-        self.lineage.as_ref().map_or(&self.names, |it| &it.names)
+        self.inherited.as_ref().map_or(&self.names, |it| &it.names)
     }
 
-    fn all_banks(&self) -> impl DoubleEndedIterator<Item = &Bank> {
-        let own = self.banks.iter().map(|(_, bank)| bank);
-        own.chain(self.lineage.iter().flat_map(Lineage::banks))
+    fn all_sets(&self) -> impl DoubleEndedIterator<Item = &CounterSet> {
+        let own = self.sets.iter().map(|(_, set)| set);
+        own.chain(self.inherited.iter().flat_map(InheritedCounters::sets))
     }
 
     /// Warnings about the events that other tools' BPF programs can hide from us.
     pub fn screened(&self, plan: &Plan) -> Vec<String> {
-        let counters = self.all_banks().take(1).flat_map(|bank| &bank.0);
+        let counters = self.all_sets().take(1).flat_map(|set| &set.0);
         let warnings = counters.filter_map(|counter| match counter.source {
             Source::Event(index) => plan.events[index]
                 .event
@@ -140,67 +147,93 @@ impl Meter {
     }
 
     pub fn start(&self) -> io::Result<()> {
-        self.all_banks().try_for_each(Bank::enable)
+        self.all_sets().try_for_each(CounterSet::enable)
     }
 
     pub fn stop(&mut self) -> io::Result<()> {
-        self.lineage.iter_mut().for_each(Lineage::stop);
-        self.nursery.iter().try_for_each(Nursery::stop)?;
-        self.all_banks().rev().try_for_each(Bank::disable)
+        self.inherited.iter_mut().for_each(InheritedCounters::stop);
+        self.traced.iter().try_for_each(TracedThreads::stop)?;
+        self.all_sets().rev().try_for_each(CounterSet::disable)
     }
 
-    /// Readable when [`attend`](Self::attend) has work to do.
+    /// Readable when [`follow_changes`](Self::follow_changes) has threads to take on.
     pub fn wakeup(&self) -> Option<BorrowedFd<'_>> {
-        let of_hotplug = self.hotplug.as_ref().map(AsFd::as_fd);
-        self.lineage.as_ref().map(AsFd::as_fd).or(of_hotplug)
+        self.inherited.as_ref().map(AsFd::as_fd)
     }
 
-    /// Takes on the threads and the CPUs that have arrived.
-    pub fn attend(&mut self, plan: &mut Plan, target: &Target) -> Result<(), Error> {
-        self.lineage.iter_mut().try_for_each(|it| it.listen(plan))?;
-        let changes = Vec::from_iter(std::iter::from_fn(|| self.hotplug.as_ref()?.next()));
-        let arrivals = changes.into_iter().filter_map(|change| match change {
-            Change::Online(cpu) => Some(cpu),
-            Change::Offline(_) | Change::Missed => None,
-        });
-        for cpu in arrivals.filter(|&cpu| !target.has_chosen_cpus || target.cpus.contains(cpu)) {
-            // A CPU that came just before its counters were opened must not count twice.
-            let is_there = |bank: &&Bank| bank.0.iter().any(|counter| counter.cpu == Some(cpu));
-            self.all_banks()
-                .filter(is_there)
-                .try_for_each(Bank::disable)?;
-            match target.scope_on(cpu).map(|scope| plan.open_on_cpu(scope)) {
-                Some(Ok(bank)) => {
-                    bank.enable()?;
-                    self.banks.push((None, bank));
+    /// Covers the threads, the CPUs and the cgroup that have come.
+    pub fn follow_changes(&mut self, plan: &mut Plan, session: &mut Session) -> Result<(), Error> {
+        self.inherited
+            .iter_mut()
+            .try_for_each(|it| it.read_rings(plan))?;
+        let counts_threads = self.inherited.is_some() || self.sets.iter().any(|it| it.0.is_some());
+        while let Some(change) = session.next_change() {
+            let scopes = match change {
+                Change::CpuOnline {
+                    cpu, is_watched, ..
+                } if is_watched && counts_threads => {
+                    let missed = session::Warning::cpu_missed(cpu, "it was added to the machine");
+                    self.warn(plan.misses_threads_on(cpu).then_some(missed));
+                    continue;
                 }
-                Some(Err(error)) => self
-                    .warnings
-                    .push(format!("CPU {cpu} came online: {error}")),
-                None => {}
-            }
+                Change::CpuOnline {
+                    cpu, is_watched, ..
+                } if is_watched => Vec::from_iter(session.scope_on(cpu)),
+                Change::CgroupReplaced { .. } => session.scopes().collect(),
+                _ => continue,
+            };
+            scopes
+                .into_iter()
+                .try_for_each(|scope| self.reopen(plan, scope))?;
         }
+        self.warn(session.take_warnings());
+        Ok(())
+    }
+
+    /// Replaces the counters of one CPU, keeping their counts.
+    fn reopen(&mut self, plan: &mut Plan, scope: Scope<'_>) -> io::Result<()> {
+        // Opened before the old ones close, so that no tracepoint is left unused, which is slow.
+        let new = match plan.open_on_cpu(scope) {
+            Ok(new) => new,
+            Err(error) => {
+                self.warn(
+                    scope
+                        .cpu()
+                        .map(|cpu| session::Warning::cpu_missed(cpu, error)),
+                );
+                return Ok(());
+            }
+        };
+        let is_old = |set: &CounterSet| set.0.iter().any(|counter| counter.cpu == scope.cpu());
+        for (_, mut old) in self.sets.extract_if(.., |(_, set)| is_old(set)) {
+            old.read(None, &mut self.closed)?;
+        }
+        new.enable()?;
+        self.sets.push((None, new));
         Ok(())
     }
 
     /// The counts since the start, split as `settings` asks.
-    pub fn read(&mut self, plan: &mut Plan, settings: &Settings) -> Result<Tallies, Error> {
-        if let Some(lineage) = &mut self.lineage {
-            return Ok(lineage.read(plan)?);
+    pub fn read(&mut self, plan: &mut Plan, settings: &CountSettings) -> Result<Tallies, Error> {
+        if let Some(inherited) = &mut self.inherited {
+            return Ok(inherited.read(plan)?);
         }
-        let later = self.nursery.as_ref().map(|it| it.read(&mut self.names));
-        let mut readings = later.transpose()?.unwrap_or_default();
-        for (thread, bank) in &mut self.banks {
-            bank.read(thread.filter(|_| settings.per_thread), &mut readings)?;
+        let later = self.traced.as_ref().map(|it| it.read(&mut self.names));
+        let mut readings = later.transpose()?.unwrap_or_else(|| self.closed.clone());
+        for (thread, set) in &mut self.sets {
+            set.read(thread.filter(|_| settings.per_thread), &mut readings)?;
         }
         Ok(plan.settle(&readings))
     }
 
-    /// Closes everything, without waiting for what is slow.
-    pub fn close(self, plan: &Plan) {
-        let followed = self.lineage.map(Lineage::into_banks).unwrap_or_default();
-        let banks = self.banks.into_iter().map(|(_, bank)| bank).chain(followed);
-        let counters: Vec<_> = banks.flat_map(|bank| bank.0).collect();
+    /// Closes everything, leaving what is slow to `closer`.
+    pub fn close(self, plan: &Plan, closer: Closer) {
+        let followed = self
+            .inherited
+            .map(InheritedCounters::into_sets)
+            .unwrap_or_default();
+        let sets = self.sets.into_iter().map(|(_, set)| set).chain(followed);
+        let counters: Vec<_> = sets.flat_map(|set| set.0).collect();
         let are_many = counters.len() > MANY_COUNTERS;
         let can_wait = |counter: &Counter| match counter.source {
             Source::Event(index) => {
@@ -210,10 +243,10 @@ impl Meter {
             Source::Presence => are_many,
         };
         let slow = counters.into_iter().filter(can_wait);
-        session::close_in_background(slow.map(|counter| counter.descriptor).collect());
+        closer.close(slow.map(|counter| counter.descriptor).collect());
     }
 }
 
-fn is_shortage(error: &evspec::Error) -> bool {
-    matches!(error, evspec::Error::Ring { .. }) || error.refusal() == Some(Refusal::Descriptors)
+fn is_shortage(error: &session::Error) -> bool {
+    matches!(error, session::Error::Ring { .. }) || error.refusal() == Some(Refusal::Descriptors)
 }

@@ -9,7 +9,7 @@ use perfring::{Attr, AttrFlags, ReadFormat, Scope};
 use session::{Target, Thread};
 
 use crate::tally::{Key, Source, Tallies, add};
-use crate::{Absence, Error, Request, Tally};
+use crate::{Absence, Conflict, Error, Request, Tally};
 
 pub(crate) const READ_FORMAT: ReadFormat =
     ReadFormat::TOTAL_TIME_ENABLED.union(ReadFormat::TOTAL_TIME_RUNNING);
@@ -54,7 +54,8 @@ struct PlannedGroup {
 pub(crate) struct Plan {
     pub events: Vec<Planned>,
     groups: Vec<PlannedGroup>,
-    /// The target's CPUs.
+    /// The chosen CPUs, or else all that are present. A thread can have a counter for a CPU that is
+    /// offline, and then its descendants inherit that before the CPU comes.
     cpus: CpuSet,
     has_chosen_cpus: bool,
     per_cpu: bool,
@@ -72,14 +73,17 @@ pub(crate) struct Counter {
 ///
 /// Those of presence come first. They start first and are read last, so they span the others.
 #[derive(Default)]
-pub(crate) struct Bank(pub Vec<Counter>);
+pub(crate) struct CounterSet(pub Vec<Counter>);
 
 impl Plan {
     pub fn new(requests: Vec<Request>, target: &Target, per_cpu: bool) -> Result<Self, Error> {
         let mut plan = Self {
             events: Vec::new(),
             groups: Vec::new(),
-            cpus: target.cpus.clone(),
+            cpus: match target.has_chosen_cpus {
+                true => target.cpus.clone(),
+                false => CpuSet::present()?,
+            },
             has_chosen_cpus: target.has_chosen_cpus,
             per_cpu,
             excludes_kernel: !evspec::may_count_kernel(),
@@ -87,10 +91,9 @@ impl Plan {
         for request in requests {
             let is_chosen = |cpu| plan.cpus.contains(cpu);
             if let Some(cpus) = request.cpus.as_ref().filter(|it| !it.iter().any(is_chosen)) {
-                let chosen = &plan.cpus;
-                return Err(Error::Settings(format!(
-                    "--cpu {cpus} lies outside -C {chosen}"
-                )));
+                let bound = cpus.clone();
+                let chosen = plan.cpus;
+                return Err(Conflict::BoundOutside { bound, chosen }.into());
             }
             // The kernel's own counters never compete, so neighbours may as well share a group.
             // Then they start and stop at one instant, and with one system call.
@@ -135,15 +138,15 @@ impl Plan {
     }
 
     /// Opens every group on a CPU, or on a cgroup's part of one.
-    pub fn open_on_cpu(&mut self, scope: Scope<'_>) -> Result<Bank, evspec::Error> {
-        let mut bank = Bank::default();
+    pub fn open_on_cpu(&mut self, scope: Scope<'_>) -> Result<CounterSet, evspec::Error> {
+        let mut set = CounterSet::default();
         for group in 0..self.groups.len() {
             let bound = self.groups[group].cpus.as_ref().zip(scope.cpu());
             if bound.is_none_or(|(cpus, cpu)| cpus.contains(cpu)) {
-                self.open_group(group, scope, AttrFlags::empty(), &mut bank)?;
+                self.open_group(group, scope, AttrFlags::empty(), &mut set)?;
             }
         }
-        Ok(bank)
+        Ok(set)
     }
 
     /// Opens every group on a thread. `flags` says how they are inherited.
@@ -151,12 +154,12 @@ impl Plan {
         &mut self,
         thread: Thread,
         flags: AttrFlags,
-    ) -> Result<Bank, evspec::Error> {
+    ) -> Result<CounterSet, session::Error> {
         let on = |cpu| Scope::Thread {
             tid: thread.tid,
             cpu,
         };
-        let mut counting = Bank::default();
+        let mut counting = CounterSet::default();
         for group in 0..self.groups.len() {
             for cpu in self.places(group, flags) {
                 self.open_group(group, on(cpu), flags, &mut counting)?;
@@ -164,18 +167,24 @@ impl Plan {
         }
         let multiplexed = counting.0.iter().filter(|it| self.may_multiplex(it.source));
         let cpus: CpuSet = multiplexed.filter_map(|counter| counter.cpu).collect();
-        let mut bank = Bank::default();
+        let mut set = CounterSet::default();
         for cpu in cpus.iter().map(Some) {
             let attr = counting_attr(Attr::dummy(), flags | AttrFlags::EXCLUDE_KERNEL, true);
-            bank.0.push(Counter {
+            set.0.push(Counter {
                 source: Source::Presence,
                 cpu,
                 descriptor: EventSpec::dummy().open(&attr, on(cpu), None)?,
                 is_leader: true,
             });
         }
-        bank.0.append(&mut counting.0);
-        Ok(bank)
+        set.0.append(&mut counting.0);
+        Ok(set)
+    }
+
+    /// Whether the counters on threads were tied to CPUs, and `cpu` was not even present then.
+    pub fn misses_threads_on(&self, cpu: u32) -> bool {
+        let mut places = self.events.iter().flat_map(|it| &it.opened_on);
+        !self.cpus.contains(cpu) && places.any(Option::is_some)
     }
 
     /// Where a thread needs `group`: on any CPU if that will do, since it takes fewer descriptors.
@@ -198,9 +207,10 @@ impl Plan {
         group: usize,
         scope: Scope<'_>,
         mut flags: AttrFlags,
-        bank: &mut Bank,
+        set: &mut CounterSet,
     ) -> Result<(), evspec::Error> {
-        let (first, cpu) = (bank.0.len(), scope.cpu());
+        let first = set.0.len();
+        let cpu = scope.cpu();
         if self.excludes_kernel {
             flags |= AttrFlags::EXCLUDE_KERNEL | AttrFlags::EXCLUDE_HV;
         }
@@ -217,7 +227,7 @@ impl Plan {
                 true => flags - AttrFlags::EXCLUDE_KERNEL - AttrFlags::EXCLUDE_HV,
                 false => flags,
             };
-            let leader = bank.0.get_mut(first).map(|leader| &mut leader.descriptor);
+            let leader = set.0.get_mut(first).map(|leader| &mut leader.descriptor);
             let is_leader = leader.is_none();
             match planned
                 .event
@@ -225,7 +235,7 @@ impl Plan {
             {
                 Ok(descriptor) => {
                     planned.opened_on.insert(cpu);
-                    bank.0.push(Counter {
+                    set.0.push(Counter {
                         source: Source::Event(index),
                         cpu,
                         descriptor,
@@ -248,7 +258,7 @@ impl Plan {
     }
 
     /// Once all is open: what the user should know. It is an error if privilege leaves nothing.
-    pub fn review(&self) -> Result<Vec<String>, Error> {
+    pub fn review(&self, online: &CpuSet) -> Result<Vec<String>, Error> {
         let needs_kernel = |it: &Planned| {
             it.refusal.as_ref().and_then(|it| it.refusal()) == Some(Refusal::NeedsKernel)
         };
@@ -259,13 +269,14 @@ impl Plan {
         }
         let mut warnings = Vec::new();
         for planned in &self.events {
-            let (name, is_named) = (&planned.event.name, planned.is_named);
-            let lacking: CpuSet = planned.refused_on.iter().flatten().copied().collect();
+            let name = &planned.event.name;
+            let refused_on = planned.refused_on.iter().flatten().copied();
+            let lacking: CpuSet = refused_on.filter(|&cpu| online.contains(cpu)).collect();
             warnings.extend(match (&planned.refusal, planned.opened_on.is_empty()) {
-                (Some(_), false) => Some(format!(
+                (Some(_), false) if !lacking.is_empty() => Some(format!(
                     "{name} is not counted on CPUs {lacking}, which lack it"
                 )),
-                (Some(error), true) if is_named => Some(error.to_string()),
+                (Some(error), true) if planned.is_named => Some(error.to_string()),
                 (None, true) => Some(format!("{name} does not count on any of the chosen CPUs")),
                 _ if planned.event.is_clock() && planned.event.modifiers.chooses_privilege() => {
                     Some(format!(
@@ -306,7 +317,8 @@ impl Plan {
             let (enabled, running) = overall
                 .entry((key.source, key.thread))
                 .or_insert((u64::MAX, 0));
-            (*enabled, *running) = (tally.enabled_ns.min(*enabled), *running + tally.running_ns);
+            *enabled = tally.enabled_ns.min(*enabled);
+            *running += tally.running_ns;
         }
         let mut settled = Tallies::new();
         for (&key, &(mut tally)) in readings {
@@ -345,7 +357,17 @@ fn counting_attr(mut attr: Attr, flags: AttrFlags, is_leader: bool) -> Attr {
     attr
 }
 
-impl Bank {
+impl Counter {
+    pub fn key(&self, thread: Option<Thread>) -> Key {
+        Key {
+            source: self.source,
+            thread,
+            cpu: self.cpu,
+        }
+    }
+}
+
+impl CounterSet {
     fn leaders(&self) -> impl DoubleEndedIterator<Item = &perfring::Event> {
         let leaders = self.0.iter().filter(|counter| counter.is_leader);
         leaders.map(|counter| &counter.descriptor)
@@ -374,16 +396,7 @@ impl Bank {
                 }
                 Err(error) => return Err(error),
             };
-            let (source, cpu) = (counter.source, counter.cpu);
-            add(
-                tallies,
-                Key {
-                    source,
-                    thread,
-                    cpu,
-                },
-                tally,
-            );
+            add(tallies, counter.key(thread), tally);
         }
         Ok(())
     }

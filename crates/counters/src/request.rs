@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use evspec::{Catalog, CpuSet, Group};
 
-use crate::{Error, SortKey};
+use crate::{Conflict, Error, SortKey};
 
 /// The cache events of perf's `-d`, `-dd` and `-ddd`.
 const DETAILS: [&str; 3] = [
@@ -83,15 +83,15 @@ impl<'a> RequestList<'a> {
 
     /// Binds the events that follow to `cpus`; if none do, it binds those that are not yet bound.
     pub fn bind(&mut self, cpus: CpuSet) {
-        (self.cpus, self.has_used_cpus) = (Some(cpus), false);
+        self.cpus = Some(cpus);
+        self.has_used_cpus = false;
     }
 
     /// Filters the last event, or all that its glob selected.
     pub fn filter_last(&mut self, filter: &str) -> Result<(), Error> {
         let requests = self.requests[self.last_list..].iter_mut();
         let mut events = requests.flat_map(|request| &mut request.group.events).rev();
-        let misplaced = || Error::Settings("--tp-filter belongs after its tracepoint".into());
-        let last = events.next().ok_or_else(misplaced)?;
+        let last = events.next().ok_or(Conflict::FilterWithoutEvent)?;
         last.add_filter(filter)?;
         let mut siblings =
             events.take_while(|event| event.glob.is_some() && event.glob == last.glob);
@@ -112,7 +112,8 @@ impl<'a> RequestList<'a> {
     }
 
     fn extend(&mut self, groups: Vec<Group>, is_named: bool) {
-        (self.last_list, self.has_used_cpus) = (self.requests.len(), true);
+        self.last_list = self.requests.len();
+        self.has_used_cpus = true;
         self.requests
             .extend(groups.into_iter().map(|group| Request {
                 group,
@@ -133,7 +134,7 @@ pub struct Interval {
 
 /// How to split, order and time the counts.
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct CountSettings {
     /// A row for each thread.
     pub per_thread: bool,
     /// A row for each logical CPU.
@@ -148,7 +149,7 @@ pub struct Settings {
     pub runs: u32,
 }
 
-impl Default for Settings {
+impl Default for CountSettings {
     fn default() -> Self {
         Self {
             per_thread: false,

@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 use std::collections::HashMap;
 
-use crate::{Error, Row, Settings};
+use crate::{CountSettings, Error, Row};
 
 /// What to order rows by. Counts descend, and the others ascend.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,8 +39,9 @@ impl SortKey {
                 let names = NAMES.map(|(name, _)| name);
                 let hint =
                     spelling::nearest(&name, names).map(|it| format!(" did you mean `{it}`?"));
-                let (hint, names) = (hint.unwrap_or_default(), names.join(", "));
-                Error::Settings(format!(
+                let hint = hint.unwrap_or_default();
+                let names = names.join(", ");
+                Error::SortKey(format!(
                     "unknown sort key `{typed}`;{hint} the keys are {names}"
                 ))
             })
@@ -50,7 +51,7 @@ impl SortKey {
     }
 }
 
-pub(crate) fn sort(rows: &mut [Row], settings: &Settings) {
+pub(crate) fn sort(rows: &mut [Row], settings: &CountSettings) {
     let event = |row: &Row| (row.is_generated, row.event);
     let mut per_thread = HashMap::new();
     for row in rows.iter() {

@@ -7,7 +7,7 @@ use session::Thread;
 
 use crate::plan::Plan;
 use crate::tally::{Key, Source, Tallies, add};
-use crate::{Metric, Settings, Tally, derive, sort};
+use crate::{CountSettings, Metric, Tally, derive, sort};
 
 /// The counts of a run, or of an interval.
 #[derive(Clone, Debug)]
@@ -150,7 +150,7 @@ impl Measurement {
 
 pub(crate) struct Tabulator<'a> {
     pub plan: &'a Plan,
-    pub settings: &'a Settings,
+    pub settings: &'a CountSettings,
     pub names: &'a HashMap<Thread, String>,
     /// On whole CPUs the clocks run while nothing else does.
     pub counts_idle_time: bool,
@@ -159,7 +159,7 @@ pub(crate) struct Tabulator<'a> {
 impl Tabulator<'_> {
     /// The mean of `runs`, of which there is at least one.
     pub fn table(&self, runs: &[Measurement], until: Option<Duration>) -> Table {
-        let Settings {
+        let CountSettings {
             per_thread,
             per_cpu,
             ..
@@ -173,15 +173,12 @@ impl Tabulator<'_> {
         }
         for (index, planned) in self.plan.events.iter().enumerate() {
             if planned.absence().is_some() {
-                let (source, thread, cpu) = (Source::Event(index), None, None);
-                sums.insert(
-                    Key {
-                        source,
-                        thread,
-                        cpu,
-                    },
-                    Tally::default(),
-                );
+                let key = Key {
+                    source: Source::Event(index),
+                    thread: None,
+                    cpu: None,
+                };
+                sums.insert(key, Tally::default());
             }
         }
         let mut rows: Vec<Row> = sums

@@ -18,6 +18,11 @@ impl CpuSet {
         Self::read(Path::new("/sys/devices/system/cpu/online"))
     }
 
+    /// The CPUs that the machine has, online or not.
+    pub fn present() -> Result<Self, Error> {
+        Self::read(Path::new("/sys/devices/system/cpu/present"))
+    }
+
     /// The CPUs that could ever be online; per-CPU BPF maps have a slot for each.
     pub fn possible() -> Result<Self, Error> {
         Self::read(Path::new("/sys/devices/system/cpu/possible"))
@@ -34,15 +39,21 @@ impl CpuSet {
                 online: Self::online()?,
             });
         }
-        let (chosen, online) = (Self::parse(list)?, Self::online()?);
+        let chosen = Self::parse(list)?;
         if chosen.is_empty() {
             return Err(Error::CpuList(list.into()));
         }
-        let Some(cpu) = chosen.iter().find(|&cpu| !online.contains(cpu)) else {
-            return Ok(chosen);
+        chosen.check_online()?;
+        Ok(chosen)
+    }
+
+    /// Fails with the first of these CPUs that is offline or does not exist.
+    pub fn check_online(&self) -> Result<(), Error> {
+        let online = Self::online()?;
+        let Some(cpu) = self.iter().find(|&cpu| !online.contains(cpu)) else {
+            return Ok(());
         };
-        let present = Self::read(Path::new("/sys/devices/system/cpu/present"))?;
-        Err(match present.contains(cpu) {
+        Err(match Self::present()?.contains(cpu) {
             true => Error::CpuOffline { cpu, online },
             false => Error::NoSuchCpu { cpu, online },
         })
@@ -58,7 +69,8 @@ impl CpuSet {
         let mut ranges = Vec::new();
         for item in list.split(',').filter(|item| !item.trim().is_empty()) {
             let (first, last) = item.split_once('-').unwrap_or((item, item));
-            let (first, last) = (number(first)?, number(last)?);
+            let first = number(first)?;
+            let last = number(last)?;
             if first > last {
                 return Err(malformed());
             }

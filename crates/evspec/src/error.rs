@@ -1,19 +1,18 @@
 //! What can go wrong, worded so that the user knows what to change.
 
-use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use crate::CpuSet;
 
-/// A failure to find or open an event or a target.
+/// A failure to find or open an event.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message documents its variant")]
 pub enum Error {
     #[error("bad event `{event}`: {reason}")]
     BadEvent { event: String, reason: String },
-    #[error("unknown event `{name}`{}", suggest(.nearest.as_deref(), "; `perfwhen list` shows all"))]
+    #[error("unknown event `{name}`{}", suggest(.nearest.as_deref()))]
     UnknownEvent {
         name: String,
         nearest: Option<String>,
@@ -25,35 +24,17 @@ pub enum Error {
         event: String,
         refusal: Refusal,
         explanation: String,
+        /// Whether it was to count on a whole CPU, which takes more privilege than tasks do.
+        on_whole_cpu: bool,
     },
-    #[error("cannot map a ring of {pages} pages: {explanation}")]
-    Ring { pages: usize, explanation: String },
+    #[error("bad event `{0}`: it counts a whole package, and cannot tell tasks apart")]
+    NotPerTask(String),
     #[error("bad CPU list `{0}`; write it like 0-3,8")]
     CpuList(String),
     #[error("CPU {cpu} does not exist; the online CPUs are {online}")]
     NoSuchCpu { cpu: u32, online: CpuSet },
     #[error("CPU {cpu} is offline; the online CPUs are {online}")]
     CpuOffline { cpu: u32, online: CpuSet },
-    #[error("bad list of tasks `{0}`; write it like 1200,1201")]
-    TaskList(String),
-    #[error("no such process: `{0}` is not running")]
-    NoSuchProcess(String),
-    #[error("no such thread: {0} is not running")]
-    NoSuchThread(u32),
-    #[error("the target exited before it could be attached to")]
-    TargetGone,
-    #[error("/proc is not that of this pid namespace; mount it: mount -t proc proc /proc")]
-    ForeignProc,
-    #[error("{0} and {1} are different targets; choose one")]
-    TargetConflict(&'static str, &'static str),
-    #[error("no such cgroup: {path} is not in the hierarchy that perf events use, {root}")]
-    NoSuchCgroup { path: PathBuf, root: PathBuf },
-    #[error("no cgroup hierarchy is mounted; mount it: mount -t cgroup2 none /sys/fs/cgroup")]
-    NoCgroups,
-    #[error("cannot run `{}`: {}", .program.display(), launch_failure(.cause))]
-    Launch { program: OsString, cause: io::Error },
-    #[error("cannot wait for the target to exit: {0}")]
-    Wait(io::Error),
     #[error("cannot use {path}: {cause}")]
     File { path: PathBuf, cause: io::Error },
 }
@@ -83,9 +64,8 @@ impl Error {
     pub fn is_usage(&self) -> bool {
         match self {
             Self::Tracefs(error) => error.is_usage(),
-            Self::BadEvent { .. } | Self::UnknownEvent { .. } => true,
+            Self::BadEvent { .. } | Self::UnknownEvent { .. } | Self::NotPerTask(_) => true,
             Self::CpuList(_) | Self::NoSuchCpu { .. } | Self::CpuOffline { .. } => true,
-            Self::TaskList(_) | Self::TargetConflict(..) => true,
             _ => false,
         }
     }
@@ -113,13 +93,6 @@ impl Error {
     }
 }
 
-pub(crate) fn suggest(nearest: Option<&str>, otherwise: &str) -> String {
-    nearest.map_or(otherwise.into(), |name| format!("; did you mean `{name}`?"))
-}
-
-fn launch_failure(cause: &io::Error) -> String {
-    match cause.kind() {
-        io::ErrorKind::NotFound => "command not found".into(),
-        _ => cause.to_string(),
-    }
+pub(crate) fn suggest(nearest: Option<&str>) -> String {
+    nearest.map_or(String::new(), |name| format!("; did you mean `{name}`?"))
 }

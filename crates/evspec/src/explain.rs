@@ -5,7 +5,6 @@ use std::io;
 use perfring::{Attr, AttrFlags, SampleType, Scope};
 use rustix::process::{Resource, getrlimit};
 
-use crate::target::status;
 use crate::{Error, Refusal};
 
 const CAP_SYS_ADMIN: u32 = 21;
@@ -48,11 +47,9 @@ pub fn explain_open(event: &str, attr: &Attr, scope: Scope<'_>, cause: io::Error
         }
         libc::ENOENT if lacks_controller(scope) => (
             Other,
-            format!(
-                "the cgroup has no perf_event controller; it gets one when its hierarchy first \
-                 enables any: echo +pids >{}/cgroup.subtree_control",
-                crate::Cgroup::hierarchy().unwrap_or_default().display()
-            ),
+            "the cgroup has no perf_event controller; it gets one when its hierarchy first enables \
+             any: in the hierarchy's root, echo +pids >cgroup.subtree_control"
+                .into(),
         ),
         libc::EBUSY => (Other, "another program has exclusive use of the PMU".into()),
         libc::ENOSPC if attr.kind == Attr::BREAKPOINT => {
@@ -89,7 +86,7 @@ pub fn explain_open(event: &str, attr: &Attr, scope: Scope<'_>, cause: io::Error
             Refusal::NeedsKernel,
             format!(
                 "its PMU may be unable to leave out the kernel; {}",
-                lower_paranoia(1)
+                paranoia_advice(1)
             ),
         ),
         libc::EINVAL if is_hardware || attr.kind >= FIRST_DYNAMIC_PMU => (
@@ -98,21 +95,12 @@ pub fn explain_open(event: &str, attr: &Attr, scope: Scope<'_>, cause: io::Error
         ),
         _ => (Other, cause.to_string()),
     };
-    refused(event, refusal, explanation)
-}
-
-/// Explains why a ring of `pages` data pages could not be mapped.
-pub fn explain_ring(pages: usize, cause: io::Error) -> Error {
-    let explanation = match cause.raw_os_error() {
-        Some(libc::EPERM) => format!(
-            "too little locked memory (kernel.perf_event_mlock_kb is {} for each CPU, shared by \
-             this user's rings, plus `ulimit -l`); use a smaller -m, or raise either limit",
-            sysctl("perf_event_mlock_kb").unwrap_or_default(),
-        ),
-        Some(libc::ENOMEM) => "out of memory; use a smaller -m".into(),
-        _ => cause.to_string(),
-    };
-    Error::Ring { pages, explanation }
+    Error::Open {
+        event: event.into(),
+        refusal,
+        explanation,
+        on_whole_cpu: !matches!(scope, Scope::Thread { .. }),
+    }
 }
 
 pub(crate) fn refused(event: &str, refusal: Refusal, explanation: impl Into<String>) -> Error {
@@ -120,6 +108,7 @@ pub(crate) fn refused(event: &str, refusal: Refusal, explanation: impl Into<Stri
         event: event.into(),
         refusal,
         explanation: explanation.into(),
+        on_whole_cpu: false,
     }
 }
 
@@ -133,7 +122,7 @@ pub(crate) fn no_probes(event: &str, pmu: &str) -> Error {
 pub(crate) fn needs_kernel(event: &str) -> Error {
     let remedy = match may_count_kernel() {
         true => "do not exclude the kernel".into(),
-        false => lower_paranoia(1),
+        false => paranoia_advice(1),
     };
     let explanation = format!("it happens only in the kernel, and would count zero; {remedy}");
     refused(event, Refusal::NeedsKernel, explanation)
@@ -151,24 +140,24 @@ fn permission(attr: &Attr, scope: Scope<'_>) -> String {
         None if attr.kind == Attr::TRACEPOINT && attr.sample_type.contains(SampleType::RAW) => {
             ("read tracepoints on whole CPUs", -1)
         }
-        None => ("watch whole CPUs (-p and `-- COMMAND` need less)", 0),
+        None => ("watch whole CPUs", 0),
         Some(_) if kernel_stacks || !excludes(AttrFlags::EXCLUDE_KERNEL) => {
             ("measure the kernel", 1)
         }
         Some(_) => ("use perf events", 2),
     };
-    let is_foreign = |tid| tid != 0 && status(tid, "Uid:") != status("self", "Uid:");
+    let is_foreign = |tid| tid != 0 && task_status(tid, "Uid:") != task_status("self", "Uid:");
     let is_privileged = has_capability(CAP_PERFMON) || has_capability(CAP_SYS_ADMIN);
     if !is_privileged && task.is_some_and(is_foreign) {
         "the task belongs to another user; run as that user or as root".into()
     } else if !is_privileged && paranoid() > level {
-        format!("no permission to {deed}; {}", lower_paranoia(level))
+        format!("no permission to {deed}; {}", paranoia_advice(level))
     } else if !is_privileged
         && attr.kind == Attr::TRACEPOINT
         && attr.sample_type.contains(SampleType::RAW)
     {
-        format!("no permission to read its fields; {}", lower_paranoia(-1))
-    } else if status("self", "Seccomp:").is_some_and(|mode| mode != "0") {
+        format!("no permission to read its fields; {}", paranoia_advice(-1))
+    } else if task_status("self", "Seccomp:").is_some_and(|mode| mode != "0") {
         "no permission, perhaps from the seccomp filter; give a container `--cap-add PERFMON`"
             .into()
     } else {
@@ -178,7 +167,8 @@ fn permission(attr: &Attr, scope: Scope<'_>) -> String {
     }
 }
 
-pub(crate) fn lower_paranoia(level: i32) -> String {
+/// How to get what `kernel.perf_event_paranoid` allows at `level`.
+pub fn paranoia_advice(level: i32) -> String {
     format!(
         "run as root or with CAP_PERFMON, or lower kernel.perf_event_paranoid from {}: \
          sudo sysctl kernel.perf_event_paranoid={level}",
@@ -205,7 +195,7 @@ fn exceeds_sample_rate(attr: &Attr) -> bool {
 }
 
 fn has_capability(number: u32) -> bool {
-    let mask = status("self", "CapEff:").and_then(|it| u64::from_str_radix(&it, 16).ok());
+    let mask = task_status("self", "CapEff:").and_then(|it| u64::from_str_radix(&it, 16).ok());
     mask.is_some_and(|mask| mask >> number & 1 == 1)
 }
 
@@ -213,7 +203,16 @@ fn paranoid() -> i32 {
     sysctl("perf_event_paranoid").map_or(2, |level| level as i32)
 }
 
-pub(crate) fn sysctl(name: &str) -> Option<i64> {
+/// The number in `/proc/sys/kernel/NAME`.
+pub fn sysctl(name: &str) -> Option<i64> {
     let text = std::fs::read_to_string(format!("/proc/sys/kernel/{name}")).ok()?;
     text.trim().parse().ok()
+}
+
+/// One value of `/proc/TASK/status`, whose `key` ends with its colon.
+pub fn task_status(task: impl std::fmt::Display, key: &str) -> Option<String> {
+    let status = std::fs::read(format!("/proc/{task}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    let value = status.lines().find_map(|line| line.strip_prefix(key))?;
+    Some(value.trim().to_owned())
 }

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
-use evspec::Check;
 use serde_json::json;
+use session::Check;
 
 use calltree::escape;
 

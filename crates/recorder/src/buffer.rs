@@ -6,6 +6,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 
 use perfring::{Layout, Merge, RawRecord, Record, RecordError, Records, SampleId, kind};
 use rustc_hash::FxHashMap;
+use session::{RingId, RingKind};
 use tracefile::perf::Losses;
 
 use super::Notice;
@@ -100,17 +101,21 @@ pub(super) struct Round {
     pub time_ns: u64,
     /// The totals so far.
     pub losses: Losses,
+    /// The times after which side-band records may be missing.
+    pub gaps: Vec<u64>,
     pub marks: Vec<Mark>,
     pub notices: Vec<Notice>,
 }
 
-/// What a lane has lost.
+/// What a ring has lost.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Account {
+pub(super) struct RingLosses {
     /// By the kernel's own records.
     pub in_kernel: u64,
     /// For which the recording has no record yet.
     unreported: u64,
+    /// The time of the last side-band record that was kept, after which a loss begins.
+    pub latest_ns: u64,
 }
 
 /// The end of the buffer that the rings are copied into.
@@ -153,7 +158,8 @@ pub(super) fn new(limit: usize, layouts: Layouts) -> (Filler, Rounds) {
 }
 
 fn link(waiting: Arc<AtomicUsize>) -> (Outlet, Rounds) {
-    let ((send_round, rounds), (send_emptied, emptied)) = (channel(), channel());
+    let (send_round, rounds) = channel();
+    let (send_emptied, emptied) = channel();
     let outlet = Outlet {
         waiting: Arc::clone(&waiting),
         rounds: send_round,
@@ -170,13 +176,14 @@ fn link(waiting: Arc<AtomicUsize>) -> (Outlet, Rounds) {
 }
 
 impl Filler {
-    /// Takes as much of one lane's records as there is room for, and counts the rest.
+    /// Takes as much of one ring's records as there is room for, and counts the rest.
     pub fn add<'a>(
         &mut self,
         records: impl Iterator<Item = RawRecord<'a>>,
-        is_side_band: bool,
-        account: &mut Account,
+        ring: RingId,
+        losses: &mut RingLosses,
     ) -> Result<(), RecordError> {
+        let is_side_band = ring.kind == RingKind::SideBand;
         let waiting = self.outlet.waiting.load(Ordering::Relaxed);
         let room = |limit: usize| limit.saturating_sub(waiting);
         let whole_stacks_below = room(self.limit / 2);
@@ -189,7 +196,7 @@ impl Filler {
             let used = self.round.records.len();
             if record.kind() == kind::LOST {
                 if let Record::Lost { count, .. } = self.layouts.get(0).decode(record)? {
-                    self.count_kernel_loss(count, is_side_band, account);
+                    self.count_kernel_loss(count, ring, losses);
                 }
             } else if used >= room {
                 let Losses {
@@ -202,15 +209,19 @@ impl Filler {
                 } else {
                     buffer_other
                 } += 1;
-                account.unreported += 1;
+                self.note_loss(1, ring, losses);
             } else {
-                if account.unreported > 0 {
+                if losses.unreported > 0 {
                     let id = self.layout_of(record).sample_id(record);
                     self.report(
-                        account,
+                        losses,
                         id.time_ns.unwrap_or_default(),
                         id.cpu.unwrap_or_default(),
                     )?;
+                }
+                if is_side_band {
+                    let time_ns = self.layout_of(record).time_ns(record);
+                    losses.latest_ns = time_ns.unwrap_or(losses.latest_ns);
                 }
                 self.copy(record, used < whole_stacks_below)?;
             }
@@ -244,30 +255,37 @@ impl Filler {
         Ok(())
     }
 
-    pub fn count_kernel_loss(&mut self, count: u64, is_side_band: bool, account: &mut Account) {
+    pub fn count_kernel_loss(&mut self, count: u64, ring: RingId, losses: &mut RingLosses) {
         let Losses {
             kernel_samples,
             kernel_other,
             ..
         } = &mut self.round.losses;
-        *if is_side_band {
+        *if ring.kind == RingKind::SideBand {
             kernel_other
         } else {
             kernel_samples
         } += count;
-        account.in_kernel += count;
-        account.unreported += count;
+        losses.in_kernel += count;
+        self.note_loss(count, ring, losses);
+    }
+
+    fn note_loss(&mut self, count: u64, ring: RingId, losses: &mut RingLosses) {
+        if ring.kind == RingKind::SideBand && losses.unreported == 0 && count > 0 {
+            self.round.gaps.push(losses.latest_ns);
+        }
+        losses.unreported += count;
     }
 
     /// Adds a record that says how many were lost before `time_ns`, if any were.
     pub fn report(
         &mut self,
-        account: &mut Account,
+        losses: &mut RingLosses,
         time_ns: u64,
         cpu: u32,
     ) -> Result<(), RecordError> {
         let (layout, id) = self.layouts.own(time_ns, cpu);
-        match std::mem::take(&mut account.unreported) {
+        match std::mem::take(&mut losses.unreported) {
             0 => Ok(()),
             count => layout.encode(
                 &Record::Lost {
@@ -295,11 +313,6 @@ impl Filler {
 }
 
 impl Round {
-    pub fn has_lost_side_band_since(&self, before: Losses) -> bool {
-        let side_band = |losses: Losses| losses.kernel_other + losses.buffer_other;
-        side_band(self.losses) > side_band(before)
-    }
-
     fn weight(&self) -> usize {
         self.records.len() + size_of::<Self>()
     }

@@ -36,7 +36,8 @@ impl Control {
     /// A channel for use within this process.
     pub fn pair() -> io::Result<(Self, Remote)> {
         let (ours, theirs) = UnixStream::pair()?;
-        let (commands, acks) = (OwnedFd::from(ours.try_clone()?), OwnedFd::from(ours));
+        let commands = OwnedFd::from(ours.try_clone()?);
+        let acks = OwnedFd::from(ours);
         Ok((
             Self::new(commands.into(), Some(acks.into())),
             Remote(theirs),

@@ -1,10 +1,12 @@
-//! The open events of a recording, and their rings.
+//! The open events of a recording.
 
+use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
 
-use evspec::{CpuSet, explain_open, explain_ring};
-use perfring::{Attr, AttrFlags, ReadFormat, Ring, SampleType, Scope, page_size};
-use session::{Target, Thread};
+use evspec::CpuSet;
+use perfring::{Attr, AttrFlags, ReadFormat, SampleType, Scope};
+use rustc_hash::FxHashMap;
+use session::{Change, Closer, RingId, RingKind, RingPlan, RingSize, Session, Target, Warning};
 
 use super::plan::{Plan, Role};
 use super::{Error, Notice, Settings};
@@ -17,300 +19,299 @@ const TRACE_RING_BYTES: usize = 4 << 20;
 /// Each copy of a stack takes its full size in a ring.
 const STACK_COPIES_IN_RING: usize = 256;
 const ALL_RINGS_BYTES: usize = 256 << 20;
+const WATERMARK_PERCENT: u8 = 25;
 
-/// A ring. Each CPU has one for side-band records alone, which no flood of samples can displace.
-pub(super) struct Lane {
-    pub cpu: u32,
-    pub is_side_band: bool,
-    pub ring: Ring,
-    /// It belongs to no target task, whose exit would leave it ready for ever.
-    pub owner: perfring::Event,
+/// What an event counts on.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reach {
+    /// A whole CPU, whatever the target.
+    Wide,
+    /// A CPU of the target, or its cgroup's part of one.
+    Cpu,
+    Thread,
 }
 
-struct Opened {
+struct OpenEvent {
     event: perfring::Event,
     stream: usize,
-    lane: usize,
+    ring: RingId,
+    reach: Reach,
     is_leader: bool,
     starts_at_exec: bool,
     is_slow_to_close: bool,
 }
 
-pub(super) struct Session {
-    pub lanes: Vec<Lane>,
-    opened: Vec<Opened>,
+pub(super) struct OpenEvents {
+    pub session: Session,
+    events: Vec<OpenEvent>,
     ids: Vec<Vec<u64>>,
+    /// A file lists its events' ids before its records. So an event that opens later has its
+    /// records stored under the id of another one of its stream.
+    pub aliases: FxHashMap<u64, u64>,
+    /// By stream.
+    is_running: Vec<bool>,
+    inherit: bool,
+    command_is_suspended: bool,
     counts_losses: bool,
+    losses_of_closed: BTreeMap<RingId, u64>,
+    closer: Closer,
 }
 
-impl Session {
+impl OpenEvents {
     pub fn open(plan: &mut Plan, settings: &Settings, target: &Target) -> Result<Self, Error> {
-        let (lanes, counts_losses) = open_lanes(plan, settings, target)?;
-        let ids = vec![Vec::new(); plan.streams.len()];
-        let mut session = Self {
-            lanes,
-            opened: Vec::new(),
-            ids,
-            counts_losses,
+        let session = Session::open(target, Some(ring_plan(plan, settings, target)))?;
+        let online = session.online();
+        let mut open = Self {
+            counts_losses: counts_losses(&session),
+            session,
+            events: Vec::new(),
+            ids: vec![Vec::new(); plan.streams.len()],
+            aliases: FxHashMap::default(),
+            is_running: vec![false; plan.streams.len()],
+            inherit: target.inherit,
+            command_is_suspended: target.starts_at_exec(),
+            losses_of_closed: BTreeMap::new(),
+            closer: target.closer(),
         };
-        let online = CpuSet::online()?;
-        for cpu in online.iter() {
-            session
-                .opened
-                .extend(session.open_streams(plan, target, Scope::Cpu(cpu), true)?);
+        for reach in [Reach::Wide, Reach::Cpu] {
+            for cpu in online.iter() {
+                open.events.extend(open.open_on_cpu(plan, cpu, reach)?);
+            }
         }
-        for scope in target.cpu_scopes() {
-            session
-                .opened
-                .extend(session.open_streams(plan, target, scope, false)?);
-        }
-        if let Some(tasks) = target.tasks() {
-            let attached = tasks.attach(target.inherit, |Thread { tid, .. }| {
-                let on_cpu = |cpu| {
-                    session.open_streams(
-                        plan,
-                        target,
-                        Scope::Thread {
-                            tid,
-                            cpu: Some(cpu),
-                        },
-                        false,
-                    )
-                };
-                online.iter().map(on_cpu).collect::<Result<Vec<_>, _>>()
-            })?;
-            plan.notices.extend(
-                (attached.uncertain > 0).then_some(Notice::ThreadsMissed(attached.uncertain)),
-            );
-            session.opened.extend(
-                attached
-                    .threads
-                    .into_iter()
-                    .flat_map(|(_, opened)| opened)
-                    .flatten(),
-            );
-        }
-        for opened in &session.opened {
-            opened
-                .event
-                .set_output(&session.lanes[opened.lane].owner)
-                .map_err(Error::Wait)?;
-            if session.ids[opened.stream].is_empty() {
-                let event = &plan.streams[opened.stream].event;
-                let warning = event.screening_warning(&opened.event);
+        let (on_threads, warnings) = open.open_on_threads(plan, &online)?;
+        open.events.extend(on_threads);
+        plan.notices
+            .extend(warnings.into_iter().map(Notice::Target));
+        open.command_is_suspended = false;
+        for OpenEvent { event, stream, .. } in &open.events {
+            if open.ids[*stream].is_empty() {
+                let warning = plan.streams[*stream].event.screening_warning(event);
                 plan.notices.extend(warning.map(Notice::EventScreened));
             }
-            session.ids[opened.stream].push(opened.event.id());
+            open.ids[*stream].push(event.id());
         }
-        Ok(session)
+        Ok(open)
     }
 
-    /// Opens the wide streams, or else the others, on one scope. Nothing is started.
+    fn open_on_cpu(
+        &self,
+        plan: &Plan,
+        cpu: u32,
+        reach: Reach,
+    ) -> Result<Vec<OpenEvent>, session::Error> {
+        let scope = match reach {
+            Reach::Wide => Some(Scope::Cpu(cpu)),
+            _ => self.session.scope_on(cpu),
+        };
+        scope.map_or(Ok(Vec::new()), |it| self.open_streams(plan, it, reach))
+    }
+
+    fn open_on_threads(
+        &self,
+        plan: &Plan,
+        cpus: &CpuSet,
+    ) -> Result<(Vec<OpenEvent>, Vec<Warning>), session::Error> {
+        let Some(tasks) = self.session.tasks() else {
+            return Ok(Default::default());
+        };
+        let attached = tasks.attach(self.inherit, |thread| {
+            let open = |cpu| self.open_streams(plan, thread.scope_on(cpu), Reach::Thread);
+            cpus.iter().map(open).collect::<Result<Vec<_>, _>>()
+        })?;
+        let warnings = attached.warnings();
+        let events = attached.threads.into_values().flatten().flatten();
+        Ok((events.collect(), warnings))
+    }
+
+    /// Opens the streams of one reach that have a ring on the scope's CPU. Nothing is started.
     fn open_streams(
         &self,
         plan: &Plan,
-        target: &Target,
         scope: Scope<'_>,
-        wide: bool,
-    ) -> Result<Vec<Opened>, evspec::Error> {
-        let (mut opened, mut leader) = (Vec::<Opened>::new(), None::<usize>);
-        let (cpu, is_task) = (
-            scope.cpu().unwrap_or_default(),
-            matches!(scope, Scope::Thread { .. }),
-        );
-        for (index, stream) in plan
-            .streams
-            .iter()
-            .enumerate()
-            .filter(|(_, it)| it.is_wide == wide)
-        {
+        reach: Reach,
+    ) -> Result<Vec<OpenEvent>, session::Error> {
+        let rings = self.session.rings();
+        let cpu = scope.cpu().unwrap_or_default();
+        let is_thread = reach == Reach::Thread;
+        let mut opened = Vec::<OpenEvent>::new();
+        let mut leader = None::<usize>;
+        let streams = plan.streams.iter().enumerate();
+        for (index, stream) in streams.filter(|(_, it)| it.is_wide == (reach == Reach::Wide)) {
             leader = leader.filter(|_| stream.is_member);
             let is_tracking = stream.role == Role::Tracking;
-            let lane = self
-                .lanes
-                .binary_search_by_key(&(is_tracking, cpu), |it| (it.is_side_band, it.cpu));
-            let (Ok(lane), Some(mut attr)) = (lane, stream.attr(cpu)) else {
+            let ring = match is_tracking {
+                true => RingKind::SideBand.on(cpu),
+                false => RingKind::Samples.on(cpu),
+            };
+            let Some(mut attr) = stream.attr(cpu).filter(|_| rings.contains(ring)) else {
                 continue;
             };
+            let is_leader = leader.is_none();
             let starts_at_exec =
-                is_task && (plan.starts_at_exec || is_tracking && target.starts_at_exec());
-            attr.flags.set(AttrFlags::DISABLED, leader.is_none());
-            attr.flags.set(
-                AttrFlags::ENABLE_ON_EXEC,
-                leader.is_none() && starts_at_exec,
-            );
-            attr.flags
-                .set(AttrFlags::INHERIT, is_task && target.inherit);
+                is_thread && self.command_is_suspended && (plan.starts_at_exec || is_tracking);
+            let flags = &mut attr.flags;
+            flags.set(AttrFlags::DISABLED, is_leader);
+            flags.set(AttrFlags::ENABLE_ON_EXEC, is_leader && starts_at_exec);
+            flags.set(AttrFlags::INHERIT, is_thread && self.inherit);
             attr.read_format.set(ReadFormat::LOST, self.counts_losses);
-            let event = stream
-                .event
-                .open(&attr, scope, leader.map(|at| &mut opened[at].event))?;
-            let (is_leader, is_slow_to_close) = (leader.is_none(), stream.event.is_slow_to_close());
+            let group = leader.map(|at| &mut opened[at].event);
+            let event = stream.event.open(&attr, scope, group)?;
+            rings.connect(&event, ring)?;
             leader = leader.or(Some(opened.len()));
-            opened.push(Opened {
+            opened.push(OpenEvent {
                 event,
                 stream: index,
-                lane,
+                ring,
+                reach,
                 is_leader,
                 starts_at_exec,
-                is_slow_to_close,
+                is_slow_to_close: stream.event.is_slow_to_close(),
             });
         }
         Ok(opened)
     }
 
-    /// The ids of each stream's events.
+    /// Covers the CPUs and the cgroup that have come. Returns what the user should know.
+    pub fn follow_changes(&mut self, plan: &Plan) -> Vec<Warning> {
+        let mut warnings = Vec::new();
+        while let Some(change) = self.session.next_change() {
+            let (cpus, reaches): (_, &[_]) = match change {
+                Change::CpuOnline { cpu, is_new, .. } => match is_new {
+                    true => (vec![cpu], &[Reach::Wide, Reach::Cpu, Reach::Thread]),
+                    false => (vec![cpu], &[Reach::Wide, Reach::Cpu]),
+                },
+                Change::CgroupReplaced { .. } => {
+                    (self.session.online().iter().collect(), &[Reach::Cpu])
+                }
+                Change::CpuOffline { .. } | Change::CgroupRemoved => continue,
+            };
+            for cpu in cpus {
+                let reopen = |&reach| self.reopen(plan, cpu, reach, &mut warnings);
+                if let Err(error) = reaches.iter().try_for_each(reopen) {
+                    warnings.push(Warning::cpu_missed(cpu, error));
+                }
+            }
+        }
+        warnings.extend(self.session.take_warnings());
+        warnings
+    }
+
+    fn reopen(
+        &mut self,
+        plan: &Plan,
+        cpu: u32,
+        reach: Reach,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<(), Error> {
+        // Opened before the old ones close, so that no tracepoint is left unused, which is slow.
+        let mut new = self.open_on_cpu(plan, cpu, reach)?;
+        if reach == Reach::Thread {
+            let (events, missed) = self.open_on_threads(plan, &CpuSet::from_iter([cpu]))?;
+            new = events;
+            warnings.extend(missed);
+        }
+        let is_old = |it: &mut OpenEvent| it.ring.cpu == cpu && it.reach == reach;
+        for mut old in self.events.extract_if(.., is_old) {
+            *self.losses_of_closed.entry(old.ring).or_default() += old.losses();
+        }
+        for OpenEvent { event, stream, .. } in &new {
+            self.aliases.insert(event.id(), self.ids[*stream][0]);
+        }
+        let mut due = new
+            .iter()
+            .filter(|it| it.is_leader && self.is_running[it.stream]);
+        due.try_for_each(|it| it.event.enable())
+            .map_err(Error::Wait)?;
+        self.events.extend(new);
+        Ok(())
+    }
+
+    /// The ids of each stream's events, as the file lists them.
     pub fn ids(&self) -> &[Vec<u64>] {
         &self.ids
     }
 
-    pub fn start_tracking(&self, plan: &Plan) -> io::Result<()> {
-        self.start(|stream| stream == plan.tracking())
-    }
-
-    /// Starts the chosen streams for the first time, except where an exec will.
-    pub fn start(&self, is_chosen: impl Fn(usize) -> bool) -> io::Result<()> {
-        self.leaders(is_chosen)
-            .filter(|it| !it.starts_at_exec)
-            .try_for_each(|it| it.event.enable())
-    }
-
     /// Starts or stops the groups that the chosen streams lead.
-    pub fn set_running(&self, runs: bool, is_chosen: impl Fn(usize) -> bool) -> io::Result<()> {
-        let set = if runs {
-            perfring::Event::enable
-        } else {
-            perfring::Event::disable
-        };
-        self.leaders(is_chosen).try_for_each(|it| set(&it.event))
+    pub fn set_running(&mut self, runs: bool, is_chosen: impl Fn(usize) -> bool) -> io::Result<()> {
+        for stream in (0..self.is_running.len()).filter(|&stream| is_chosen(stream)) {
+            self.is_running[stream] = runs;
+        }
+        let events = self.events.iter_mut();
+        for leader in events.filter(|it| it.is_leader && is_chosen(it.stream)) {
+            // The first start is left to the command's exec.
+            let waits_for_exec = std::mem::take(&mut leader.starts_at_exec);
+            match runs {
+                true if waits_for_exec => {}
+                true => leader.event.enable()?,
+                false => leader.event.disable()?,
+            }
+        }
+        Ok(())
     }
 
-    fn leaders(&self, is_chosen: impl Fn(usize) -> bool) -> impl Iterator<Item = &Opened> {
-        self.opened
-            .iter()
-            .filter(move |it| it.is_leader && is_chosen(it.stream))
-    }
-
-    /// How many records each lane has lost in all. Before Linux 6.0 these are zero.
+    /// How many records each ring has lost in all. Before Linux 6.0 these are zero.
     ///
     /// A ring itself tells of a loss only with the next record that fits.
-    pub fn lost_by_lane(&mut self) -> Vec<u64> {
-        let mut lost = vec![0; self.lanes.len()];
-        for opened in &mut self.opened {
-            let counts = opened
-                .event
-                .read()
-                .map(|reading| reading.counts)
-                .unwrap_or_default();
-            lost[opened.lane] += counts.iter().filter_map(|count| count.lost).sum::<u64>();
+    pub fn losses_by_ring(&mut self) -> BTreeMap<RingId, u64> {
+        let mut losses = self.losses_of_closed.clone();
+        for open in &mut self.events {
+            *losses.entry(open.ring).or_default() += open.losses();
         }
-        lost
+        losses
     }
 }
 
-impl Drop for Session {
+impl OpenEvent {
+    fn losses(&mut self) -> u64 {
+        let counts = self.event.read().unwrap_or_default().counts;
+        counts.iter().filter_map(|count| count.lost).sum()
+    }
+}
+
+impl Drop for OpenEvents {
     fn drop(&mut self) {
-        self.lanes.clear();
-        let slow = self
-            .opened
-            .drain(..)
-            .filter(|opened| opened.is_slow_to_close);
-        session::close_in_background(slow.map(|opened| opened.event).collect());
+        let slow = self.events.drain(..).filter(|it| it.is_slow_to_close);
+        self.closer.close(slow.map(|it| it.event).collect());
     }
 }
 
-/// Returns the lanes, sorted, and whether the kernel counts each event's losses.
-fn open_lanes(
-    plan: &Plan,
-    settings: &Settings,
-    target: &Target,
-) -> Result<(Vec<Lane>, bool), Error> {
-    let online = CpuSet::online()?;
-    let places = target
-        .cpus
-        .iter()
-        .map(|cpu| (false, cpu))
-        .chain(online.iter().map(|cpu| (true, cpu)));
+/// Whether the kernel counts each event's losses.
+fn counts_losses(session: &Session) -> bool {
     let mut attr = Attr::dummy();
-    attr.flags = AttrFlags::DISABLED
-        | AttrFlags::EXCLUDE_KERNEL
-        | AttrFlags::EXCLUDE_HV
-        | AttrFlags::WATERMARK;
-    attr.set_clock(settings.clock.0 as i32);
-    // Any event on a task slows down every context switch of the machine a little.
-    let scope = |cpu| match plan.streams[plan.tracking()].is_wide {
-        true => Scope::Cpu(cpu),
-        false => Scope::Thread {
-            tid: 0,
-            cpu: Some(cpu),
-        },
-    };
-    let map = |(is_side_band, cpu), pages: usize| {
-        let attr = Attr {
-            wakeup: (pages * page_size() / 4) as u32,
-            ..attr
-        };
-        let owner = perfring::Event::open(&attr, scope(cpu), None);
-        let owner = owner
-            .map_err(|cause| explain_open(&plan.streams[0].event.name, &attr, scope(cpu), cause))?;
-        let ring = Ring::map(&owner, pages).map_err(|cause| explain_ring(pages, cause))?;
-        Ok(Lane {
-            cpu,
-            is_side_band,
-            ring,
-            owner,
-        })
-    };
-
-    let pages = |bytes: usize| bytes.div_ceil(page_size()).next_power_of_two();
-    let smallest = pages(2 * settings.call_graph.stack_bytes() as usize);
-    let mut sample_pages = settings
-        .ring_pages
-        .unwrap_or_else(|| pages(ring_bytes(plan, target)))
-        .max(smallest);
-    let mut side_band_pages = pages(SIDE_BAND_RING_BYTES);
-    let lanes = loop {
-        let lanes = places.clone().map(|place| {
-            map(
-                place,
-                if place.0 {
-                    side_band_pages
-                } else {
-                    sample_pages
-                },
-            )
-        });
-        // Where little memory may be locked, the rings that the user has not sized shrink.
-        match lanes.collect::<Result<Vec<_>, evspec::Error>>() {
-            Err(evspec::Error::Ring { .. })
-                if settings.ring_pages.is_none()
-                    && sample_pages > smallest.max(side_band_pages) =>
-            {
-                sample_pages /= 2;
-            }
-            Err(evspec::Error::Ring { .. }) if side_band_pages > 2 => side_band_pages /= 2,
-            lanes => break lanes?,
-        }
-    };
+    attr.flags = AttrFlags::DISABLED | AttrFlags::EXCLUDE_KERNEL;
     attr.read_format = ReadFormat::LOST;
-    let refusal = perfring::Event::open(&attr, scope(lanes[0].cpu), None).err();
-    Ok((
-        lanes,
-        refusal.is_none_or(|cause| cause.kind() != ErrorKind::InvalidInput),
-    ))
+    // Any event on a task slows down every context switch of the machine a little.
+    let scope = session.scopes().next().unwrap_or(Scope::THIS_THREAD);
+    let refusal = perfring::Event::open(&attr, scope, None).err();
+    refusal.is_none_or(|cause| cause.kind() != ErrorKind::InvalidInput)
 }
 
-fn ring_bytes(plan: &Plan, target: &Target) -> usize {
+fn ring_plan(plan: &Plan, settings: &Settings, target: &Target) -> RingPlan {
     let wanted = plan.attrs.iter().map(|attr| {
         let is_trace = attr.sample_type.contains(SampleType::RAW)
             || attr.flags.contains(AttrFlags::CONTEXT_SWITCH);
-        let usual = if is_trace {
-            TRACE_RING_BYTES
-        } else {
-            SAMPLE_RING_BYTES
+        let usual = match is_trace {
+            true => TRACE_RING_BYTES,
+            false => SAMPLE_RING_BYTES,
         };
         usual.max(attr.sample_stack_user as usize * STACK_COPIES_IN_RING)
     });
     let share = (ALL_RINGS_BYTES / target.cpus.len().next_power_of_two()).max(SAMPLE_RING_BYTES);
-    wanted.max().unwrap_or_default().min(share)
+    let stack_bytes = settings.call_graph.stack_bytes() as usize;
+    let min_pages = RingSize::of_bytes(2 * stack_bytes).pages;
+    let mut samples = match settings.ring_pages {
+        Some(pages) => RingSize::of_pages(pages),
+        None => RingSize::of_bytes(wanted.max().unwrap_or_default().min(share)),
+    };
+    samples.pages = samples.pages.max(min_pages);
+    samples.min_pages = samples.min_pages.max(min_pages);
+    RingPlan {
+        whole_cpus: plan.streams[plan.tracking()].is_wide,
+        clock: settings.clock.0,
+        name: plan.streams[0].event.name.clone(),
+        ..RingPlan::new(
+            samples.waking_at_percent(WATERMARK_PERCENT),
+            RingSize::of_bytes(SIDE_BAND_RING_BYTES).waking_at_percent(WATERMARK_PERCENT),
+        )
+    }
 }

@@ -56,7 +56,7 @@ pub use standalone::{StandaloneWriter, excerpt};
 pub use {running::describe_kernel, running::user_mmap, standalone::embed};
 
 use buffer::Layouts;
-use events::Session;
+use events::OpenEvents;
 use pipeline::Pipeline;
 use plan::Plan;
 use reader::Reader;
@@ -77,7 +77,7 @@ pub enum Destination<'a> {
 /// A recording whose events are open, and not yet started.
 pub struct Recorder<'a> {
     // First, so that its events close before the plan's probes are removed.
-    session: Session,
+    events: OpenEvents,
     plan: Plan,
     settings: Settings,
     target: &'a mut Target,
@@ -91,9 +91,9 @@ impl<'a> Recorder<'a> {
         target: &'a mut Target,
     ) -> Result<Self, Error> {
         let mut plan = Plan::new(&settings, catalog, target)?;
-        let session = Session::open(&mut plan, &settings, target)?;
+        let events = OpenEvents::open(&mut plan, &settings, target)?;
         Ok(Self {
-            session,
+            events,
             plan,
             settings,
             target,
@@ -109,7 +109,7 @@ impl<'a> Recorder<'a> {
         observer: &mut dyn Observer,
     ) -> Result<Summary, Error> {
         let (header, compression) = (
-            self.plan.header(self.session.ids()),
+            self.plan.header(self.events.ids()),
             self.settings.compression,
         );
         let resolver = Resolver::live(self.settings.symbols.clone());
@@ -156,17 +156,19 @@ impl<'a> Recorder<'a> {
             .for_each(|notice| observer.notice(notice));
         let control = self.settings.control.take();
         let (plan, settings) = (&self.plan, &self.settings);
-        let mut pipeline = Pipeline::new(plan, settings, self.session.ids(), sink, space);
-        self.session.start_tracking(plan).map_err(Error::Wait)?;
+        let mut pipeline = Pipeline::new(plan, settings, self.events.ids(), sink, space);
+        self.events
+            .set_running(true, |stream| stream == plan.tracking())
+            .map_err(Error::Wait)?;
         let described = pipeline.describe(self.target)?;
 
-        let layouts = || Layouts::new(&plan.attrs, self.session.ids());
+        let layouts = || Layouts::new(&plan.attrs, self.events.ids());
         let (filler, mut rounds) = buffer::new(settings.buffer_bytes(), layouts());
         let unwinder = (plan.attrs != plan.stored_attrs)
             .then(|| Unwinder::new(layouts(), settings.symbols.clone(), &described));
         let unwinder = unwinder.transpose()?;
         drop(described);
-        let mut reader = Reader::new(&mut self.session, plan, settings, filler, control);
+        let mut reader = Reader::new(&mut self.events, plan, settings, filler, control);
         reader.start()?;
         self.target.release()?;
 
@@ -175,7 +177,7 @@ impl<'a> Recorder<'a> {
             // Dropping `halt`, for whatever reason, ends the reader, and that ends the unwinder.
             let (halted, halt) = std::io::pipe().map_err(Error::Wait)?;
             let mut threads = vec![spawn(scope, "perfwhen-rings", move || {
-                reader.run(target, stop, &halted)
+                reader.run(stop, &halted)
             })?];
             if let Some(unwinder) = unwinder {
                 let (outlet, unwound) = rounds.extend();

@@ -50,8 +50,7 @@ pub enum Notice {
     RateLowered { event: String, per_second: u64 },
     NoSchedulerEvents,
     NoOffCpuStacks,
-    ThreadsMissed(usize),
-    CpuMissed(u32),
+    Target(session::Warning),
     EventScreened(String),
     UnknownCommand(String),
     Throttled(u64),
@@ -78,14 +77,7 @@ impl fmt::Display for Notice {
                 out,
                 "without access to the kernel, off-CPU time has no stacks"
             ),
-            Self::ThreadsMissed(count) => write!(
-                out,
-                "{count} threads started while attaching, and may be missing"
-            ),
-            Self::CpuMissed(cpu) => write!(
-                out,
-                "CPU {cpu} came online, and nothing that happens there is recorded, not even the start of a program"
-            ),
+            Self::Target(warning) => warning.fmt(out),
             Self::UnknownCommand(text) => {
                 write!(
                     out,

@@ -180,7 +180,7 @@ impl<'a, W: Write> Pipeline<'a, W> {
                 .notices
                 .drain(..)
                 .for_each(|notice| observer.notice(notice));
-            is_outdated |= round.has_lost_side_band_since(self.losses);
+            is_outdated |= !round.gaps.is_empty();
             self.losses = round.losses;
             self.marks.extend(&round.marks);
             let horizon_ns = self.layouts.merge(&round, &mut merge);

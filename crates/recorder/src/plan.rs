@@ -1,6 +1,6 @@
 //! The streams of a recording, and the header that describes them.
 
-use evspec::{Catalog, CpuSet, Event};
+use evspec::{Catalog, CpuSet, EventSpec};
 use perfring::{Attr, AttrFlags, SampleType};
 use session::Target;
 use tracefile::TracingData;
@@ -28,7 +28,7 @@ pub(super) enum Role {
 
 /// One event of the recording.
 pub(super) struct Stream {
-    pub event: Event,
+    pub event: EventSpec,
     pub role: Role,
     /// All that we add to the event's own attr.
     pub sampling: Attr,

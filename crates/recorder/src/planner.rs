@@ -264,10 +264,7 @@ impl Planner<'_> {
     fn try_open(&self, stream: &Stream) -> Result<(), Error> {
         let (cpu, mut attr) = stream.first_cpu(&self.target.cpus)?;
         attr.flags |= AttrFlags::DISABLED;
-        let scope = self
-            .target
-            .cpu_scopes()
-            .find(|scope| scope.cpu() == Some(cpu));
+        let scope = self.target.subject.scope_on(cpu);
         stream.event.open(
             &attr,
             scope.unwrap_or(Scope::Thread {

@@ -1,18 +1,17 @@
 //! The thread that empties the rings. It waits for nothing but them, and for commands.
 
+use std::collections::BTreeMap;
 use std::io::PipeReader;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use evspec::CpuSet;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::io::Errno;
-use session::Target;
-use session::hotplug::{Change, Hotplug};
+use perfring::{Batch, Records, kind};
+use rustc_hash::FxHashMap;
+use session::RingId;
 
-use super::buffer::{Account, Filler, Mark};
+use super::buffer::{Filler, Mark, RingLosses};
 use super::control::Command;
-use super::events::Session;
+use super::events::OpenEvents;
 use super::plan::Plan;
 use super::{Control, Delay, Error, Notice, Settings};
 
@@ -25,31 +24,30 @@ const FIRST_WAIT: Duration = Duration::from_millis(5);
 const NICENESS: i32 = -20;
 
 pub(super) struct Reader<'a> {
-    session: &'a mut Session,
+    events: &'a mut OpenEvents,
     plan: &'a Plan,
     settings: &'a Settings,
     filler: Filler,
     control: Option<Control>,
-    accounts: Vec<Account>,
+    ring_losses: BTreeMap<RingId, RingLosses>,
     is_running: bool,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(
-        session: &'a mut Session,
+        events: &'a mut OpenEvents,
         plan: &'a Plan,
         settings: &'a Settings,
         filler: Filler,
         control: Option<Control>,
     ) -> Self {
-        let accounts = vec![Account::default(); session.lanes.len()];
         Self {
-            session,
+            events,
             plan,
             settings,
             filler,
             control,
-            accounts,
+            ring_losses: BTreeMap::new(),
             is_running: false,
         }
     }
@@ -57,21 +55,13 @@ impl<'a> Reader<'a> {
     /// Starts sampling, unless that is delayed.
     pub fn start(&mut self) -> Result<(), Error> {
         if self.settings.delay == Delay::None {
-            self.session
-                .start(|stream| stream != self.plan.tracking())
-                .map_err(Error::Wait)?;
-            self.mark(true);
+            self.set_running(true)?;
         }
         Ok(())
     }
 
     /// Reads until the recording is over, or until `stop` or `halted` is ready.
-    pub fn run(
-        mut self,
-        target: &Target,
-        stop: Option<BorrowedFd<'_>>,
-        halted: &PipeReader,
-    ) -> Result<(), Error> {
+    pub fn run(mut self, stop: Option<BorrowedFd<'_>>, halted: &PipeReader) -> Result<(), Error> {
         let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
         let start = Instant::now();
         let mut resume_at = match self.settings.delay {
@@ -82,7 +72,7 @@ impl<'a> Reader<'a> {
             .settings
             .duration
             .map(|duration| resume_at.unwrap_or(start) + duration);
-        let (mut wait, hotplug) = (FIRST_WAIT, Hotplug::listen());
+        let mut wait = FIRST_WAIT;
         loop {
             self.drain(false)?;
             let next = [resume_at, end_at]
@@ -91,20 +81,16 @@ impl<'a> Reader<'a> {
                 .fold(Instant::now() + wait, Instant::min);
             wait = LONGEST_WAIT.min(wait * 2);
             let control = self.control.as_ref().map(AsFd::as_fd);
-            let watched = [
-                stop,
-                Some(halted.as_fd()),
-                target.exit_descriptor(),
-                control,
-            ];
-            let [stopped, halted, exited, commanded] = self.wait(watched, next)?;
-            while let Some(change) = hotplug.as_ref().and_then(Hotplug::next) {
-                self.note(change);
-            }
+            let watched = [stop, Some(halted.as_fd()), control];
+            let timeout = next.saturating_duration_since(Instant::now());
+            let [stopped, halted, commanded] = self.events.session.wait(watched, Some(timeout))?;
+            let warnings = self.events.follow_changes(self.plan);
+            let notices = &mut self.filler.round.notices;
+            notices.extend(warnings.into_iter().map(Notice::Target));
             let now = Instant::now();
             let is_over = stopped
                 || halted
-                || exited && target.has_exited()
+                || self.events.session.target_has_exited()
                 || end_at.is_some_and(|at| at <= now);
             if is_over || commanded && self.obey()? {
                 return self.finish();
@@ -113,44 +99,6 @@ impl<'a> Reader<'a> {
                 self.set_running(true)?;
             }
         }
-    }
-
-    /// A file lists its events' ids before its records, so a CPU cannot be added later.
-    fn note(&mut self, change: Change) {
-        let missed: Vec<_> = match change {
-            Change::Offline(_) => return,
-            // Only events on tasks outlast their CPU's absence.
-            Change::Online(cpu) if self.plan.streams[self.plan.tracking()].is_wide => vec![cpu],
-            Change::Online(cpu) => self.without_lanes([cpu]),
-            Change::Missed => self.without_lanes(CpuSet::online().iter().flat_map(CpuSet::iter)),
-        };
-        let notices = missed.into_iter().map(Notice::CpuMissed);
-        self.filler.round.notices.extend(notices);
-    }
-
-    fn without_lanes(&self, cpus: impl IntoIterator<Item = u32>) -> Vec<u32> {
-        let has_none = |&cpu: &u32| self.session.lanes.iter().all(|lane| lane.cpu != cpu);
-        cpus.into_iter().filter(has_none).collect()
-    }
-
-    /// Sleeps until a ring or one of `watched` is ready, and says which of those are.
-    fn wait<const N: usize>(
-        &self,
-        watched: [Option<BorrowedFd<'_>>; N],
-        until: Instant,
-    ) -> Result<[bool; N], Error> {
-        let rings = self.session.lanes.iter().map(|lane| lane.owner.as_fd());
-        let descriptors = watched.into_iter().flatten().chain(rings);
-        let mut polled: Vec<_> = descriptors
-            .map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN))
-            .collect();
-        let timeout = Timespec::try_from(until.saturating_duration_since(Instant::now())).ok();
-        match poll(&mut polled, timeout.as_ref()) {
-            Ok(_) | Err(Errno::INTR) => {}
-            Err(errno) => return Err(Error::Wait(errno.into())),
-        }
-        let mut ready = polled.iter().map(|it| !it.revents().is_empty());
-        Ok(watched.map(|it| it.is_some() && ready.next() == Some(true)))
     }
 
     /// Carries out the commands that have come, and returns whether one was to stop.
@@ -172,7 +120,7 @@ impl<'a> Reader<'a> {
                 Command::Stop => self.set_running(false)?,
                 Command::RunEvent(runs, name) => match named(name) {
                     Some(chosen) => self
-                        .session
+                        .events
                         .set_running(*runs, |it| it == chosen)
                         .map_err(Error::Wait)?,
                     None => self
@@ -201,7 +149,7 @@ impl<'a> Reader<'a> {
         if !runs {
             self.mark(false);
         }
-        self.session
+        self.events
             .set_running(runs, |stream| stream != self.plan.tracking())
             .map_err(Error::Wait)?;
         self.mark(runs);
@@ -219,27 +167,41 @@ impl<'a> Reader<'a> {
 
     fn drain(&mut self, is_last: bool) -> Result<(), Error> {
         let time_ns = self.settings.clock.now_ns();
-        for (lane, account) in self.session.lanes.iter_mut().zip(&mut self.accounts) {
+        let OpenEvents {
+            session, aliases, ..
+        } = &mut *self.events;
+        let uncovered = session.take_side_band_gaps().into_iter();
+        self.filler
+            .round
+            .gaps
+            .extend(uncovered.map(|(_, at_ns)| at_ns));
+        session.rings_mut().drain(|ring, batch, may_have_dropped| {
+            let losses = self.ring_losses.entry(ring).or_default();
+            match aliases.is_empty() {
+                true => self.filler.add(batch.records(), ring, losses)?,
+                false => self
+                    .filler
+                    .add(Records::new(&relabel(batch, aliases)), ring, losses)?,
+            }
             self.filler
-                .add(lane.ring.batch()?.records(), lane.is_side_band, account)?;
-        }
+                .round
+                .gaps
+                .extend(may_have_dropped.then_some(losses.latest_ns));
+            Ok::<_, Error>(())
+        })?;
         if is_last {
-            let lost = self.session.lost_by_lane();
-            for ((lane, account), lost) in
-                self.session.lanes.iter().zip(&mut self.accounts).zip(lost)
-            {
-                self.filler.count_kernel_loss(
-                    lost.saturating_sub(account.in_kernel),
-                    lane.is_side_band,
-                    account,
-                );
-                self.filler.report(account, time_ns, lane.cpu)?;
+            for (ring, total) in self.events.losses_by_ring() {
+                let losses = self.ring_losses.entry(ring).or_default();
+                let untold = total.saturating_sub(losses.in_kernel);
+                self.filler.count_kernel_loss(untold, ring, losses);
+                self.filler.report(losses, time_ns, ring.cpu)?;
             }
         }
         let round = &self.filler.round;
         if is_last
             || !round.records.is_empty()
             || !round.marks.is_empty()
+            || !round.gaps.is_empty()
             || self.filler.outlet.is_drained()
         {
             self.filler.send(time_ns);
@@ -249,9 +211,29 @@ impl<'a> Reader<'a> {
 
     fn finish(mut self) -> Result<(), Error> {
         self.mark(false);
-        self.session
+        self.events
             .set_running(false, |_| true)
             .map_err(Error::Wait)?;
         self.drain(true)
     }
+}
+
+/// A copy of the records, in which each event's id is replaced by its alias, if it has one.
+fn relabel(batch: &Batch<'_>, aliases: &FxHashMap<u64, u64>) -> Vec<u8> {
+    let mut copy = Vec::new();
+    for record in batch.records() {
+        let start = copy.len();
+        copy.extend_from_slice(record.bytes());
+        // The id follows a sample's header, and ends any other record.
+        let id = match record.kind() {
+            kind::SAMPLE => copy[start + 8..].first_chunk_mut(),
+            _ => copy.last_chunk_mut(),
+        };
+        if let Some(id) = id
+            && let Some(alias) = aliases.get(&u64::from_ne_bytes(*id))
+        {
+            *id = alias.to_ne_bytes();
+        }
+    }
+    copy
 }

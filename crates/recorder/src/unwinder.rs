@@ -57,8 +57,9 @@ impl Unwinder {
     pub fn run(mut self, rounds: Rounds, outlet: Outlet) -> Result<(), RecordError> {
         let (mut merge, mut last) = (Merge::default(), Round::default());
         while let Some(mut round) = rounds.next() {
-            if round.has_lost_side_band_since(last.losses) {
-                self.resolver.add(&Resolver::GAP, round.time_ns);
+            let gaps = std::mem::take(&mut round.gaps);
+            for &time_ns in &gaps {
+                self.resolver.add(&Resolver::GAP, time_ns);
             }
             let horizon_ns = self.layouts.merge(&round, &mut merge);
             let mut records = outlet.spare();
@@ -70,11 +71,13 @@ impl Unwinder {
                 std::mem::take(&mut round.marks),
                 std::mem::take(&mut round.notices),
             );
-            let is_idle = records.is_empty() && marks.is_empty() && notices.is_empty();
+            let is_idle =
+                records.is_empty() && gaps.is_empty() && marks.is_empty() && notices.is_empty();
             rounds.give_back(round);
             if (!is_idle || outlet.is_drained())
                 && !outlet.send(Round {
                     records,
+                    gaps,
                     marks,
                     notices,
                     ..last

@@ -6,10 +6,10 @@
 
 use std::time::{Duration, Instant};
 
+use session::SETTLE;
+
 use crate::Config;
 
-/// The wait before the second read, which releases what the first one found.
-const SETTLE: Duration = Duration::from_millis(5);
 /// The wait between reads while ticks keep coming.
 const STEADY: Duration = Duration::from_millis(25);
 
@@ -18,10 +18,19 @@ pub(crate) fn quiet_ns(period_ns: u64) -> u64 {
     (period_ns * 5 / 2).clamp(50_000_000, 3_000_000_000)
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Mode {
+    /// Nothing wakes us for a hit, so we read for ever.
+    Polling,
+    /// We go on reading for this long after the last tick.
+    Woken { linger: Duration },
+    /// We read when a ring is full enough, and once more to release what that found.
+    Watermark,
+}
+
 #[derive(Debug)]
 pub(crate) struct Pace {
-    /// How long to go on reading after the last tick; `None` is for ever.
-    linger: Option<Duration>,
+    mode: Mode,
     last_tick: Option<Instant>,
     next_read: Option<Duration>,
 }
@@ -29,15 +38,16 @@ pub(crate) struct Pace {
 impl Pace {
     /// `is_woken` says whether a kernel program wakes us for hits.
     pub fn new(config: &Config, is_woken: bool) -> Self {
-        let linger = match (config.watermark_percent, is_woken) {
-            (Some(_), _) => Some(Duration::ZERO),
-            (None, true) => Some(Duration::from_nanos(quiet_ns(config.period_ns)) + SETTLE),
-            (None, false) => None,
+        let linger = Duration::from_nanos(quiet_ns(config.period_ns)) + SETTLE;
+        let mode = match (config.watermark_percent, is_woken) {
+            (Some(_), _) => Mode::Watermark,
+            (None, true) => Mode::Woken { linger },
+            (None, false) => Mode::Polling,
         };
         Self {
-            linger,
+            mode,
             last_tick: None,
-            next_read: linger.is_none().then_some(STEADY),
+            next_read: (mode == Mode::Polling).then_some(STEADY),
         }
     }
 
@@ -46,19 +56,25 @@ impl Pace {
         self.next_read
     }
 
+    /// Whether the rings are left alone until one of them wakes us.
+    pub fn awaits_watermark(&self) -> bool {
+        self.mode == Mode::Watermark && self.next_read.is_none()
+    }
+
     /// Notes a read of the rings that began at `began`.
     pub fn after_read(&mut self, began: Instant, found_ticks: bool) {
-        let Some(linger) = self.linger else { return };
+        let is_first = found_ticks && self.next_read.is_none();
         if found_ticks {
             self.last_tick = Some(Instant::now());
-            self.next_read = Some(if self.next_read.is_none() {
-                SETTLE
-            } else {
-                STEADY
-            });
-        } else {
-            let lingers = self.last_tick.is_some_and(|last| began < last + linger);
-            self.next_read = lingers.then_some(STEADY);
         }
+        self.next_read = match self.mode {
+            _ if is_first => Some(SETTLE),
+            Mode::Polling => Some(STEADY),
+            Mode::Woken { linger } => {
+                let lingers = self.last_tick.is_some_and(|last| began < last + linger);
+                lingers.then_some(STEADY)
+            }
+            Mode::Watermark => None,
+        };
     }
 }

@@ -34,8 +34,11 @@ pub trait Sink {
     /// The name of the tick's thread, as [`condexpr::text_slots`] gives it. User space asks for it when the
     /// analyzer uses `comm`. A sink that follows the side band knows it better than `/proc` does.
     fn comm(&mut self, tick: &Tick) -> [i64; 2] {
-        let (pid, tid) = (tick.pid(), tick.tid());
-        let name = session::Thread { pid, tid }.comm().unwrap_or_default();
+        let thread = session::Thread {
+            pid: tick.pid(),
+            tid: tick.tid(),
+        };
+        let name = thread.comm().unwrap_or_default();
         condexpr::text_slots(name.as_bytes())
     }
 }
@@ -57,8 +60,8 @@ pub enum Notice {
     KernelHidden,
     /// Another tool's BPF program can hide an event from us, as this text says.
     EventScreened(String),
-    /// So many threads started during the attach that these may be missed.
-    UncertainThreads(usize),
+    /// A part of the target is not covered, or was not for a while.
+    Target(session::Warning),
     /// A new thread cannot be watched, for this reason. Only the first is reported.
     ThreadMissed(String),
     /// A watched CPU went offline.
@@ -66,9 +69,6 @@ pub enum Notice {
     /// A CPU came online and is being watched, after this long a gap.
     #[allow(missing_docs)]
     CpuOnline { cpu: u32, gap_ns: u64 },
-    /// A CPU came online and cannot be watched, for this reason.
-    #[allow(missing_docs)]
-    CpuMissed { cpu: u32, reason: String },
 }
 
 impl fmt::Display for Notice {
@@ -79,13 +79,12 @@ impl fmt::Display for Notice {
                 "without privileges only user space is seen; an interval with hidden ticks is judged by its mean per period",
             ),
             Self::EventScreened(warning) => f.write_str(warning),
-            Self::UncertainThreads(count) => write!(f, "{count} threads started while attaching, and may be missed"),
+            Self::Target(warning) => warning.fmt(f),
             Self::ThreadMissed(reason) => write!(f, "a new thread is not watched: {reason}"),
             Self::CpuOffline(cpu) => write!(f, "CPU {cpu} went offline"),
             Self::CpuOnline { cpu, gap_ns } => {
                 write!(f, "CPU {cpu} is online and watched, after a gap of {:.3} s", *gap_ns as f64 / 1e9)
             }
-            Self::CpuMissed { cpu, reason } => write!(f, "CPU {cpu} is online but not watched: {reason}"),
         }
     }
 }

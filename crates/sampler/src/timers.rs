@@ -5,9 +5,9 @@ use std::io::ErrorKind;
 
 use evspec::{CpuSet, Kind, Refusal};
 use perfring::{Attr, AttrFlags, Event, ReadFormat, SampleType, Scope};
-use session::{Subject, Target, Thread};
+use session::{Closer, RingKind, RingSet, Session, Subject, Target, Thread, Warning};
 
-use crate::rings::{Rings, Stream, open_own, stamped, with_sample};
+use crate::rings::{stamped, with_sample};
 use crate::{Config, Error};
 
 /// Whose time the timers measure.
@@ -56,10 +56,11 @@ pub(crate) struct Timers {
     pub attaches_at_fork: bool,
     /// By CPU or by thread.
     groups: BTreeMap<u32, Vec<Group>>,
-    /// With their CPUs. They are clocks, so that they also tell a task target's whole CPU time.
+    /// Those of tasks, with their CPUs. They are clocks, so that they also tell the CPU time.
     side_bands: Vec<(u32, Event)>,
     /// The totals of groups that have been closed, by CPU.
     closed: BTreeMap<u32, Totals>,
+    closer: Closer,
 }
 
 impl Timers {
@@ -84,11 +85,7 @@ impl Timers {
             leader = stamped(with_sample(leader, &config.sample), kernel_hidden);
         }
 
-        let mut side_band = if reach == Reach::Tasks {
-            Attr::cpu_clock(0)
-        } else {
-            Attr::dummy()
-        };
+        let mut side_band = Attr::cpu_clock(0);
         side_band.flags = config.side_band.flags;
         side_band = stamped(side_band, kernel_hidden);
         if reach == Reach::Tasks {
@@ -101,7 +98,11 @@ impl Timers {
             }
         }
 
-        let scope = target.cpu_scopes().next().unwrap_or(Scope::THIS_THREAD);
+        let scope = target
+            .cpus
+            .iter()
+            .find_map(|cpu| target.subject.scope_on(cpu));
+        let scope = scope.unwrap_or(Scope::THIS_THREAD);
         let knows = |attr: Attr| {
             let bare = Attr {
                 sample_type: SampleType::TID | attr.sample_type & SampleType::READ,
@@ -123,7 +124,6 @@ impl Timers {
         if !is_read_by_program && knows(counting_losses) {
             leader = counting_losses;
         }
-        let (groups, side_bands, closed) = Default::default();
         Self {
             reach,
             events,
@@ -131,33 +131,43 @@ impl Timers {
             side_band,
             kernel_hidden,
             attaches_at_fork,
-            groups,
-            side_bands,
-            closed,
+            groups: BTreeMap::new(),
+            side_bands: Vec::new(),
+            closed: BTreeMap::new(),
+            closer: target.closer(),
         }
     }
 
+    fn check_cpu(&self, cpu: u32) -> Result<(), Error> {
+        let absent = self.events.iter().find(|it| it.attr(Some(cpu)).is_none());
+        absent.map_or(Ok(()), |absent| {
+            let event = absent.name.clone();
+            Err(Error::NotOnCpu { event, cpu })
+        })
+    }
+
     /// Opens the members enabled: one that is enabled later through its group may never count.
-    fn open_group(&self, leader: &Attr, scope: Scope<'_>, rings: &Rings) -> Result<Group, Error> {
+    fn open_group(
+        &self,
+        leader: &Attr,
+        scope: Scope<'_>,
+        rings: &RingSet,
+    ) -> Result<Group, session::Error> {
         let cpu = scope.cpu().expect("every timer has a CPU");
         let mut group = Group {
             cpu,
-            leader: open_own("the timer", leader, scope)?,
+            leader: session::open_event("the timer", leader, scope)?,
             members: Vec::new(),
         };
         if leader.sample_type.contains(SampleType::READ) {
-            rings.connect(&group.leader, cpu, Stream::Ticks)?;
+            rings.connect(&group.leader, RingKind::Samples.on(cpu))?;
         }
         let shared = AttrFlags::INHERIT
             | AttrFlags::USE_CLOCKID
             | AttrFlags::EXCLUDE_KERNEL
             | AttrFlags::EXCLUDE_HV;
         for event in &self.events {
-            let not_here = || Error::NotOnCpu {
-                event: event.name.clone(),
-                cpu,
-            };
-            let mut attr = event.attr(Some(cpu)).ok_or_else(not_here)?;
+            let mut attr = event.attr(Some(cpu)).expect("the CPU has been checked");
             attr.flags |= leader.flags & shared;
             attr.clockid = leader.clockid;
             let member = event.open(&attr, scope, Some(&mut group.leader))?;
@@ -166,115 +176,68 @@ impl Timers {
         Ok(group)
     }
 
-    fn open_side_band(&self, scope: Scope<'_>, rings: &Rings) -> Result<(u32, Event), Error> {
-        let cpu = scope.cpu().expect("every ring has a CPU");
-        let event = open_own("the event that follows processes", &self.side_band, scope)?;
-        rings.connect(&event, cpu, Stream::SideBand)?;
-        Ok((cpu, event))
-    }
-
-    /// Opens the stopped timer of a CPU that has none.
-    pub fn open_cpu(
-        &mut self,
-        cpu: u32,
-        target: &Target,
-        rings: &Rings,
-    ) -> Result<&mut Group, Error> {
-        let scope = match &target.subject {
-            Subject::Cgroup(cgroup) => cgroup.scope(cpu),
-            _ => Scope::Cpu(cpu),
+    /// Opens the stopped timer of a CPU that has none, unless the target's cgroup is missing.
+    pub fn open_cpu(&mut self, cpu: u32, session: &Session) -> Result<Option<&mut Group>, Error> {
+        self.check_cpu(cpu)?;
+        let Some(scope) = session.scope_on(cpu) else {
+            return Ok(None);
         };
-        let group = self.open_group(&self.leader, scope, rings)?;
-        Ok(&mut self.groups.entry(cpu).or_insert(vec![group])[0])
+        let group = self.open_group(&self.leader, scope, session.rings())?;
+        Ok(self.groups.entry(cpu).or_insert(vec![group]).first_mut())
     }
 
-    /// Follows the processes on one CPU, watched or not: they bring their mappings along when they
-    /// move to another CPU or cgroup.
-    pub fn follow_cpu(&mut self, cpu: u32, rings: &Rings) -> Result<(), Error> {
-        let side_band = self.open_side_band(Scope::Cpu(cpu), rings)?;
-        self.side_bands.retain(|(on, _)| *on != cpu);
-        self.side_bands.push(side_band);
+    /// Follows every target thread on `cpus`, and gives it stopped timers on those that are watched.
+    pub fn open_tasks(&mut self, cpus: &CpuSet, session: &Session) -> Result<Vec<Warning>, Error> {
+        let tasks = session.tasks().expect("the target is tasks");
+        let rings = session.rings();
+        let watched = cpus.iter().filter(|&cpu| session.cpus().contains(cpu));
+        watched.clone().try_for_each(|cpu| self.check_cpu(cpu))?;
+        let inherit = self.side_band.flags.contains(AttrFlags::INHERIT);
+        let attached = tasks.attach(inherit, |thread| {
+            let side_bands = cpus.iter().map(|cpu| {
+                let name = "the event that follows processes";
+                let scope = thread.scope_on(cpu);
+                Ok((
+                    cpu,
+                    rings.open(name, &self.side_band, scope, RingKind::SideBand)?,
+                ))
+            });
+            let open = |cpu| self.open_group(&self.leader, thread.scope_on(cpu), rings);
+            Ok((
+                side_bands.collect::<Result<Vec<_>, session::Error>>()?,
+                watched.clone().map(open).collect::<Result<Vec<_>, _>>()?,
+            ))
+        })?;
+        let warnings = attached.warnings();
+        for (thread, (side_bands, groups)) in attached.threads {
+            self.side_bands.extend(side_bands);
+            self.groups.entry(thread.tid).or_default().extend(groups);
+        }
+        Ok(warnings)
+    }
+
+    /// Starts timers on a thread, on each CPU where it has none. One that has gone is no error.
+    pub fn attach(&mut self, thread: Thread, session: &Session) -> Result<(), Error> {
+        for cpu in session.cpus().iter() {
+            let groups = self.groups.get(&thread.tid);
+            if groups.is_some_and(|groups| groups.iter().any(|group| group.cpu == cpu)) {
+                continue;
+            }
+            self.check_cpu(cpu)?;
+            let mut group =
+                match self.open_group(&self.leader, thread.scope_on(cpu), session.rings()) {
+                    Err(error) if error.refusal() == Some(Refusal::TaskGone) => break,
+                    opened => opened?,
+                };
+            group.start()?;
+            self.groups.entry(thread.tid).or_default().push(group);
+        }
         Ok(())
     }
 
-    /// Opens stopped timers on every target thread. Returns how many threads may have been missed.
-    pub fn open_tasks(
-        &mut self,
-        target: &Target,
-        online: &CpuSet,
-        rings: &Rings,
-    ) -> Result<usize, Error> {
-        let tasks = target.tasks().expect("the target is tasks");
-        // `attach` understands only evspec's errors, so another kind waits here.
-        let mut failure = None;
-        let attached = tasks.attach(target.inherit, |Thread { tid, .. }| {
-            let scope = |cpu| Scope::Thread {
-                tid,
-                cpu: Some(cpu),
-            };
-            let open = || -> Result<(Vec<_>, Vec<_>), Error> {
-                let side_bands = online
-                    .iter()
-                    .map(|cpu| self.open_side_band(scope(cpu), rings));
-                let groups = target
-                    .cpus
-                    .iter()
-                    .map(|cpu| self.open_group(&self.leader, scope(cpu), rings));
-                Ok((
-                    side_bands.collect::<Result<_, _>>()?,
-                    groups.collect::<Result<_, _>>()?,
-                ))
-            };
-            open().map_err(|error| match error {
-                Error::Event(error) => error,
-                other => {
-                    failure = Some(other);
-                    evspec::Error::TargetGone
-                }
-            })
-        });
-        let attached = attached.map_err(|error| failure.unwrap_or(error.into()))?;
-        for (thread, (side_bands, groups)) in attached.threads {
-            self.side_bands.extend(side_bands);
-            self.groups.insert(thread.tid, groups);
-        }
-        Ok(attached.uncertain)
-    }
-
-    /// Starts timers on a thread that has none. One that has already gone is no error.
-    pub fn attach(&mut self, tid: u32, target: &Target, rings: &Rings) -> Result<(), Error> {
-        if self.groups.contains_key(&tid) {
-            return Ok(());
-        }
-        let leader = Attr {
-            flags: self.leader.flags - AttrFlags::ENABLE_ON_EXEC,
-            ..self.leader
-        };
-        let open = |cpu| {
-            self.open_group(
-                &leader,
-                Scope::Thread {
-                    tid,
-                    cpu: Some(cpu),
-                },
-                rings,
-            )
-        };
-        match target.cpus.iter().map(open).collect::<Result<Vec<_>, _>>() {
-            Ok(groups) => self
-                .groups
-                .entry(tid)
-                .or_insert(groups)
-                .iter_mut()
-                .try_for_each(Group::start),
-            Err(Error::Event(error)) if error.refusal() == Some(Refusal::TaskGone) => Ok(()),
-            Err(error) => Err(error),
-        }
-    }
-
     /// Closes the timers of a CPU or thread, keeping their totals.
-    pub fn close(&mut self, lane: u32) {
-        for mut group in self.groups.remove(&lane).unwrap_or_default() {
+    pub fn close(&mut self, cpu_or_tid: u32) {
+        for mut group in self.groups.remove(&cpu_or_tid).unwrap_or_default() {
             // A BPF map keeps its events open, and so ticking, for a while after they are replaced.
             drop(group.leader.disable());
             group.add_totals(self.reach, &mut self.closed);
@@ -282,12 +245,16 @@ impl Timers {
     }
 
     /// The CPUs or threads that have timers of their own.
-    pub fn lanes(&self) -> impl Iterator<Item = u32> {
+    pub fn cpus_or_tids(&self) -> impl Iterator<Item = u32> {
         self.groups.keys().copied()
     }
 
+    /// Starts all timers that are stopped, unless the command's exec is to do that.
     pub fn start(&mut self) -> Result<(), Error> {
         if self.leader.flags.contains(AttrFlags::ENABLE_ON_EXEC) {
+            // Events that are opened from now on have no exec to wait for.
+            self.leader.flags -= AttrFlags::ENABLE_ON_EXEC;
+            self.side_band.flags -= AttrFlags::ENABLE_ON_EXEC | AttrFlags::DISABLED;
             return Ok(());
         }
         // A thread that is being created copies the old state, and misses the first call.
@@ -322,11 +289,7 @@ impl Timers {
                 group.add_totals(self.reach, &mut totals);
             }
         }
-        for (cpu, clock) in self
-            .side_bands
-            .iter_mut()
-            .filter(|_| self.reach == Reach::Tasks)
-        {
+        for (cpu, clock) in &mut self.side_bands {
             totals.entry(*cpu).or_default().cpu_time_ns += first_count(clock).value;
         }
         totals
@@ -334,12 +297,11 @@ impl Timers {
 }
 
 impl Drop for Timers {
-    /// Does not wait for the tracepoints to close.
     fn drop(&mut self) {
         let groups = std::mem::take(&mut self.groups).into_values().flatten();
         let members = groups.flat_map(|group| group.members.into_iter().zip(&self.events));
         let slow = members.filter(|(_, event)| event.is_slow_to_close());
-        session::close_in_background(slow.map(|(member, _)| member).collect());
+        self.closer.close(slow.map(|(member, _)| member).collect());
     }
 }
 
@@ -355,10 +317,8 @@ impl Group {
     }
 
     fn add_totals(&mut self, reach: Reach, totals: &mut BTreeMap<u32, Totals>) {
-        let (clock, totals) = (
-            first_count(&mut self.leader),
-            totals.entry(self.cpu).or_default(),
-        );
+        let clock = first_count(&mut self.leader);
+        let totals = totals.entry(self.cpu).or_default();
         totals.lost += clock.lost.unwrap_or(0);
         if reach == Reach::Cgroup {
             totals.cpu_time_ns += clock.value;

@@ -61,6 +61,13 @@ impl Error {
             _ => None,
         }
     }
+
+    pub(crate) fn during<E: Into<io::Error>>(action: &'static str) -> impl FnOnce(E) -> Self {
+        move |cause| Self::System {
+            action,
+            cause: cause.into(),
+        }
+    }
 }
 
 fn launch_failure(cause: &io::Error) -> String {

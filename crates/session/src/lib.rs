@@ -1,9 +1,52 @@
 //! Opens perf events on a target, and gives their records in time order.
+//!
+//! A [`Target`] says what is measured, and holds a launched command until the events are open. A
+//! [`Session`] owns the rings, waits for them, and tells of the CPUs and cgroups that come and go.
+//!
+//! ```
+//! use perfring::{Attr, AttrFlags, Scope};
+//! use session::{Release, RingKind, RingPlan, RingSize, Session, Target, TargetSpec};
+//!
+//! # fn main() -> Result<(), session::Error> {
+//! let mut target = Target::open(&TargetSpec::launch(["sleep", "0.1"]))?;
+//! let size = RingSize::of_bytes(64 << 10);
+//! let Ok(mut session) = Session::open(&target, Some(RingPlan::new(size, size))) else {
+//!     return Ok(()); // This user may not watch whole CPUs.
+//! };
+//! session.track_all_tasks(AttrFlags::TASK)?;
+//! let attr = session::stamped(Attr::cpu_clock(1_000_000));
+//! let open = |scope: Scope| session.rings().open("a timer", &attr, scope, RingKind::Samples);
+//! let _timers = session.scopes().map(open).collect::<Result<Vec<_>, _>>()?;
+//!
+//! target.release()?;
+//! while !session.target_has_exited() {
+//!     session.wait([], None)?;
+//!     session.read(|_ring, _time_ns, _record| {})?;
+//!     session.release(Release::Settled, |ring, time_ns, record| {
+//!         println!("{time_ns}: a record of type {} on CPU {}", record.kind(), ring.cpu);
+//!         Ok::<_, session::Error>(())
+//!     })?;
+//! }
+//! # Ok(()) }
+//! ```
 
+mod cgroup_watch;
+mod doctor;
 mod error;
+mod hotplug;
+mod order;
+mod rings;
+mod session;
+mod target;
+mod warning;
 
+pub use doctor::{Check, diagnose};
 pub use error::Error;
-pub use evspec::{
-    Attached, Cgroup, Milestone, Subject, Target, TargetSpec, Tasks, Thread, Workload,
-    close_in_background, hotplug,
+pub use order::{Release, SETTLE, side_band_layout, stamped};
+pub use rings::{RingBuffer, RingId, RingKind, RingPlan, RingSet, RingSize};
+pub use rings::{explain_ring, open_event};
+pub use session::{Change, Session};
+pub use target::{
+    Attached, Cgroup, Closer, Milestone, Subject, Target, TargetSpec, Tasks, Thread, Workload,
 };
+pub use warning::Warning;

@@ -70,7 +70,7 @@ pub trait Listener<T: Trigger> {
 #[allow(missing_docs, reason = "each message documents its variant")]
 pub enum Error {
     #[error("cannot keep scheduler events for snapshots: {0}")]
-    FlightRecorder(#[from] evspec::Error),
+    FlightRecorder(#[from] session::Error),
     /// It names the path itself.
     #[error(transparent)]
     Create(io::Error),

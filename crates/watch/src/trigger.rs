@@ -29,6 +29,11 @@ pub trait Trigger: Sized {
     /// The CPUs whose scheduler events snapshots keep.
     fn cpus(&self) -> CpuSet;
 
+    /// How the events of snapshots are closed, as its target says.
+    fn closer(&self) -> session::Closer {
+        session::Closer::default()
+    }
+
     /// Begins to judge, and lets a launched command run.
     fn start(&mut self, reporter: &mut Reporter<'_, Self>) -> Result<(), Self::Error>;
 

@@ -3,6 +3,14 @@
 use super::Advise;
 
 impl Advise for recorder::Error {
+    fn advice(&self) -> Option<String> {
+        match self {
+            Self::Spec(error) => error.advice(),
+            Self::Session(error) => error.advice(),
+            _ => None,
+        }
+    }
+
     fn is_usage(&self) -> bool {
         Self::is_usage(self)
     }

@@ -3,6 +3,14 @@
 use super::Advise;
 
 impl Advise for sampler::Error {
+    fn advice(&self) -> Option<String> {
+        match self {
+            Self::Event(error) => error.advice(),
+            Self::Session(error) => error.advice(),
+            _ => None,
+        }
+    }
+
     fn is_usage(&self) -> bool {
         Self::is_usage(self)
     }

@@ -7,7 +7,7 @@ use super::Advise;
 impl Advise for watch::Error {
     fn advice(&self) -> Option<String> {
         match self {
-            Self::FlightRecorder(error) => error.advice(),
+            Self::FlightRecorder(session::Error::Event(error)) => error.advice(),
             _ => None,
         }
     }

@@ -15,7 +15,7 @@ pub const COMMAND: Command = command!(run(Args, Results));
 struct Args {}
 
 fn run(_: Args, results: Results) -> Result<Outcome> {
-    let checks = evspec::diagnose();
+    let checks = session::diagnose();
     let mut output = results.replace(Access::Public)?;
     match results.json {
         true => printer::doctor::json(&mut output, &checks)?,

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::time::Duration;
 
 use argh::{ArgsInfo, FromArgs};
-use counters::{Interval, Request, RequestList, Session, Settings, SortKey};
+use counters::{CountSettings, Counters, Interval, Request, RequestList, SortKey};
 use evspec::{Catalog, CpuSet};
 use printer::stat::Style;
 
@@ -85,7 +85,8 @@ struct Args {
 }
 
 fn run(args: Args, targets: Targets, results: Results, line: &Line) -> Result<Outcome> {
-    let (style, settings) = (args.style(&results)?, args.settings(&targets)?);
+    let style = args.style(&results)?;
+    let settings = args.settings(&targets)?;
     let mut catalog = Catalog::new();
     if args.print_hw_counter {
         let cpus = counters::hardware_counters(&catalog, &targets.open()?.cpus)?;
@@ -101,19 +102,19 @@ fn run(args: Args, targets: Targets, results: Results, line: &Line) -> Result<Ou
         true => results.create(Access::Public)?,
         false => results.replace(Access::Public)?,
     };
-    let mut session = Session::open(requests, target, settings)?;
+    let mut counters = Counters::open(requests, target, settings)?;
     let runs = args.repeat;
     signals::end_run_after(targets.duration.and_then(|each| each.checked_mul(runs)));
     loop {
-        session.take_warnings().iter().for_each(ui::warn);
-        let Some(table) = session.next_table(Some(signals.stop()))? else {
+        counters.take_warnings().iter().for_each(ui::advise);
+        let Some(table) = counters.next_table(Some(signals.stop()))? else {
             break;
         };
         printer::stat::write(&mut output, &table, &style, ui::is_verbose())?;
         output.flush()?;
     }
     output.finish()?;
-    Ok(session
+    Ok(counters
         .workload_status()
         .map_or(Outcome::Done, Outcome::Workload))
 }
@@ -130,7 +131,7 @@ impl Args {
         }
     }
 
-    fn settings(&self, targets: &Targets) -> Result<Settings> {
+    fn settings(&self, targets: &Targets) -> Result<CountSettings> {
         let interval = match (self.interval, self.interval_print) {
             (Some(_), Some(_)) => return Err(Failure::usage("choose one of --interval and -I")),
             (None, None) if self.interval_only_values => {
@@ -141,13 +142,13 @@ impl Args {
                 is_cumulative: own.is_none() && !self.interval_only_values,
             }),
         };
-        let mut settings = Settings {
+        let mut settings = CountSettings {
             per_thread: self.per_thread,
             per_cpu: self.per_core,
             duration: targets.duration,
             interval,
             runs: self.repeat,
-            ..Settings::default()
+            ..CountSettings::default()
         };
         if !self.sort.is_empty() {
             settings.sort = SortKey::parse_list(&self.sort.join(","))?;

@@ -5,10 +5,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use argh::{ArgsInfo, FromArgs};
-use session::{Target, TargetSpec};
+use evspec::CpuSet;
+use session::{Cgroup, Subject, Target, TargetSpec, Tasks};
 
 use crate::args::values;
-use crate::exit::Result;
+use crate::exit::{Failure, Result};
+use crate::signals;
+
+/// Of the time that a SIGTERM leaves us, a launched command may not use up this last part.
+const OWN_ENDING: Duration = Duration::from_millis(400);
 
 /// The CPUs and tasks of a live capture.
 #[derive(FromArgs, ArgsInfo, Debug)]
@@ -19,7 +24,7 @@ pub struct Targets {
     /// only these CPUs, such as 0,2-3
     #[argh(option, short = 'C', arg_name = "LIST")]
     pub cpus: Vec<String>,
-    /// these processes, by id or name, with all their threads
+    /// these processes, by id or name, with their threads and descendants
     #[argh(option, short = 'p', arg_name = "PIDS")]
     pub pids: Vec<String>,
     /// these threads
@@ -28,7 +33,7 @@ pub struct Targets {
     /// the tasks of this cgroup
     #[argh(option, short = 'G', arg_name = "PATH", from_str_fn(values::path))]
     pub cgroup: Option<PathBuf>,
-    /// leave out threads and processes that start later
+    /// leave out child processes, and threads that start later
     #[argh(switch)]
     pub no_inherit: bool,
     /// stop after this time; a bare number is in seconds
@@ -40,20 +45,33 @@ pub struct Targets {
 }
 
 impl Targets {
-    pub fn spec(&self) -> TargetSpec {
-        TargetSpec {
-            all: self.all,
-            cpus: self.cpus.clone(),
-            pids: self.pids.clone(),
-            tids: self.tids.clone(),
-            cgroup: self.cgroup.clone(),
-            no_inherit: self.no_inherit,
-            command: self.command.clone(),
-        }
-    }
-
     /// Finds the target, and launches its command suspended.
     pub fn open(&self) -> Result<Target> {
-        Ok(Target::open(&self.spec())?)
+        let cpus = (!self.cpus.is_empty()).then(|| CpuSet::select(&self.cpus.join(",")));
+        Ok(Target::open(&TargetSpec {
+            cpus: cpus.transpose()?,
+            subject: self.subject()?,
+            no_inherit: self.no_inherit,
+            command: self.command.clone(),
+            raise_descriptor_limit: true,
+            close_in_background: true,
+            grace_left: Some(|| Some(signals::time_left()?.saturating_sub(OWN_ENDING))),
+        })?)
+    }
+
+    fn subject(&self) -> Result<Option<Subject>> {
+        let has_tasks = !self.pids.is_empty() || !self.tids.is_empty();
+        let conflict = |flag| {
+            Failure::usage(format!(
+                "{flag} and -p or -t are different targets; choose one"
+            ))
+        };
+        Ok(match &self.cgroup {
+            Some(_) if has_tasks => return Err(conflict("--cgroup")),
+            None if has_tasks && self.all => return Err(conflict("-a")),
+            Some(path) => Some(Subject::Cgroup(Cgroup::open(path)?)),
+            None if has_tasks => Some(Subject::Tasks(Tasks::parse(&self.pids, &self.tids)?)),
+            None => (self.all || !self.cpus.is_empty()).then_some(Subject::System),
+        })
     }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use counters::{Request, Session, Settings, Table, Tally};
+use counters::{CountSettings, Counters, Request, Table, Tally};
 use evspec::{Catalog, CpuSet};
 use session::{Target, TargetSpec};
 
@@ -37,7 +37,7 @@ fn hybrid_of_software(folder: &Path) -> Catalog {
     Catalog::with_pmus_at(folder)
 }
 
-fn count_on_two_cpus(catalog: &Catalog, list: &str, settings: Settings) -> Table {
+fn count_on_two_cpus(catalog: &Catalog, list: &str, settings: CountSettings) -> Table {
     let script = "taskset -c 0 ls -R /etc >/dev/null 2>&1; taskset -c 1 ls -R /etc >/dev/null 2>&1";
     let command = ["sh", "-c", script].map(Into::into).into();
     let target = Target::open(&TargetSpec {
@@ -46,8 +46,8 @@ fn count_on_two_cpus(catalog: &Catalog, list: &str, settings: Settings) -> Table
     })
     .unwrap();
     let requests = catalog.parse(list).unwrap().into_iter().map(Request::from);
-    let mut session = Session::open(requests.collect(), target, settings).unwrap();
-    session.next_table(None).unwrap().unwrap()
+    let mut counters = Counters::open(requests.collect(), target, settings).unwrap();
+    counters.next_table(None).unwrap().unwrap()
 }
 
 #[test]
@@ -58,7 +58,7 @@ fn time_on_another_core_type_is_not_scaled_for() {
     let folder = testkit::scratch();
     let catalog = hybrid_of_software(folder.path());
     let list = "page-faults:u,r2:u,cpu_core/r2/u,cpu_atom/r2/u";
-    let table = count_on_two_cpus(&catalog, list, Settings::default());
+    let table = count_on_two_cpus(&catalog, list, CountSettings::default());
     let counts: Vec<u64> = table.rows.iter().map(|row| row.count().unwrap()).collect();
     let [all, both, big, small] = counts[..] else {
         panic!("{table:?}");
@@ -66,9 +66,9 @@ fn time_on_another_core_type_is_not_scaled_for() {
     assert!(big > 0 && small > 0);
     assert_eq!([both, big + small], [all, all]);
 
-    let per_cpu = Settings {
+    let per_cpu = CountSettings {
         per_cpu: true,
-        ..Settings::default()
+        ..CountSettings::default()
     };
     let table = count_on_two_cpus(&catalog, "page-faults:u,r2:u", per_cpu);
     let sum = |name| {

@@ -25,8 +25,7 @@ impl EventSpec {
             return Err(needs_kernel(&self.name));
         }
         if self.shared && matches!(scope, Scope::Thread { .. } | Scope::Cgroup { .. }) {
-            let reason = "it counts a whole package, and cannot tell tasks apart; use -a";
-            return Err(Error::bad_event(&self.name, reason));
+            return Err(Error::NotPerTask(self.name.clone()));
         }
         let is_member = leader.is_some();
         let attr = self.complete(*attr, is_member)?;
@@ -53,7 +52,7 @@ impl EventSpec {
         })
     }
 
-    /// Whether closing it can block, so that [`close_in_background`](crate::close_in_background) pays.
+    /// Whether closing it can block, so that closing it in the background pays.
     ///
     /// Probes are left out, since theirs must be gone when we exit.
     pub fn is_slow_to_close(&self) -> bool {
@@ -86,7 +85,7 @@ impl EventSpec {
         if is_member && matches!(errno, libc::EINVAL | libc::ENOSPC | libc::E2BIG) && opens_alone()
         {
             let explanation = "its group is too large for the PMU's counters, or mixes PMUs; \
-                               split the group (`perfwhen stat --print-hw-counter` shows how many fit)";
+                               split the group";
             return refused(&self.name, Refusal::GroupTooLarge, explanation);
         }
         match (self.kind, errno) {

@@ -17,8 +17,8 @@ use object::{Object, ObjectSegment, ObjectSymbol, SymbolFlags, SymbolKind};
 use tracefs::{Format, ProbeGroup, ProbeKind, Tracefs};
 
 use super::syntax::{number, unquote};
+use crate::Error;
 use crate::error::suggest;
-use crate::{Error, fork};
 
 #[derive(Debug)]
 pub(super) struct Probe {
@@ -103,7 +103,7 @@ impl Probe {
         let path = tracefs.root().join(format!("{}_events", self.pmu_name()));
         let removal = format!("-:{}/{}\n", format.system, format.name);
         let control = File::options().append(true).open(&path);
-        let janitor = control.and_then(|file| fork::janitor(file.as_fd(), removal.as_bytes()));
+        let janitor = control.and_then(|file| forks::janitor(file.as_fd(), removal.as_bytes()));
         let tracepoint = Tracepoint {
             format,
             _group: group,
@@ -163,7 +163,7 @@ fn file_offset(path: &Path, function: &str) -> Result<u64, String> {
         [offset] => Ok(offset),
         [] => {
             let names = functions().filter_map(|symbol| symbol.name().ok());
-            let hint = suggest(spelling::nearest(function, names), "");
+            let hint = suggest(spelling::nearest(function, names));
             Err(format!("{shown} has no function `{function}`{hint}"))
         }
         _ => {

@@ -120,6 +120,9 @@ pub(super) fn pmu_event(name: &str, pmu: &Pmu, terms: &[Term<'_>]) -> Result<Eve
 fn unknown_term(key: &str, mut known: Vec<String>) -> String {
     known.extend(SETTINGS.map(String::from));
     let nearest = spelling::nearest(key, known.iter().map(String::as_str));
-    let hint = suggest(nearest, &format!("; there are {}", known.join(", ")));
+    let hint = match nearest {
+        Some(_) => suggest(nearest),
+        None => format!("; there are {}", known.join(", ")),
+    };
     format!("unknown term `{key}`{hint}")
 }

@@ -1,8 +1,8 @@
-//! The event grammar, sysfs PMUs and targets, through the public API.
+//! The event grammar, sysfs PMUs and CPU lists, through the public API.
 
+mod cpus;
 mod grammar;
 mod pmus;
-mod targets;
 
 use evspec::{Catalog, EventSpec};
 

@@ -146,7 +146,7 @@ fn a_program_pauses_and_resumes_its_own_recording() {
     let folder = testkit::scratch();
     let (path, catalog) = (folder.path().join("data"), Catalog::new());
     let (control, mut remote) = Control::pair().unwrap();
-    let tids = vec![rustix::thread::gettid().as_raw_pid().to_string()];
+    let spec = TargetSpec::this_thread();
     let settings = Settings {
         events: catalog.parse("syscalls:sys_enter_getppid").unwrap(),
         delay: Delay::UntilResumed,
@@ -154,11 +154,7 @@ fn a_program_pauses_and_resumes_its_own_recording() {
         ..Settings::default()
     };
     let recording = std::thread::spawn(move || {
-        let mut target = Target::open(&TargetSpec {
-            tids,
-            ..TargetSpec::default()
-        })
-        .unwrap();
+        let mut target = Target::open(&spec).unwrap();
         let recorder = Recorder::open(settings, &catalog, &mut target).unwrap();
         recorder
             .run(Destination::Path(&path), None, &mut ())

@@ -12,10 +12,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use evspec::CpuSet;
 use perfring::bpf::{PerfEventArray, Program, ProgramType, SharedArray};
 use perfring::{Attr, Event, Layout, RawRecord, RecordError, Sample, Scope, Words, kind};
+use session::{RingKind, RingSet};
 
 use self::context::Reader;
 use self::state::{Output, Shape, shared};
-use crate::rings::{Rings, Stream, open_own, stamped, with_sample};
+use crate::rings::{stamped, with_sample};
 use crate::tick::word;
 use crate::timers::{Group, Reach};
 use crate::{Analyzer, Config, Context, Error, Streak, Tally};
@@ -156,7 +157,7 @@ impl Kernel {
     }
 
     /// Puts the program on a timer that is still at zero.
-    pub fn attach(&mut self, group: &mut Group, rings: &Rings) -> Result<(), Error> {
+    pub fn attach(&mut self, group: &mut Group, rings: &RingSet) -> Result<(), Error> {
         let cpu = group.cpu;
         let mut outputs = Vec::new();
         for output in Output::ALL {
@@ -168,8 +169,8 @@ impl Kernel {
                     ..*self.note_layout.attr()
                 },
             };
-            let event = open_own("the event that carries hits", &attr, Scope::Cpu(cpu))?;
-            rings.connect(&event, cpu, Stream::Ticks)?;
+            let name = "the event that carries hits";
+            let event = rings.open(name, &attr, Scope::Cpu(cpu), RingKind::Samples)?;
             self.maps
                 .outputs
                 .set(cpu as usize * Output::ALL.len() + output as usize, &event)?;

@@ -3,7 +3,6 @@
 use perfring::{AttrFlags, Layout, RawRecord, Record, Sample, kind};
 
 use crate::kernel::{Kernel, Message};
-use crate::rings::Rings;
 use crate::timers::{Group, Reach, Timers};
 use crate::user::{self, Deltas};
 use crate::{
@@ -153,7 +152,7 @@ impl<A: Analyzer> Engine<A> {
     }
 
     /// Takes on a CPU's timer, which is still at zero.
-    pub fn add_cpu(&mut self, group: &mut Group, rings: &Rings) -> Result<(), Error> {
+    pub fn add_cpu(&mut self, group: &mut Group, rings: &session::RingSet) -> Result<(), Error> {
         match &mut self.source {
             Source::Program(kernel) => kernel.attach(group, rings)?,
             Source::GroupReads(reads) => reads.0.start(group.cpu, 0),

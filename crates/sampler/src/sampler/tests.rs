@@ -1,3 +1,5 @@
+use std::collections::BTreeMap;
+
 use perfring::Sample;
 use session::TargetSpec;
 
@@ -25,7 +27,8 @@ fn restarting_a_running_timer_gives_no_false_interval() {
         for _ in 0..30 {
             let began = Instant::now();
             while began.elapsed() < Duration::from_millis(5) {}
-            sampler.follow(Change::Missed, &mut sink).unwrap();
+            sampler.session.rescan_cpus();
+            sampler.drain(&mut sink).unwrap();
         }
         sampler.finish(&mut sink).unwrap();
 
@@ -54,17 +57,27 @@ fn ticks_are_merged_by_their_own_time_and_not_by_their_records() {
     let mut sampler = Sampler::open(Config::new(schema, 1_000_000), always, target).unwrap();
     sampler.start(&mut |_: &Tick, _: &Sample<'_>| ()).unwrap();
     std::thread::sleep(Duration::from_millis(50));
-    let (engine, mut tick, mut ticks) = (&sampler.engine, Tick::new(0), 0);
-    let check = |cpu, stream, time_ns, record: perfring::RawRecord<'_>| {
-        if let Some(sample) = engine
-            .sample(cpu, record)
-            .filter(|_| stream == Stream::Ticks)
-        {
-            tick.read(sample.raw()).unwrap();
-            assert_eq!(time_ns, tick.time_ns());
-            ticks += 1;
+    let mut tick = Tick::new(0);
+    let mut sink = Times(Vec::new());
+    sampler.drain(&mut sink).unwrap();
+    assert!(!sink.0.is_empty());
+    for (time_ns, payload) in sink.0 {
+        tick.read(&payload).unwrap();
+        assert_eq!(time_ns, tick.time_ns());
+    }
+}
+
+/// The time that each previewed sample is merged by, with its payload.
+struct Times(Vec<(u64, Vec<u8>)>);
+
+impl Sink for Times {
+    fn tick(&mut self, _: &Tick, _: &Sample<'_>) -> std::io::Result<()> {
+        Ok(())
+    }
+
+    fn preview(&mut self, record: &Record<'_>, time_ns: u64) {
+        if let Record::Sample(sample) = record {
+            self.0.push((time_ns, sample.raw().into()));
         }
-    };
-    sampler.rings.read(engine.kernel(), check).unwrap();
-    assert!(ticks > 0);
+    }
 }

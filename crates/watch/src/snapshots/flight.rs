@@ -7,6 +7,7 @@ use evspec::{Catalog, CpuSet};
 use perfring::{
     Attr, AttrFlags, Layout, OverwriteRing, RawRecord, Record, Records, SampleId, SampleType, Scope,
 };
+use session::{Closer, RingId, RingKind, RingPlan, RingSet, RingSize};
 use tracefile::{TracingData, perf};
 
 use recorder::SCHED_EVENTS;
@@ -34,32 +35,30 @@ pub(super) struct History {
     until_ns: Option<u64>,
 }
 
-struct Cpu {
-    ring: OverwriteRing,
-    events: Vec<perfring::Event>,
-}
-
 pub(super) struct FlightRecorder {
-    specs: Vec<evspec::Event>,
+    specs: Vec<evspec::EventSpec>,
     /// The same events for a header, with every id that they have had.
     pub events: Vec<perf::EventDesc>,
     pub tracing: TracingData,
     /// It finds the time of any of their records.
     pub layout: Layout,
-    cpus: BTreeMap<u32, Cpu>,
-    pages: usize,
+    rings: RingSet<OverwriteRing>,
+    /// By CPU.
+    open: BTreeMap<u32, Vec<perfring::Event>>,
+    closer: Closer,
 }
 
 impl FlightRecorder {
     /// Starts recording, with rings that hold about `span` of a busy server.
-    pub fn open(cpus: &CpuSet, span: Duration) -> Result<Self, evspec::Error> {
+    pub fn open(cpus: &CpuSet, span: Duration, closer: Closer) -> Result<Self, session::Error> {
         let catalog = Catalog::new();
         let events = catalog.events(SCHED_EVENTS)?;
         let tracing = TracingData::capture(
             catalog.tracefs()?,
             events.iter().filter_map(|event| event.format()).cloned(),
-        )?;
-        let describe = |event: &evspec::Event| {
+        )
+        .map_err(evspec::Error::from)?;
+        let describe = |event: &evspec::EventSpec| {
             let mut attr = identified(event.attr(None).unwrap_or_default());
             attr.sample_type |= SampleType::RAW;
             attr.sample_period = 1;
@@ -71,58 +70,46 @@ impl FlightRecorder {
         };
         let mut stored: Vec<_> = events.iter().map(describe).collect();
         stored[0].attr.flags |= AttrFlags::COMM;
-        let bytes = ((span.as_secs_f64().max(0.25) * BYTES_PER_SECOND) as usize)
-            .min(MAX_TOTAL_BYTES / cpus.len().max(1));
-        let pages = (bytes / perfring::page_size())
-            .max(MIN_PAGES)
-            .next_power_of_two();
+        let size = RingSize::of_bytes((span.as_secs_f64().max(0.25) * BYTES_PER_SECOND) as usize);
+        let size = size
+            .within(MAX_TOTAL_BYTES, cpus.len())
+            .shrinking_to(MIN_PAGES)
+            .waking_at_percent(100);
+        let mut rings = RingSet::new(RingPlan {
+            name: events[0].name.clone(),
+            ..RingPlan::new(size, size)
+        });
+        rings.add(&Vec::from_iter(
+            cpus.iter().map(|cpu| RingKind::Samples.on(cpu)),
+        ))?;
         let layout = Layout::new(&stored[0].attr);
         let mut flight = Self {
             specs: events,
             events: stored,
             tracing,
             layout,
-            cpus: BTreeMap::new(),
-            pages,
+            rings,
+            open: BTreeMap::new(),
+            closer,
         };
-        // Without CAP_IPC_LOCK, the limit on locked memory decides.
-        loop {
-            match cpus.iter().try_for_each(|cpu| flight.open_cpu(cpu)) {
-                Err(evspec::Error::Ring { .. }) if flight.pages > MIN_PAGES => {
-                    flight.cpus.clear();
-                    flight.pages /= 2;
-                }
-                opened => return opened.map(|()| flight),
-            }
-        }
+        cpus.iter().try_for_each(|cpu| flight.open_cpu(cpu))?;
+        Ok(flight)
     }
 
-    /// Starts one CPU's ring afresh.
-    pub fn open_cpu(&mut self, cpu: u32) -> Result<(), evspec::Error> {
+    /// Gives one CPU new events.
+    pub fn open_cpu(&mut self, cpu: u32) -> Result<(), session::Error> {
+        let ring = RingKind::Samples.on(cpu);
+        self.rings.add(&[ring])?;
         let mut events = Vec::new();
-        for (event, stored) in self.specs.iter().zip(&self.events) {
-            // The kernel cuts this watermark to the ring's size, so that it wakes nobody but once a lap.
-            let flags = stored.attr.flags | AttrFlags::WRITE_BACKWARD | AttrFlags::WATERMARK;
-            events.push(event.open(
-                &Attr {
-                    flags,
-                    wakeup: u32::MAX,
-                    ..stored.attr
-                },
-                Scope::Cpu(cpu),
-                None,
-            )?);
-        }
-        let explain = |cause| evspec::explain_ring(self.pages, cause);
-        let ring = OverwriteRing::map(&events[0], self.pages).map_err(explain)?;
-        events[1..]
-            .iter()
-            .try_for_each(|event| event.set_output(&events[0]))
-            .map_err(explain)?;
-        for (stored, event) in self.events.iter_mut().zip(&events) {
+        for (spec, stored) in self.specs.iter().zip(&mut self.events) {
+            let mut attr = stored.attr;
+            attr.flags |= AttrFlags::WRITE_BACKWARD;
+            let event = spec.open(&attr, Scope::Cpu(cpu), None)?;
+            self.rings.connect(&event, ring)?;
             stored.ids.push(event.id());
+            events.push(event);
         }
-        self.cpus.insert(cpu, Cpu { ring, events });
+        self.open.insert(cpu, events);
         Ok(())
     }
 
@@ -142,7 +129,7 @@ impl FlightRecorder {
     /// overwritten, a lost record marks the gap.
     pub fn copy(&mut self, from_ns: u64, to_ns: u64, histories: &mut BTreeMap<u32, History>) {
         let mut copy = Vec::new();
-        for (&cpu, Cpu { ring, events }) in &mut self.cpus {
+        for (RingId { cpu, .. }, ring) in self.rings.iter_mut() {
             let history = histories.entry(cpu).or_default();
             let after_ns = history.until_ns.unwrap_or(from_ns);
             let has_wrapped = ring.snapshot(&mut copy);
@@ -152,7 +139,7 @@ impl FlightRecorder {
             let new: Vec<_> =
                 std::iter::from_fn(|| timed.next_if(|(time_ns, _)| *time_ns > after_ns)).collect();
             if let (true, None, Some(&(oldest_ns, _))) = (has_wrapped, timed.peek(), new.last()) {
-                let id = events[0].id();
+                let id = self.events[0].ids[0];
                 let trailer = SampleId {
                     time_ns: Some(oldest_ns.min(to_ns)),
                     cpu: Some(cpu),
@@ -176,7 +163,7 @@ impl FlightRecorder {
 
 impl Drop for FlightRecorder {
     fn drop(&mut self) {
-        let cpus = std::mem::take(&mut self.cpus).into_values();
-        session::close_in_background(cpus.flat_map(|cpu| cpu.events).collect());
+        let events = std::mem::take(&mut self.open).into_values();
+        self.closer.close(events.flatten().collect());
     }
 }

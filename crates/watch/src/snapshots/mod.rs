@@ -93,12 +93,17 @@ pub(crate) struct Snapshots<D> {
 
 impl<D: Detail> Snapshots<D> {
     /// `delay` is how long after its start an incident may join.
-    pub fn open(options: SnapshotOptions, cpus: &CpuSet, delay: Duration) -> Result<Self, Error> {
+    pub fn open(
+        options: SnapshotOptions,
+        cpus: &CpuSet,
+        closer: session::Closer,
+        delay: Duration,
+    ) -> Result<Self, Error> {
         let folder = Folder::open(&options.folder, options.max_bytes).map_err(Error::Create)?;
         let span = options.before.saturating_add(delay).max(options.after);
         let nanoseconds = |time: Duration| time.as_nanos().min(1 << 62) as u64;
         Ok(Self {
-            flight: FlightRecorder::open(cpus, span)?,
+            flight: FlightRecorder::open(cpus, span, closer)?,
             folder,
             before_ns: nanoseconds(options.before),
             after_ns: nanoseconds(options.after),

@@ -97,6 +97,10 @@ impl Trigger for Timer {
 
     const PROFILE_EVENT: (&'static str, calltree::Unit) = ("hits", calltree::Unit::Samples);
 
+    fn closer(&self) -> session::Closer {
+        self.sampler.target().closer()
+    }
+
     fn cpus(&self) -> CpuSet {
         self.sampler.target().cpus.clone()
     }

@@ -7,19 +7,24 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::net::{SendFlags, send};
 use rustix::process::{self, Pid, PidfdFlags, Rlimit, Signal, WaitOptions};
 
-use super::tasks::check_proc;
+use super::exits::explain_pidfd;
+use super::procfs::check_proc;
 use super::{Milestone, Thread, tracer};
-use crate::{Error, fork};
+use crate::Error;
 
-/// How long a command gets to end by itself, and then again after SIGTERM.
-const GRACE: [Duration; 2] = [Duration::from_millis(20), Duration::from_secs(2)];
+/// Ctrl-C reaches the command as well, so it gets this long to end by itself.
+const OWN_EXIT: Duration = Duration::from_millis(20);
+/// How long a command gets to obey SIGTERM.
+const GRACE: Duration = Duration::from_secs(2);
+/// A killed process can be stuck in the kernel, and is then left behind.
+const LAST_WAIT: Duration = Duration::from_millis(250);
 
 /// A child process that has not yet executed its command, or runs it.
 ///
@@ -31,29 +36,43 @@ pub struct Workload {
     pidfd: OwnedFd,
     /// Present until the release.
     channel: Option<UnixStream>,
+    grace_left: fn() -> Option<Duration>,
     reaped: bool,
     status: Option<ExitStatus>,
 }
 
 impl Workload {
     /// `words` is not empty. The command runs under the limit `descriptors`.
-    pub(super) fn spawn(words: &[OsString], descriptors: Rlimit) -> Result<Self, Error> {
+    pub(super) fn spawn(
+        words: &[OsString],
+        descriptors: Rlimit,
+        grace_left: fn() -> Option<Duration>,
+    ) -> Result<Self, Error> {
         let program = words[0].clone();
         let spawn = || {
             let words = words.iter().map(|word| CString::new(word.as_bytes()));
             let words = words.collect::<Result<Vec<_>, _>>()?;
             let (ours, theirs) = UnixStream::pair()?;
-            let pid = fork::suspended(&words, theirs.as_fd(), ours.as_fd(), descriptors)?;
-            Ok(Self {
-                program: program.clone(),
-                pid,
-                pidfd: process::pidfd_open(pid, PidfdFlags::empty())?,
-                channel: Some(ours),
-                reaped: false,
-                status: None,
-            })
+            let pid = forks::suspended(&words, theirs.as_fd(), ours.as_fd(), descriptors)?;
+            Ok((pid, ours))
         };
-        spawn().map_err(|cause| Error::Launch { program, cause })
+        let (pid, channel) = match spawn() {
+            Ok(spawned) => spawned,
+            Err(cause) => return Err(Error::Launch { program, cause }),
+        };
+        let pidfd = process::pidfd_open(pid, PidfdFlags::empty()).inspect_err(|_| {
+            let _ = process::kill_process(pid, Signal::KILL);
+            let _ = process::waitpid(Some(pid), WaitOptions::empty());
+        });
+        Ok(Self {
+            program,
+            pid,
+            pidfd: pidfd.map_err(explain_pidfd)?,
+            channel: Some(channel),
+            grace_left,
+            reaped: false,
+            status: None,
+        })
     }
 
     /// The process's id.
@@ -97,13 +116,12 @@ impl Workload {
             return self.status;
         }
         let mut ended_by_us = self.channel.take().is_some();
-        // Ctrl-C reaches the command as well, and it may be about to exit.
-        for (grace, signal) in GRACE.into_iter().zip([Signal::TERM, Signal::KILL]) {
-            if self.exits_within(grace) {
-                break;
-            }
+        if !self.exits_within(OWN_EXIT) {
             ended_by_us = true;
-            let _ = process::pidfd_send_signal(&self.pidfd, signal);
+            self.terminate();
+        }
+        if !self.exits_within(LAST_WAIT) {
+            return None;
         }
         let waited = retry_on_intr(|| process::waitpid(Some(self.pid), WaitOptions::empty()));
         let (_, status) = waited.ok()??;
@@ -111,14 +129,23 @@ impl Workload {
         self.status
     }
 
-    pub(super) fn has_exited(&self) -> bool {
-        self.exits_within(Duration::ZERO)
+    fn terminate(&self) {
+        let _ = process::pidfd_send_signal(&self.pidfd, Signal::TERM);
+        let began = Instant::now();
+        while began.elapsed() < GRACE && (self.grace_left)() != Some(Duration::ZERO) {
+            if self.exits_within(OWN_EXIT) {
+                return;
+            }
+        }
+        let _ = process::pidfd_send_signal(&self.pidfd, Signal::KILL);
     }
 
     fn exits_within(&self, time: Duration) -> bool {
-        let timeout = Timespec::try_from(time).ok();
+        // Signals that keep coming must not extend the wait.
+        let began = Instant::now();
+        let timeout = || Timespec::try_from(time.saturating_sub(began.elapsed())).ok();
         let mut waits = [PollFd::new(&self.pidfd, PollFlags::IN)];
-        retry_on_intr(|| poll(&mut waits, timeout.as_ref())) == Ok(1)
+        retry_on_intr(|| poll(&mut waits, timeout().as_ref())) == Ok(1)
     }
 }
 

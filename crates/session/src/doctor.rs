@@ -5,12 +5,13 @@ use std::io::{BufRead, BufReader};
 use std::os::fd::AsFd;
 use std::path::Path;
 
+use evspec::explain::{paranoia_advice, sysctl};
+use evspec::{Catalog, CpuSet, Refusal};
 use perfring::bpf::{Program, ProgramType, SharedArray};
 use perfring::{Attr, AttrFlags, ReadFormat, Ring, SampleType, Scope};
 use rustix::process::{Resource, getrlimit};
 
-use crate::explain::{lower_paranoia, sysctl};
-use crate::{Catalog, Cgroup, CpuSet, Error, Refusal, explain_open, explain_ring};
+use crate::{Cgroup, Error, explain_ring, open_event};
 
 /// `r0 = 0; exit`.
 const EMPTY_PROGRAM: [[u8; 8]; 2] = [[0xb7, 0, 0, 0, 0, 0, 0, 0], [0x95, 0, 0, 0, 0, 0, 0, 0]];
@@ -70,9 +71,11 @@ pub fn diagnose() -> Vec<Check> {
     findings.into_iter().map(check).collect()
 }
 
-fn reason(error: Error) -> String {
-    match error {
-        Error::Open { explanation, .. } | Error::Ring { explanation, .. } => explanation,
+fn reason(error: impl Into<Error>) -> String {
+    match error.into() {
+        Error::Event(evspec::Error::Open { explanation, .. }) | Error::Ring { explanation, .. } => {
+            explanation
+        }
         error => error.to_string(),
     }
 }
@@ -85,8 +88,7 @@ fn timer(flags: AttrFlags) -> Attr {
 }
 
 fn open(attr: &Attr, scope: Scope<'_>) -> Result<perfring::Event, String> {
-    let opened = perfring::Event::open(attr, scope, None);
-    opened.map_err(|cause| reason(explain_open("", attr, scope, cause)))
+    open_event("", attr, scope).map_err(reason)
 }
 
 fn own_timer() -> Result<perfring::Event, String> {
@@ -116,10 +118,10 @@ fn tracepoints(catalog: &Catalog) -> Finding {
     let count = tracefs.list().map_err(|error| error.to_string())?.len();
     catalog.parse("sched:sched_switch").map_err(reason)?;
     // Not opened, since closing a tracepoint is slow.
-    if !crate::may_count_kernel() {
+    if !evspec::may_count_kernel() {
         return Err(format!(
             "most fire only in the kernel; {}",
-            lower_paranoia(1)
+            paranoia_advice(1)
         ));
     }
     Ok(match tracefs.is_private() {
@@ -207,7 +209,7 @@ fn cgroups(cpu: Scope<'_>) -> Finding {
         &timer(AttrFlags::empty()),
         cgroup.scope(cpu.cpu().unwrap_or(0)),
     )?;
-    Ok(format!("--cgroup looks in {}", root.display()))
+    Ok(format!("cgroups are looked up in {}", root.display()))
 }
 
 fn inherited_groups() -> Finding {

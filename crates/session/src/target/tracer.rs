@@ -59,7 +59,8 @@ fn serve(root: u32, mut callback: impl FnMut(Thread, Milestone)) {
         if let Entry::Vacant(new) = known.entry(tid) {
             callback(*new.insert(find(tid)), Milestone::Born);
         }
-        let (signal, event) = (status & 0xff, status >> 8);
+        let signal = status & 0xff;
+        let event = status >> 8;
         // These fail only for a task that has been killed, whose exit comes next.
         let _ = match event {
             0 => request(libc::PTRACE_CONT as _, tid, signal),
@@ -94,7 +95,8 @@ fn wait(kind: libc::idtype_t, tid: u32, flags: i32) -> Option<(u32, Option<i32>)
 }
 
 fn request(request: libc::c_long, tid: u32, data: i32) -> io::Result<()> {
-    let (tid, data) = (libc::c_long::from(tid as i32), libc::c_long::from(data));
+    let tid = libc::c_long::from(tid as i32);
+    let data = libc::c_long::from(data);
     // SAFETY: the requests in this file take a number, and touch none of our memory.
     match unsafe { libc::syscall(libc::SYS_ptrace, request, tid, 0usize, data) } {
         0 => Ok(()),

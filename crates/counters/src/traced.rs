@@ -11,22 +11,22 @@ use perfring::AttrFlags;
 use session::{Milestone, Thread, Workload};
 
 use crate::Error;
-use crate::plan::{Bank, Plan};
+use crate::plan::{CounterSet, Plan};
 use crate::tally::Tallies;
 
 /// Shared with the thread that traces the command.
-pub(crate) struct Nursery(Arc<Mutex<Threads>>);
+pub(crate) struct TracedThreads(Arc<Mutex<Threads>>);
 
 struct Threads {
     plan: Plan,
-    living: HashMap<Thread, Bank>,
+    living: HashMap<Thread, CounterSet>,
     exited: Tallies,
     names: HashMap<Thread, String>,
     is_counting: bool,
     failure: Option<Error>,
 }
 
-impl Nursery {
+impl TracedThreads {
     /// Counts the command's later threads and processes. `None` if it may not be traced.
     pub fn open(plan: &Plan, workload: &Workload) -> Option<Self> {
         let threads = Arc::new(Mutex::new(Threads {
@@ -39,10 +39,10 @@ impl Nursery {
         }));
         let shared = Arc::downgrade(&threads);
         let traced = workload.trace(move |thread, milestone| {
-            if let Some(nursery) = shared.upgrade().map(Self) {
-                let mut threads = nursery.lock();
+            if let Some(traced) = shared.upgrade().map(Self) {
+                let mut threads = traced.lock();
                 threads.failure = threads
-                    .take_on(thread, milestone)
+                    .note(thread, milestone)
                     .err()
                     .or(threads.failure.take());
             }
@@ -57,7 +57,7 @@ impl Nursery {
     pub fn stop(&self) -> io::Result<()> {
         let mut threads = self.lock();
         threads.is_counting = false;
-        threads.living.values().try_for_each(Bank::disable)
+        threads.living.values().try_for_each(CounterSet::disable)
     }
 
     /// The readings so far. `names` is brought up to date.
@@ -68,25 +68,25 @@ impl Nursery {
         }
         names.extend(threads.names.drain());
         let mut readings = threads.exited.clone();
-        for (&thread, bank) in &mut threads.living {
+        for (&thread, set) in &mut threads.living {
             names.extend(thread.comm().map(|name| (thread, name)));
-            bank.read(Some(thread), &mut readings)?;
+            set.read(Some(thread), &mut readings)?;
         }
         Ok(readings)
     }
 }
 
 impl Threads {
-    fn take_on(&mut self, thread: Thread, milestone: Milestone) -> Result<(), Error> {
+    fn note(&mut self, thread: Thread, milestone: Milestone) -> Result<(), Error> {
         if milestone == Milestone::Exited {
             self.names.extend(thread.comm().map(|name| (thread, name)));
-            if let Some(mut bank) = self.living.remove(&thread) {
-                bank.read(Some(thread), &mut self.exited)?;
+            if let Some(mut set) = self.living.remove(&thread) {
+                set.read(Some(thread), &mut self.exited)?;
             }
         } else if self.is_counting {
             match self.plan.open_on_thread(thread, AttrFlags::empty()) {
                 Err(error) if error.refusal() == Some(Refusal::TaskGone) => {}
-                bank => self.living.entry(thread).or_insert(bank?).enable()?,
+                set => self.living.entry(thread).or_insert(set?).enable()?,
             }
         }
         Ok(())

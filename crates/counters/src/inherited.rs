@@ -12,13 +12,13 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 
-use evspec::{CpuSet, EventSpec, explain_ring};
+use evspec::{CpuSet, EventSpec};
 use perfring::{Attr, AttrFlags, Layout, Record, Ring, SampleType, Scope};
 use rustix::event::{Timespec, epoll};
-use session::{Tasks, Thread};
+use session::{Tasks, Thread, explain_ring};
 
 use crate::Tally;
-use crate::plan::{Bank, Plan, READ_FORMAT};
+use crate::plan::{CounterSet, Plan, READ_FORMAT};
 use crate::tally::{Key, Tallies, add};
 
 /// What all rings together may take, unless one page each is more.
@@ -35,13 +35,14 @@ pub(crate) struct Method {
     pub rings: usize,
     /// Whether threads get counters of their own.
     is_live: bool,
-    online: CpuSet,
+    cpus: CpuSet,
 }
 
 impl Method {
     /// `reports_early` says whether counts are wanted before all threads have exited.
-    pub fn new(plan: &Plan, tasks: &Tasks, reports_early: bool) -> Result<Self, evspec::Error> {
+    pub fn new(plan: &Plan, tasks: &Tasks, reports_early: bool) -> Result<Self, session::Error> {
         let online = CpuSet::online()?;
+        let cpus = CpuSet::present()?;
         let has_exit_counts = online.iter().next().and_then(writes_exit_counts) == Some(true);
         let per_cpu = 1 + if has_exit_counts {
             plan.events.len()
@@ -50,18 +51,18 @@ impl Method {
         };
         Ok(Self {
             has_exit_counts,
-            rings: tasks.threads().len().max(1) * online.len() * per_cpu,
+            rings: tasks.threads().len().max(1) * cpus.len() * per_cpu,
             is_live: reports_early || !has_exit_counts,
-            online,
+            cpus,
         })
     }
 }
 
 /// An uninherited event, which keeps the kernel from swapping a thread's counters with its child's.
-fn anchor(tid: u32) -> Result<perfring::Event, evspec::Error> {
+fn anchor(tid: u32) -> Result<perfring::Event, session::Error> {
     let mut attr = Attr::dummy();
     attr.flags = AttrFlags::EXCLUDE_KERNEL;
-    EventSpec::dummy().open(&attr, Scope::Thread { tid, cpu: None }, None)
+    session::open_event("dummy", &attr, Scope::Thread { tid, cpu: None })
 }
 
 /// Lets a thread of ours exit, and sees whether its READ record comes.
@@ -85,24 +86,24 @@ fn writes_exit_counts(cpu: u32) -> Option<bool> {
 /// A thread that was there at the start, and the rings that tell of its descendants.
 pub(crate) struct Root {
     /// Counts the thread and its descendants.
-    family: Bank,
+    family: CounterSet,
     /// Counts the thread alone.
-    own: Option<Bank>,
+    own: Option<CounterSet>,
     /// One for each counter of `family`. Threads exit on any CPU, and the kernel keeps their
     /// writes apart only if they are for the same counter.
     exits: Vec<Ring>,
     /// Births and renamings, for each CPU.
-    news: Vec<(perfring::Event, Ring)>,
+    task_records: Vec<(perfring::Event, Ring)>,
     _anchor: perfring::Event,
 }
 
 impl Root {
-    pub fn open(plan: &mut Plan, thread: Thread, method: &Method) -> Result<Self, evspec::Error> {
+    pub fn open(plan: &mut Plan, thread: Thread, method: &Method) -> Result<Self, session::Error> {
         let Method {
             is_live,
             has_exit_counts,
             rings,
-            ref online,
+            ref cpus,
         } = *method;
         let dummy = EventSpec::dummy();
         let on = |cpu| Scope::Thread {
@@ -122,14 +123,14 @@ impl Root {
             .iter()
             .filter(|_| has_exit_counts)
             .map(|it| Ring::map(&it.descriptor, pages).map_err(no_ring));
-        let news = online.iter().map(|cpu| {
-            let event = dummy.open(&news_attr(is_live), on(Some(cpu)), None)?;
+        let task_records = cpus.iter().map(|cpu| {
+            let event = dummy.open(&task_records_attr(is_live), on(Some(cpu)), None)?;
             let ring = Ring::map(&event, pages).map_err(no_ring)?;
             Ok((event, ring))
         });
         Ok(Self {
-            exits: exits.collect::<Result<_, evspec::Error>>()?,
-            news: news.collect::<Result<_, evspec::Error>>()?,
+            exits: exits.collect::<Result<_, session::Error>>()?,
+            task_records: task_records.collect::<Result<_, session::Error>>()?,
             own: is_live
                 .then(|| plan.open_on_thread(thread, AttrFlags::empty()))
                 .transpose()?,
@@ -139,7 +140,7 @@ impl Root {
     }
 }
 
-fn news_attr(wakes_at_once: bool) -> Attr {
+fn task_records_attr(wakes_at_once: bool) -> Attr {
     let mut attr = Attr::dummy();
     attr.flags = AttrFlags::EXCLUDE_KERNEL | AttrFlags::INHERIT | AttrFlags::SAMPLE_ID_ALL;
     attr.flags |= AttrFlags::TASK | AttrFlags::COMM | AttrFlags::WATERMARK;
@@ -156,7 +157,7 @@ struct Exit {
     parts: usize,
 }
 
-enum News {
+enum TaskRecord {
     Born { parent: Thread },
     Named(String),
     Exited,
@@ -165,12 +166,12 @@ enum News {
 /// A descendant whose exact counts are not all in yet.
 #[derive(Default)]
 struct Descendant {
-    own: Option<Bank>,
+    own: Option<CounterSet>,
     /// Its READ records so far.
     parts: Vec<(Key, Tally)>,
 }
 
-pub(crate) struct Lineage {
+pub(crate) struct InheritedCounters {
     roots: Vec<(Thread, Root)>,
     living: BTreeMap<Thread, Descendant>,
     /// The exact counts of those that have exited.
@@ -184,13 +185,13 @@ pub(crate) struct Lineage {
     has_gaps: bool,
 }
 
-impl Lineage {
+impl InheritedCounters {
     pub fn new(roots: Vec<(Thread, Root)>, method: &Method) -> io::Result<Self> {
         let wakeups = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         for (_, root) in &roots {
             let counters = root.family.0.iter().take(root.exits.len());
             let counters = counters.map(|counter| &counter.descriptor);
-            for event in counters.chain(root.news.iter().map(|(event, _)| event)) {
+            for event in counters.chain(root.task_records.iter().map(|(event, _)| event)) {
                 // Edge-triggered, since an event whose tasks have all exited stays ready.
                 let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
                 epoll::add(&wakeups, event, epoll::EventData::new_u64(0), flags)?;
@@ -211,7 +212,7 @@ impl Lineage {
     }
 
     /// Each family comes before its root's own counters.
-    pub fn banks(&self) -> impl DoubleEndedIterator<Item = &Bank> {
+    pub fn sets(&self) -> impl DoubleEndedIterator<Item = &CounterSet> {
         let roots = self
             .roots
             .iter()
@@ -219,7 +220,7 @@ impl Lineage {
         roots.chain(self.living.values().flat_map(|it| &it.own))
     }
 
-    pub fn into_banks(self) -> Vec<Bank> {
+    pub fn into_sets(self) -> Vec<CounterSet> {
         self.roots
             .into_iter()
             .map(|(_, root)| root.family)
@@ -232,23 +233,23 @@ impl Lineage {
     }
 
     /// Takes in what the rings hold.
-    pub fn listen(&mut self, plan: &mut Plan) -> io::Result<()> {
+    pub fn read_rings(&mut self, plan: &mut Plan) -> io::Result<()> {
         let mut space = [MaybeUninit::uninit(); 256];
         while let Ok(([_, ..], _)) =
             epoll::wait(&self.wakeups, &mut space, Some(&Timespec::default()))
         {}
-        // Exits first, so that the birth of each is among the news that follow.
+        // Exits first, so that the birth of each is among the task records that follow.
         let exits = self.read_exits()?;
-        for (_, thread, news) in self.read_news()? {
-            let name = match news {
-                News::Born { parent } => {
+        for (_, thread, task_records) in self.read_task_records()? {
+            let name = match task_records {
+                TaskRecord::Born { parent } => {
                     self.living.entry(thread).or_default();
                     self.has_gaps |= !self.has_exit_counts;
                     self.names.get(&parent).cloned()
                 }
-                News::Named(name) => Some(name),
-                News::Exited if self.has_exit_counts => None,
-                News::Exited => {
+                TaskRecord::Named(name) => Some(name),
+                TaskRecord::Exited if self.has_exit_counts => None,
+                TaskRecord::Exited => {
                     let own = self.living.remove(&thread).and_then(|it| it.own);
                     own.map(|mut own| own.read(Some(thread), &mut self.exited))
                         .transpose()?;
@@ -277,8 +278,8 @@ impl Lineage {
                 self.living.iter_mut().filter(|(_, it)| it.own.is_none())
             {
                 // If it has exited, or descriptors have run out, its READ records still come.
-                let bank = plan.open_on_thread(thread, AttrFlags::empty());
-                own.insert(bank.unwrap_or_default()).enable()?;
+                let set = plan.open_on_thread(thread, AttrFlags::empty());
+                own.insert(set.unwrap_or_default()).enable()?;
             }
         }
         Ok(())
@@ -302,15 +303,10 @@ impl Lineage {
                         enabled_ns: counts.enabled_ns().unwrap_or(0),
                         running_ns: counts.running_ns().unwrap_or(0),
                     };
-                    let (source, cpu, thread) = (counter.source, counter.cpu, Thread { pid, tid });
-                    let key = Key {
-                        source,
-                        thread: Some(thread),
-                        cpu,
-                    };
+                    let thread = Thread { pid, tid };
                     exits.push(Exit {
                         thread,
-                        part: (key, tally),
+                        part: (counter.key(Some(thread)), tally),
                         parts: root.family.0.len(),
                     });
                 }
@@ -320,29 +316,33 @@ impl Lineage {
     }
 
     /// In time order.
-    fn read_news(&mut self) -> io::Result<Vec<(Option<u64>, Thread, News)>> {
-        let layout = Layout::new(&news_attr(false));
+    fn read_task_records(&mut self) -> io::Result<Vec<(Option<u64>, Thread, TaskRecord)>> {
+        let layout = Layout::new(&task_records_attr(false));
         let mut all = Vec::new();
-        for (_, ring) in self.roots.iter_mut().flat_map(|(_, root)| &mut root.news) {
+        for (_, ring) in self
+            .roots
+            .iter_mut()
+            .flat_map(|(_, root)| &mut root.task_records)
+        {
             self.has_gaps |= ring.may_have_overflowed();
             for raw in ring.batch().map_err(io::Error::other)?.records() {
-                let (pid, tid, news) = match layout.decode(raw) {
+                let (pid, tid, task_records) = match layout.decode(raw) {
                     Ok(Record::Fork(task)) => {
                         let parent = Thread {
                             pid: task.parent_pid,
                             tid: task.parent_tid,
                         };
-                        (task.pid, task.tid, News::Born { parent })
+                        (task.pid, task.tid, TaskRecord::Born { parent })
                     }
-                    Ok(Record::Exit(task)) => (task.pid, task.tid, News::Exited),
+                    Ok(Record::Exit(task)) => (task.pid, task.tid, TaskRecord::Exited),
                     Ok(Record::Comm(comm)) => (
                         comm.pid,
                         comm.tid,
-                        News::Named(String::from_utf8_lossy(comm.name).into()),
+                        TaskRecord::Named(String::from_utf8_lossy(comm.name).into()),
                     ),
                     _ => continue,
                 };
-                all.push((layout.time_ns(raw), Thread { pid, tid }, news));
+                all.push((layout.time_ns(raw), Thread { pid, tid }, task_records));
             }
         }
         all.sort_by_key(|&(time_ns, ..)| time_ns);
@@ -351,7 +351,7 @@ impl Lineage {
 
     /// Each thread's counts so far. Once stopped, what belongs to no known thread is there too.
     pub fn read(&mut self, plan: &mut Plan) -> io::Result<Tallies> {
-        self.listen(plan)?;
+        self.read_rings(plan)?;
         let mut readings = Tallies::new();
         let roots = self
             .roots
@@ -369,11 +369,12 @@ impl Lineage {
         for (key, tally) in plan.settle(&readings) {
             add(&mut tallies, key, tally);
         }
-        let is_all_told = self.living.is_empty() && !self.has_gaps;
-        if self.is_counting || is_all_told && self.is_live {
+        let is_all_assigned = self.living.is_empty() && !self.has_gaps;
+        if self.is_counting || is_all_assigned && self.is_live {
             return Ok(tallies);
         }
-        let (mut whole, mut parts) = (Tallies::new(), Tallies::new());
+        let mut whole = Tallies::new();
+        let mut parts = Tallies::new();
         for (_, root) in &mut self.roots {
             root.family.read(None, &mut whole)?;
         }
@@ -392,12 +393,13 @@ impl Lineage {
             .roots
             .first()
             .map(|root| root.0)
-            .filter(|_| is_all_told);
+            .filter(|_| is_all_assigned);
         for (key, tally) in plan.settle(&whole) {
             let mut rest = tally.less(parts.get(&key).copied().unwrap_or_default());
             if self.is_live && !tally.is_unscaled() {
                 // Counters that took turns on the PMU cannot be subtracted from each other.
-                (rest.raw, rest.running_ns) = (0, 0);
+                rest.raw = 0;
+                rest.running_ns = 0;
             }
             if thread.is_some() || rest.scaled() != Some(0) {
                 add(&mut tallies, Key { thread, ..key }, rest);
@@ -407,8 +409,8 @@ impl Lineage {
     }
 }
 
-/// Readable when [`Lineage::listen`] has work to do.
-impl AsFd for Lineage {
+/// Readable when [`InheritedCounters::read_rings`] has work to do.
+impl AsFd for InheritedCounters {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.wakeups.as_fd()
     }

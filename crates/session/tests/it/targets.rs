@@ -1,7 +1,7 @@
 use std::process::Command;
 
-use evspec::{CpuSet, Error, Target, TargetSpec, Tasks};
 use rustix::event::{PollFd, PollFlags, poll};
+use session::{Error, Subject, Target, TargetSpec, Tasks};
 
 fn launch(words: &[&str]) -> Target {
     let command = words.iter().map(Into::into).collect();
@@ -17,29 +17,6 @@ fn wait(target: &Target) {
         let exit = target.exit_descriptor().unwrap();
         poll(&mut [PollFd::new(&exit, PollFlags::IN)], None).unwrap();
     }
-}
-
-#[test]
-fn cpu_lists_are_merged_and_checked() {
-    assert_eq!(
-        CpuSet::parse("8, 0-2,1 - 3,8,\n").unwrap().to_string(),
-        "0-3,8"
-    );
-    for list in ["", "x", "3-1", "-1", "0-", "0-99999999999", "1.5"] {
-        assert!(
-            matches!(CpuSet::select(list), Err(Error::CpuList(_))),
-            "{list}"
-        );
-    }
-    let error = CpuSet::select("0,9999").unwrap_err();
-    assert!(error.is_usage() && error.to_string().contains("CPU 9999 does not exist"));
-    let possible = CpuSet::possible().unwrap();
-    assert!(
-        CpuSet::online()
-            .unwrap()
-            .iter()
-            .all(|cpu| possible.contains(cpu))
-    );
 }
 
 #[test]
@@ -79,12 +56,10 @@ fn a_run_ends_with_its_last_task() {
     testkit::require_perf!();
     let [mut first, mut second] =
         [(); 2].map(|()| Command::new("sleep").arg("100").spawn().unwrap());
-    let spec = TargetSpec {
-        pids: vec![format!("{0} {0}\n", first.id())],
-        tids: vec![format!("{},{}", second.id(), first.id())],
-        ..TargetSpec::default()
-    };
-    let target = Target::open(&spec).unwrap();
+    let pids = [format!("{0} {0}\n", first.id())];
+    let tids = [format!("{},{}", second.id(), first.id())];
+    let tasks = Tasks::parse(&pids, &tids).unwrap();
+    let target = Target::open(&TargetSpec::of(Subject::Tasks(tasks))).unwrap();
     assert_eq!(target.tasks().unwrap().threads().len(), 2);
     first.kill().unwrap();
     first.wait().unwrap();
@@ -93,7 +68,7 @@ fn a_run_ends_with_its_last_task() {
     wait(&target);
     second.wait().unwrap();
 
-    let error = Tasks::find(&spec.pids, &[]).unwrap_err();
+    let error = Tasks::parse(&pids, &[]).unwrap_err();
     assert!(matches!(error, Error::NoSuchProcess(_)) && !error.is_usage());
-    assert!(Tasks::find(&[], &["abc".into()]).unwrap_err().is_usage());
+    assert!(Tasks::parse(&[], &["abc".into()]).unwrap_err().is_usage());
 }

@@ -1,4 +1,4 @@
-//! The child processes that this crate forks.
+//! Forks a suspended command, and the helpers that clean up after a profiler.
 //!
 //! The parent may have threads, so a child allocates nothing and takes no lock.
 #![allow(unsafe_code)]
@@ -11,6 +11,10 @@ use std::{mem, ptr, thread};
 
 use rustix::io::Errno;
 use rustix::process::{self, Pid, Resource, Rlimit, WaitOptions};
+
+/// A run that follows at once finds its tracepoints still in use. Otherwise each of its opens
+/// would queue behind one of the slow closes.
+const LINGER: Duration = Duration::from_millis(250);
 
 /// Forks a child that runs `work` and exits.
 fn child(work: impl FnOnce() -> i32) -> io::Result<Pid> {
@@ -26,7 +30,9 @@ fn child(work: impl FnOnce() -> i32) -> io::Result<Pid> {
 }
 
 /// Forks a child that waits for a byte on `channel`, then executes `words` or sends back the errno.
-pub(crate) fn suspended(
+///
+/// The child closes `parents_end` of the channel, and runs under the limit `descriptors`.
+pub fn suspended(
     words: &[CString],
     channel: BorrowedFd<'_>,
     parents_end: BorrowedFd<'_>,
@@ -55,7 +61,7 @@ pub(crate) fn suspended(
 }
 
 /// Forks a janitor that writes `line` to `file` once the result is closed, even by SIGKILL.
-pub(crate) fn janitor(file: BorrowedFd<'_>, line: &[u8]) -> io::Result<PipeWriter> {
+pub fn janitor(file: BorrowedFd<'_>, line: &[u8]) -> io::Result<PipeWriter> {
     detached(vec![file.as_raw_fd()], || {
         // A dying process closes its perf events one by one, and each keeps a probe busy.
         for _ in 0..3000 {
@@ -67,9 +73,22 @@ pub(crate) fn janitor(file: BorrowedFd<'_>, line: &[u8]) -> io::Result<PipeWrite
     })
 }
 
+/// Leaves the disabling and closing of `events` to a short-lived child that holds nothing else.
+///
+/// If no child can be started, they close here.
+pub fn close_in_background(events: Vec<perfring::Event>) {
+    let descriptors = events.iter().map(|event| event.as_fd().as_raw_fd());
+    let keeper = detached(descriptors.collect(), || {
+        events.iter().for_each(|event| drop(event.disable()));
+        thread::sleep(LINGER);
+    });
+    drop(events);
+    drop(keeper);
+}
+
 /// Runs `last_act` once the result is closed, in an orphan that holds nothing but `kept`.
 /// It may only make system calls.
-pub(crate) fn detached(mut kept: Vec<RawFd>, last_act: impl FnOnce()) -> io::Result<PipeWriter> {
+fn detached(mut kept: Vec<RawFd>, last_act: impl FnOnce()) -> io::Result<PipeWriter> {
     let (reader, writer) = io::pipe()?;
     kept.push(reader.as_raw_fd());
     kept.sort_unstable();

@@ -11,7 +11,7 @@ const KERNEL_GROUP: u32 = 1;
 
 /// What has happened to a CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Change {
+pub(crate) enum Announcement {
     /// It has left, and the kernel has stopped its events for good.
     Offline(u32),
     /// It has arrived.
@@ -22,7 +22,7 @@ pub enum Change {
 
 /// The kernel's device announcements. It is readable when one has arrived.
 #[derive(Debug)]
-pub struct Hotplug(OwnedFd);
+pub(crate) struct Hotplug(OwnedFd);
 
 impl Hotplug {
     /// `None` where a sandbox forbids the socket.
@@ -40,7 +40,7 @@ impl Hotplug {
     }
 
     /// The next change that has been announced.
-    pub fn next(&self) -> Option<Change> {
+    pub fn next(&self) -> Option<Announcement> {
         // The first line says it all; the rest of a message is cut off.
         let mut message = [0; 64];
         loop {
@@ -49,7 +49,7 @@ impl Hotplug {
                     Some(change) => return Some(change),
                     None => continue,
                 },
-                Err(Errno::NOBUFS) => return Some(Change::Missed),
+                Err(Errno::NOBUFS) => return Some(Announcement::Missed),
                 Err(_) => return None,
             }
         }
@@ -62,15 +62,15 @@ impl AsFd for Hotplug {
     }
 }
 
-fn parse(message: &[u8]) -> Option<Change> {
+fn parse(message: &[u8]) -> Option<Announcement> {
     let first_line = std::ffi::CStr::from_bytes_until_nul(message)
         .ok()?
         .to_str()
         .ok()?;
     let (action, cpu) = first_line.split_once("@/devices/system/cpu/cpu")?;
     match action {
-        "offline" => cpu.parse().ok().map(Change::Offline),
-        "online" => cpu.parse().ok().map(Change::Online),
+        "offline" => cpu.parse().ok().map(Announcement::Offline),
+        "online" => cpu.parse().ok().map(Announcement::Online),
         _ => None,
     }
 }

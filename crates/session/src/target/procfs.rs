@@ -1,0 +1,143 @@
+//! Processes and threads, as `/proc` shows them.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs;
+use std::path::Path;
+
+use evspec::explain::task_status;
+use perfring::Scope;
+
+use crate::Error;
+
+/// The kernel's `TASK_COMM_LEN`, less the terminator.
+const LONGEST_COMM: usize = 15;
+
+/// A thread, by the ids of our pid namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Thread {
+    /// Its process.
+    pub pid: u32,
+    /// Its own id.
+    pub tid: u32,
+}
+
+impl Thread {
+    /// The thread's name, while it lives. Bytes that are not UTF-8 become U+FFFD.
+    pub fn comm(self) -> Option<String> {
+        check_proc().ok()?;
+        Some(self.read("comm")?.strip_suffix('\n')?.into())
+    }
+
+    /// The thread while it runs on `cpu`.
+    pub fn scope_on(self, cpu: u32) -> Scope<'static> {
+        Scope::Thread {
+            tid: self.tid,
+            cpu: Some(cpu),
+        }
+    }
+
+    pub(super) fn find(tid: u32) -> Option<Self> {
+        let pid = task_status(tid, "Tgid:")?.parse().ok()?;
+        Some(Self { pid, tid })
+    }
+
+    fn read(self, file: &str) -> Option<String> {
+        let bytes = fs::read(format!("/proc/{}/task/{}/{file}", self.pid, self.tid)).ok()?;
+        Some(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    /// Whether it has been given a CPU since it started.
+    pub(super) fn has_run(self) -> bool {
+        let stat = self.read("stat").unwrap_or_default();
+        let after_name = stat.rsplit(')').next().unwrap_or_default();
+        let mut times = after_name.split_whitespace().skip(11).take(2);
+        let switches = ["voluntary_ctxt_switches:", "nonvoluntary_ctxt_switches:"];
+        let has_switched = |key| task_status(self.tid, key).is_some_and(|count| count != "0");
+        times.any(|time| time != "0") || switches.into_iter().any(has_switched)
+    }
+
+    /// A zombie keeps its folder in `/proc`, but no event opens on it.
+    pub(super) fn is_alive(self) -> bool {
+        task_status(self.tid, "State:").is_some_and(|state| !state.starts_with(['Z', 'X']))
+    }
+}
+
+/// In a new pid namespace, the old `/proc` would name other tasks by the same numbers.
+pub(super) fn check_proc() -> Result<(), Error> {
+    let own = fs::read_link("/proc/self").ok();
+    let agrees = own == Some(std::process::id().to_string().into());
+    agrees.then_some(()).ok_or(Error::ForeignProc)
+}
+
+pub(super) fn other_processes() -> impl Iterator<Item = u32> {
+    numbered("/proc").filter(|&pid| pid != std::process::id())
+}
+
+/// The other processes whose name, or whose program's file name, is `name`.
+pub(super) fn processes_named(name: &str) -> impl Iterator<Item = u32> {
+    other_processes().filter(move |&pid| {
+        let words = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+        let program = words.split(|&byte| byte == 0).next().unwrap_or_default();
+        let file = program.rsplit(|&byte| byte == b'/').next();
+        let fits = name.len() <= LONGEST_COMM;
+        [Some(program), file].contains(&Some(name.as_bytes()))
+            || fits && Thread { pid, tid: pid }.comm().as_deref() == Some(name)
+    })
+}
+
+pub(super) fn threads_of(pid: u32) -> impl Iterator<Item = Thread> {
+    numbered(&format!("/proc/{pid}/task")).map(move |tid| Thread { pid, tid })
+}
+
+/// `roots` and their descendants, but for this process and its own, unless it is a root.
+pub(super) fn with_descendants(roots: &[u32]) -> BTreeSet<u32> {
+    // Without CONFIG_PROC_CHILDREN, every process must be asked for its parent.
+    let by_parent = (!Path::new("/proc/thread-self/children").exists()).then(children_by_parent);
+    let mut found = BTreeSet::from_iter(roots.iter().copied());
+    let mut unvisited = roots.to_vec();
+    while let Some(pid) = unvisited.pop() {
+        let mut children = match &by_parent {
+            Some(by_parent) => by_parent.get(&pid).cloned().unwrap_or_default(),
+            None => children_of(pid),
+        };
+        children.retain(|&child| child != std::process::id() && found.insert(child));
+        unvisited.extend(children);
+    }
+    found
+}
+
+fn children_of(pid: u32) -> Vec<u32> {
+    let lists: String = threads_of(pid)
+        .filter_map(|it| it.read("children"))
+        .collect();
+    let children = lists.split_whitespace();
+    children.filter_map(|child| child.parse().ok()).collect()
+}
+
+fn children_by_parent() -> HashMap<u32, Vec<u32>> {
+    let mut children = HashMap::<_, Vec<_>>::new();
+    for pid in other_processes() {
+        if let Some(parent) = task_status(pid, "PPid:").and_then(|it| it.parse().ok()) {
+            children.entry(parent).or_default().push(pid);
+        }
+    }
+    children
+}
+
+fn numbered(folder: &str) -> impl Iterator<Item = u32> + use<> {
+    let entries = fs::read_dir(folder).into_iter().flatten();
+    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn children_are_found_without_the_kernels_lists() {
+        let sleep = std::process::Command::new("sleep").arg("100").spawn();
+        let mut child = sleep.unwrap();
+        let by_parent = super::children_by_parent();
+        child.kill().unwrap();
+        child.wait().unwrap();
+        assert!(by_parent[&std::process::id()].contains(&child.id()));
+    }
+}

@@ -1,0 +1,3 @@
+//! Targets, rings and changes, on the running kernel.
+
+mod targets;
