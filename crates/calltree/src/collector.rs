@@ -173,15 +173,27 @@ impl<L: Copy + Eq + Hash> Collector<L> {
         self.into_profile()
     }
 
+    /// As [`finish`](Self::finish), for a collector that goes on. It copies the profile.
+    pub fn so_far(&mut self, frames: impl FnMut(L, &mut Vec<Frame>)) -> Profile {
+        self.name(frames);
+        self.with_weights(self.profile.clone())
+    }
+
     fn into_profile(mut self) -> Profile {
-        self.profile.weights.reserve(self.weights.len());
-        for (context, weight) in self.weights {
+        let profile = std::mem::take(&mut self.profile);
+        self.with_weights(profile)
+    }
+
+    /// Adds the weights that are still held by location to a `profile` that has their named stacks.
+    fn with_weights(&self, mut profile: Profile) -> Profile {
+        profile.weights.reserve(self.weights.len());
+        for (&context, &weight) in &self.weights {
             let stack = match self.named[context.stack as usize] {
-                ROOT => self.profile.root(Frame::marker("[no stack]")),
+                ROOT => profile.root(Frame::marker("[no stack]")),
                 stack => stack,
             };
-            self.profile.add(Context { stack, ..context }, weight);
+            profile.add(Context { stack, ..context }, weight);
         }
-        self.profile
+        profile
     }
 }

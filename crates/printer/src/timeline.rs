@@ -19,9 +19,15 @@ pub fn text(out: &mut impl Write, timeline: &Timeline) -> io::Result<()> {
         seconds(span.start),
         seconds(span.end)
     )?;
+    let tasks = tasks(timeline);
+    let has_throttling = tasks.iter().any(|task| task.throttled_ns > 0);
+    let throttled = |text: &str| match has_throttling {
+        true => format!(" {text:>13}"),
+        false => String::new(),
+    };
     writeln!(
         out,
-        "{:>8} {:>8} {:>12} {:>9} {:>9} {:>7} {:>12} {:>12} {:>18}  task",
+        "{:>8} {:>8} {:>12} {:>9} {:>9} {:>7} {:>12} {:>12} {:>18}{}  task",
         "pid",
         "tid",
         "run ms",
@@ -30,13 +36,14 @@ pub fn text(out: &mut impl Write, timeline: &Timeline) -> io::Result<()> {
         "moves",
         "wait ms",
         "max wait ms",
-        "max wait from"
+        "max wait from",
+        throttled("throttled ms")
     )?;
-    for task in tasks(timeline) {
+    for task in tasks {
         let known = |text: Option<String>| text.unwrap_or_else(|| "-".into());
         writeln!(
             out,
-            "{:>8} {:>8} {:>12} {:>9} {:>9} {:>7} {:>12} {:>12} {:>18}  {}",
+            "{:>8} {:>8} {:>12} {:>9} {:>9} {:>7} {:>12} {:>12} {:>18}{}  {}",
             known(task.pid.map(|pid| pid.to_string())),
             task.tid,
             milliseconds(task.run_ns),
@@ -46,6 +53,7 @@ pub fn text(out: &mut impl Write, timeline: &Timeline) -> io::Result<()> {
             milliseconds(task.wait_ns),
             milliseconds(task.max_wait_ns()),
             known((task.waits > 0).then(|| seconds(task.longest_wait_ns.start))),
+            throttled(&milliseconds(task.throttled_ns)),
             escape(if task.comm.is_empty() {
                 "-"
             } else {
@@ -107,6 +115,7 @@ pub fn json(out: &mut impl Write, timeline: &Timeline) -> io::Result<()> {
             "migrations": task.migrations,
             "waits": task.waits,
             "wait_ns": task.wait_ns,
+            "throttled_ns": task.throttled_ns,
             "max_wait_ns": task.max_wait_ns(),
             "max_wait_start_ns": (task.waits > 0).then_some(task.longest_wait_ns.start),
         });

@@ -5,7 +5,9 @@ use rustc_hash::FxHashMap;
 use tracefile::Error;
 use tracefile::perf::{Entry, Header};
 
-use super::symbols::{Importer, Restored};
+use super::restored::{Restored, StackPlace};
+use super::symbols::Importer;
+use super::task_names::TaskNames;
 use super::{Filter, Item, ReadSummary, RecordedEvent, Sample};
 use resolve::Resolver;
 
@@ -13,12 +15,38 @@ pub(super) trait Sink<E>: FnMut(Item<'_>, &mut Resolver) -> Result<(), E> {}
 
 impl<E, F: FnMut(Item<'_>, &mut Resolver) -> Result<(), E>> Sink<E> for F {}
 
-pub(super) struct Delivery {
-    pub resolver: Resolver,
-    pub importer: Importer,
+/// Lets the samples through that pass the filter, and counts them.
+#[derive(Default)]
+pub(super) struct SampleGate {
     pub filter: Filter,
     /// By event, whether its samples are handed out.
     pub is_wanted: Vec<bool>,
+    /// By event, how many were.
+    pub samples: Vec<u64>,
+}
+
+impl SampleGate {
+    #[inline(always)]
+    fn pass<E>(
+        &mut self,
+        sample: Sample<'_>,
+        resolver: &mut Resolver,
+        sink: &mut impl Sink<E>,
+    ) -> Result<(), E> {
+        if !self.is_wanted[sample.event_index] || !self.filter.admits(&sample, resolver) {
+            return Ok(());
+        }
+        self.samples[sample.event_index] += 1;
+        sink(Item::Sample(sample), resolver)
+    }
+}
+
+pub(super) struct Delivery {
+    pub resolver: Resolver,
+    pub importer: Importer,
+    pub gate: SampleGate,
+    pub task_names: TaskNames,
+    restored: Restored,
     pub event_of_id: FxHashMap<u64, usize>,
     pub summary: ReadSummary,
     pub sample_records: u64,
@@ -32,8 +60,9 @@ impl Delivery {
         Self {
             resolver,
             importer: Importer::default(),
-            filter: Filter::default(),
-            is_wanted: Vec::new(),
+            gate: SampleGate::default(),
+            task_names: TaskNames::default(),
+            restored: Restored::default(),
             event_of_id: FxHashMap::default(),
             summary: ReadSummary::default(),
             sample_records: 0,
@@ -43,12 +72,22 @@ impl Delivery {
     }
 
     #[inline(always)]
-    pub fn deliver<E>(&mut self, sample: Sample<'_>, sink: &mut impl Sink<E>) -> Result<(), E> {
-        if !self.is_wanted[sample.event_index] || !self.filter.admits(&sample, &mut self.resolver) {
-            return Ok(());
+    pub fn deliver_plain<E: From<Error>>(
+        &mut self,
+        entry: &Entry<'_>,
+        layout: &Layout,
+        event: &RecordedEvent,
+        sink: &mut impl Sink<E>,
+    ) -> Result<(), E> {
+        let data = layout
+            .sample(entry.record)
+            .map_err(|it| Error::damaged(entry.offset(), it))?;
+        self.sample_records += 1;
+        if self.task_names.learns_from(entry.event) {
+            self.task_names.learn(entry.event, data.tid(), data.raw());
         }
-        self.summary.samples[sample.event_index] += 1;
-        sink(Item::Sample(sample), &mut self.resolver)
+        let sample = Sample::new(entry, event, data, &self.task_names);
+        self.gate.pass(sample, &mut self.resolver, sink)
     }
 
     /// Any record but a sample.
@@ -77,20 +116,16 @@ impl Delivery {
             _ => {}
         }
         self.resolver.add(&record, entry.time_ns);
-        let (event_index, time_ns, id) =
-            (entry.event, entry.time_ns, layout.sample_id(entry.record));
-        sink(
-            Item::Record {
-                event_index,
-                time_ns,
-                id,
-                record,
-            },
-            &mut self.resolver,
-        )
+        let item = Item::Record {
+            event_index: entry.event,
+            time_ns: entry.time_ns,
+            id: layout.sample_id(entry.record),
+            record,
+        };
+        sink(item, &mut self.resolver)
     }
 
-    /// A sample that read counters, or whose call chain hiperf keeps elsewhere.
+    /// A sample that read counters, or whose stack is not in its call chain.
     #[inline(never)]
     pub fn deliver_unusual<E: From<Error>>(
         &mut self,
@@ -100,27 +135,19 @@ impl Delivery {
         events: &[RecordedEvent],
         sink: &mut impl Sink<E>,
     ) -> Result<(), E> {
-        let (damaged, mut restored) = (
-            |error| Error::damaged(entry.offset(), error),
-            Restored::default(),
-        );
+        let damaged = |error| Error::damaged(entry.offset(), error);
+        let event = &events[entry.event];
         let mut data = layout.sample(entry.record).map_err(damaged)?;
-        if !header.stack_table.is_empty() && data.callchain().is_empty() {
+        if let Some(place) = StackPlace::of(event, header) {
+            let restored = self.restored.sample(data, place, header).map_err(damaged)?;
             data = restored
-                .sample(data, &header.stack_table)
-                .map_err(damaged)?;
+                .ok_or_else(|| Error::damaged(entry.offset(), "a sample's payload is too short"))?;
         }
         self.sample_records += 1;
-        let leader = Sample {
-            event_index: entry.event,
-            event: &events[entry.event],
-            time_ns: entry.time_ns,
-            period: data.period().unwrap_or(1),
-            payload: data.raw(),
-            data,
-        };
+        self.task_names.learn(entry.event, data.tid(), data.raw());
+        let leader = Sample::new(entry, event, data, &self.task_names);
         if !leader.event.attr.sample_type.contains(SampleType::READ) {
-            return self.deliver(leader, sink);
+            return self.gate.pass(leader, &mut self.resolver, sink);
         }
         let is_inherited = leader.event.attr.flags.contains(AttrFlags::INHERIT);
         let thread = data.tid().filter(|_| is_inherited).unwrap_or(0);
@@ -143,16 +170,14 @@ impl Delivery {
                 &[]
             };
             if period > 0 {
-                self.deliver(
-                    Sample {
-                        event_index,
-                        event,
-                        period,
-                        payload,
-                        ..leader
-                    },
-                    sink,
-                )?;
+                let sample = Sample {
+                    event_index,
+                    event,
+                    period,
+                    payload,
+                    ..leader
+                };
+                self.gate.pass(sample, &mut self.resolver, sink)?;
             }
         }
         Ok(())

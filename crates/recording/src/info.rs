@@ -7,6 +7,9 @@ use tracefile::perf::{Host, Losses, Recorder};
 
 use super::{Item, Recording};
 
+/// perf gives times from here on to the sums of off-CPU time that it adds at the end.
+const END_OF_TIME_NS: u64 = u64::MAX << 32;
+
 /// The facts that `info` shows, for a recording of any format.
 #[derive(Clone, Debug, Default)]
 pub struct Info {
@@ -43,10 +46,15 @@ pub struct Info {
 impl Recording {
     /// Reads the recording to its end, and counts.
     pub fn info(mut self) -> Result<Info, Error> {
-        let (mut first_ns, mut last_ns) = (u64::MAX, 0);
+        self.state.task_names.disable();
+        let mut first_ns = u64::MAX;
+        let mut last_ns = 0;
         let summary = self.for_each(|item, _| {
-            if let Item::Sample(sample) = item {
-                (first_ns, last_ns) = (first_ns.min(sample.time_ns), last_ns.max(sample.time_ns));
+            if let Item::Sample(sample) = item
+                && sample.time_ns < END_OF_TIME_NS
+            {
+                first_ns = first_ns.min(sample.time_ns);
+                last_ns = last_ns.max(sample.time_ns);
             }
             Ok::<_, Error>(())
         })?;
@@ -57,7 +65,7 @@ impl Recording {
             (header.big_endian, "big-endian"),
         ];
         let traits = traits.iter().filter(|it| it.0).map(|it| it.1.into());
-        let names = self.events.iter().map(|event| event.name.clone());
+        let names = self.events().iter().map(|event| event.name.clone());
         let build_ids = header.build_ids.iter();
         let build_ids =
             build_ids.map(|it| (String::from_utf8_lossy(&it.path).into(), it.id.clone()));

@@ -5,9 +5,9 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use ksym::{BuildId, Symbolizer};
-use perfring::{Layout, Mmap, RawRecord, RecordError, Sample, SampleType};
+use perfring::Mmap;
 use rustc_hash::FxHashMap;
-use tracefile::perf::{Blob, Header, ModuleSymbols, Placement, StackTable};
+use tracefile::perf::{Blob, Header, ModuleSymbols, Placement};
 
 /// Remembers how much of a growing header was imported.
 #[derive(Default)]
@@ -89,30 +89,4 @@ fn symbols(table: &ModuleSymbols) -> impl Iterator<Item = ksym::Symbol<'_>> {
         size: symbol.size.into(),
         name: &symbol.name,
     })
-}
-
-/// Room for a sample that gets its call chain back from hiperf's table.
-#[derive(Default)]
-pub(super) struct Restored {
-    layout: Option<Layout>,
-    chain: Vec<u64>,
-    bytes: Vec<u8>,
-}
-
-impl Restored {
-    pub fn sample<'a>(
-        &'a mut self,
-        sample: Sample<'a>,
-        table: &StackTable,
-    ) -> Result<Sample<'a>, RecordError> {
-        self.chain.clear();
-        self.chain.extend(table.callchain(&sample));
-        self.bytes.clear();
-        sample.encode_unwound(&self.chain, &mut self.bytes)?;
-        let mut attr = *sample.layout().attr();
-        attr.sample_type |= SampleType::CALLCHAIN;
-        attr.sample_type -= SampleType::REGS_USER | SampleType::STACK_USER;
-        let layout = self.layout.insert(Layout::new(&attr));
-        RawRecord::first(&self.bytes).map_or(Ok(sample), |record| layout.sample(record))
-    }
 }

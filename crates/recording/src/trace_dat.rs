@@ -3,23 +3,49 @@
 use std::collections::BTreeMap;
 
 use ksym::{Options, Symbolizer};
-use tracefile::dat::{Compression, Header, Reader, TraceEvent};
+use tracefile::Error;
+use tracefile::dat::{Compression, Ending, Header, Reader, TraceEvent};
 use tracefile::perf::Host;
-use tracefile::{Error, Source};
 
-use super::{Filter, FilterError, Info};
+use super::{Filter, Info, Input, ReadError, ReadObserver, ReadProblem, ReadWarning};
 
 /// An open trace.dat.
-#[derive(Debug)]
 pub struct TraceDat {
+    name: String,
+    symbols: Options,
     /// Gives the header and the events.
     pub reader: Reader,
 }
 
 impl TraceDat {
-    /// Reads the header.
-    pub fn open(source: Source) -> Result<Self, Error> {
-        Reader::new(source).map(|reader| Self { reader })
+    pub(crate) fn open(input: Input, symbols: Options) -> Result<Self, ReadError> {
+        let name = input.name;
+        let reader = Reader::new(input.source).map_err(|error| ReadError::new(&name, error))?;
+        Ok(Self {
+            name,
+            symbols,
+            reader,
+        })
+    }
+
+    /// `problem`, with the recording's name.
+    pub fn error(&self, problem: impl Into<ReadProblem>) -> ReadError {
+        ReadError::new(&self.name, problem)
+    }
+
+    /// Says what is missing from the events that came to `ending`.
+    pub fn warn_about(&self, ending: &Ending, observer: &mut dyn ReadObserver) {
+        if !ending.is_complete {
+            observer.warn(ReadWarning::Incomplete(self.name.clone()));
+        }
+        let lost =
+            (ending.lost > 0).then(|| format!("{} events were lost while recording", ending.lost));
+        for doubt in lost.into_iter().chain(self.doubts()) {
+            observer.warn(ReadWarning::Doubt {
+                name: self.name.clone(),
+                doubt,
+            });
+        }
     }
 
     fn header(&self) -> &Header {
@@ -35,14 +61,15 @@ impl TraceDat {
     }
 
     /// Refuses a filter that names an event which the recorded kernel did not have.
-    pub fn check(&self, filter: &Filter) -> Result<(), FilterError> {
+    pub fn check(&self, filter: &Filter) -> Result<(), ReadError> {
         let ids = self.header().tracing.formats.keys();
         let names: Vec<_> = ids.map(|&id| self.event_name(id as u16)).collect();
         let bare_ids = filter
             .events
             .iter()
             .filter(|it| it.starts_with("tracepoint:"));
-        filter.check_events(names.iter().chain(bare_ids).map(String::as_str))
+        let checked = filter.check_events(names.iter().chain(bare_ids).map(String::as_str));
+        checked.map_err(|error| self.error(error))
     }
 
     /// The name that the tracer remembered for the event's thread: its last one.
@@ -57,8 +84,8 @@ impl TraceDat {
     }
 
     /// Names kernel addresses by the recording's own symbols.
-    pub fn symbolizer(&self, options: Options) -> Symbolizer {
-        let mut symbolizer = Symbolizer::recorded(options, ksym::Recording::default());
+    pub fn symbolizer(&self) -> Symbolizer {
+        let mut symbolizer = Symbolizer::recorded(self.symbols.clone(), ksym::Recording::default());
         let kallsyms = &self.header().tracing.kallsyms;
         if !kallsyms.is_empty() {
             symbolizer.import_kallsyms(kallsyms.clone());
@@ -68,7 +95,8 @@ impl TraceDat {
 
     /// Where it was made.
     pub fn host(&self) -> Host {
-        let (header, mut host) = (self.header(), Host::default());
+        let header = self.header();
+        let mut host = Host::default();
         if let [_system, name, kernel, arch] = header.uname.split(' ').collect::<Vec<_>>()[..] {
             (host.name, host.kernel, host.arch) = (name.into(), kernel.into(), arch.into());
         }
@@ -102,8 +130,10 @@ impl TraceDat {
 
     /// Reads the recording to its end, and counts.
     pub fn info(&self) -> Result<Info, Error> {
-        let (header, mut events) = (self.header(), self.reader.events());
-        let (mut counts, mut span_ns) = (vec![0_u64; 1 << 16], None);
+        let header = self.header();
+        let mut events = self.reader.events();
+        let mut counts = vec![0_u64; 1 << 16];
+        let mut span_ns = None;
         while let Some(event) = events.next_event()? {
             counts[usize::from(event.id)] += 1;
             // A CPU's clock can step back.

@@ -28,7 +28,7 @@ mod track;
 pub use builder::{Selection, TimelineBuilder, TimelineOptions};
 pub use event::{Action, Departure, Named, TimelineEvent, Wake};
 pub use log::{FieldsId, Frame, FrameId, KindId, StackId};
-pub use model::{Cpu, Interrupt, Mark, Occupant, State, Task, Timeline};
+pub use model::{Cpu, Interrupt, Mark, Occupant, Stall, StallThread, State, Task, Timeline};
 pub use track::Track;
 
 type Set<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;

@@ -26,6 +26,8 @@ pub struct Timeline {
     pub tasks: Vec<Task>,
     /// Incidents and hits, by the time of their end.
     pub marks: Vec<Mark>,
+    /// The stalls whose cause the recording gives. The page opens at the first.
+    pub stalls: Vec<Stall>,
     pub(crate) log: Log,
 }
 
@@ -114,6 +116,8 @@ pub struct Task {
     pub wait_ns: u64,
     /// Its longest wait.
     pub longest_wait_ns: Range<u64>,
+    /// How long a CPU quota held it back. This is no part of its waits.
+    pub throttled_ns: u64,
     /// What it did.
     pub states: Track<State>,
     /// Tasks with the same number here are one thread under different names.
@@ -123,7 +127,8 @@ pub struct Task {
 impl Task {
     /// Whether it passed the filter, and ran or waited within the span.
     pub fn is_active(&self) -> bool {
-        self.is_selected && (self.run_ns > 0 || self.switches > 0 || self.waits > 0)
+        self.is_selected
+            && (self.run_ns > 0 || self.switches > 0 || self.waits > 0 || self.throttled_ns > 0)
     }
 
     /// The length of its longest wait.
@@ -143,6 +148,8 @@ pub enum State {
     Running(u16),
     /// It could run, but has no CPU.
     Waiting,
+    /// It could run, and a CPU is free, but its CPU quota is used up.
+    Throttled,
     /// It sleeps.
     Sleeping,
     /// It sleeps uninterruptibly.
@@ -161,4 +168,35 @@ pub struct Mark {
     pub is_incident: bool,
     pub(crate) task: Occupant,
     pub(crate) stack: StackId,
+}
+
+/// A time for which threads were held up, and by whom.
+#[derive(Clone, Debug)]
+pub struct Stall {
+    /// When it lasted.
+    pub span_ns: Range<u64>,
+    /// A word such as `lock`.
+    pub cause: String,
+    /// The victims, and then the culprits, the nearest first.
+    pub threads: Vec<StallThread>,
+}
+
+/// A victim or a culprit of a [`Stall`].
+#[derive(Clone, Debug)]
+pub struct StallThread {
+    /// Its id, as in [`Task::tid`].
+    pub tid: u32,
+    /// Its name.
+    pub comm: String,
+    /// Whether it was held up. If not, it is a culprit.
+    pub is_victim: bool,
+    /// Why a culprit is blamed. It may be empty.
+    pub evidence: String,
+}
+
+impl StallThread {
+    /// `victim` or `culprit`.
+    pub fn role(&self) -> &'static str {
+        if self.is_victim { "victim" } else { "culprit" }
+    }
 }

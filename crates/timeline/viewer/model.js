@@ -3,13 +3,15 @@
 /**
  * @typedef {{number: number | null, selected: boolean, busy: number, idle: number}} Cpu
  * @typedef {{tid: number, pid: number | null, comm: string, selected: boolean, run: number,
- *   switches: number, wait: number, maxWait: number}} Task
+ *   switches: number, wait: number, maxWait: number, throttled: number}} Task
+ * @typedef {{start: number, end: number, length: number, cause: string,
+ *   threads: {tid: number, comm: string, role: "victim" | "culprit", evidence: string}[]}} Stall
  * @typedef {{start: number, end: number, length: number, cpu: number, incident: boolean,
  *   task: number, stack: number}} Mark
  * @typedef {{name: string, place: string, kernel: boolean}} Frame
  * @typedef {{title: string, origin: string, notes: string[], inferred: boolean,
  *   startSeconds: number, startNanoseconds: number, length: number, cpus: Cpu[], tasks: Task[],
- *   marks: Mark[], kinds: string[], interrupts: string[], stacks: number[][], frames: Frame[],
+ *   marks: Mark[], stalls: Stall[], kinds: string[], interrupts: string[], stacks: number[][], frames: Frame[],
  *   templates: string[], counts: {events: number, steps: number, fields: number, numbers: number}
  * }} Description
  * @typedef {{kind: number, cpu: number, task: number, other: number, role: number, flags: number,
@@ -19,7 +21,7 @@
 /** Who has a CPU. From `task` on, each code is a task. */
 const Who = { unknown: 0, idle: 1, other: 2, task: 3 };
 /** What a task does. From `running` on, each code is a CPU. */
-const State = { absent: 0, unknown: 1, waiting: 2, sleeping: 3, blocked: 4, running: 5 };
+const State = { absent: 0, unknown: 1, waiting: 2, sleeping: 3, blocked: 4, throttled: 5, running: 6 };
 const Role = { plain: 0, switch: 1, wake: 2 };
 
 /** @param {string} name */

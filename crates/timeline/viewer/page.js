@@ -11,6 +11,7 @@ function introduce({ about, times, interrupts }) {
     const pieces = visible(`${note}.`).split("`");
     byId("notes").append(element("li", "", ...pieces.map((piece, index) => (index % 2 ? element("span", "code", piece) : piece))));
   }
+  byId("legend-throttled").hidden = about.tasks.every((task) => task.throttled === 0);
   byId("legend-irq").hidden = byId("legend-softirq").hidden = interrupts.every((track) => track.values.length === 0);
 }
 
@@ -25,6 +26,24 @@ function addPickers({ view, model, painter }) {
   )));
   const events = kinds.map((name, index) => ({ index, label: visible(name), note: counts[index].toLocaleString("en-US") }));
   addPicker(view, "kinds", "Events", events.filter(({ index }) => counts[index] > 0).sort((a, b) => a.label.localeCompare(b.label)));
+}
+
+/**
+ * A line for each stall, which shows it.
+ * @param {Plot} plot
+ */
+function addStalls(plot) {
+  const { view } = plot;
+  const { stalls } = view.model.about;
+  byId("stalls").hidden = stalls.length === 0;
+  for (const stall of stalls) {
+    const threads = stall.threads.map(({ role, comm, tid, evidence }) => visible(`${role} ${comm}-${tid}${evidence && ` (${evidence})`}`));
+    const heading = element("b", "", visible(`Stalled ${duration(stall.length)}: ${stall.cause}`));
+    const button = element("button", "", heading, ...threads.map((text) => element("span", "", text)));
+    button.onclick = () => plot.showStall(stall);
+    view.addEventListener("change", () => (button.ariaPressed = String(view.stall === stall)));
+    byId("stalls").append(button);
+  }
 }
 
 /** @param {View} view */
@@ -125,12 +144,12 @@ function addSplitter() {
 }
 
 /**
- * Opens at the span in the address or else at the incident, and keeps the address up to date.
+ * Opens at the span in the address or else at the stall or incident, and keeps the address up to date.
  * @param {View} view
  * @param {Lists} lists
  */
 function chooseFirstView(view, lists) {
-  const { marks } = view.model.about;
+  const { marks, stalls } = view.model.about;
   const [incident] = marks.filter((mark) => mark.incident).sort((a, b) => b.length - a.length);
   const hits = lists.hits.filter((hit) => !incident || (hit.cpu === incident.cpu && hit.end >= incident.start && hit.end <= incident.end));
   const focus = incident ?? hits[0];
@@ -139,6 +158,7 @@ function chooseFirstView(view, lists) {
     view.select(hits[0] && lists.eventOfHit(hits[0]));
     lists.plot.reveal("cpu", focus.cpu);
   }
+  if (stalls.length > 0) lists.plot.showStall(stalls[0]);
   if (hits.length > 0) lists.open("hits");
   const linked = /^#(\d+),(\d+)$/.exec(location.hash);
   if (linked) view.show(Number(linked[1]), Number(linked[2]));
@@ -150,6 +170,7 @@ async function start() {
   const view = new View(await Model.load());
   const plot = new Plot(view);
   introduce(view.model);
+  addStalls(plot);
   addPickers(plot);
   addControls(plot, new Pointer(plot));
   addSplitter();

@@ -65,6 +65,16 @@ class Plot {
     if (row) this.scroller.scrollTop = Math.min(Math.max(scrollTop, HEAD + row.top + row.height - clientHeight), row.top);
   }
 
+  /** @param {Stall} stall */
+  showStall(stall) {
+    const { view } = this;
+    view.stall = stall;
+    view.frame(stall.start, Math.max(stall.end, stall.start + 1e5));
+    view.setMarkers([stall.start, stall.end]);
+    const rows = view.rows.filter((row) => row.type === "task" && view.rankInStall(row.index) >= 0);
+    for (const row of rows.reverse()) this.reveal("task", row.index);
+  }
+
   fitExtent() {
     const last = this.view.rows.at(-1);
     byId("extent").style.height = `${HEAD + (last ? last.top + last.height + 4 : 0)}px`;
@@ -90,6 +100,7 @@ class Plot {
     const rows = view.rows.slice(this.rowIndexAt(HEAD), this.rowIndexAt(height) + 1);
     for (const row of rows) {
       if (row.type === "cpu") this.marks(row);
+      if (row.type === "task") this.stallBand(row);
       if (row.type !== "heading") painter[row.type](row.index, this.top(row));
     }
     this.arrows();
@@ -191,9 +202,34 @@ class Plot {
       painter.fill(colors.line, 0, top + row.height - 1, width, 1, 0.7);
     } else {
       painter.fill(painter.palette.boxes[Who.task + row.index], 16, top + 5, 10, 10);
+      const role = this.roleOf(row);
+      if (role) painter.label([role.name], role.color, GUTTER - 44, top + 11, 44);
       context.fillStyle = colors.ink;
-      context.fillText(model.labels[Who.task + row.index], 32, top + 11, GUTTER - 38);
+      context.fillText(model.labels[Who.task + row.index], 32, top + 11, GUTTER - (role ? 80 : 38));
     }
+  }
+
+  /**
+   * What a task's row is to the marked stall, if anything.
+   * @param {Row} row
+   */
+  roleOf(row) {
+    const name = this.view.stall?.threads[this.view.rankInStall(row.index)]?.role;
+    const colors = this.painter.palette.of;
+    return name && { name, color: name === "victim" ? colors.accent : colors.hit };
+  }
+
+  /**
+   * Frames the stall on the row of a victim or a culprit.
+   * @param {Row} row
+   */
+  stallBand(row) {
+    const { painter } = this;
+    const { stall } = this.view;
+    const role = this.roleOf(row);
+    if (!stall || !role) return;
+    const [start, end] = [stall.start, stall.end].map((time) => Math.min(Math.max(painter.x(time), 0), painter.right));
+    for (const y of [1, row.height - 3]) painter.fill(role.color, start, this.top(row) + y, end - start, 2);
   }
 
   /**

@@ -108,11 +108,12 @@ class Pointer {
   /** @param {Spot} spot */
   describeName({ row }) {
     if (row?.type !== "task") return [];
-    const { pid, run, switches, wait, maxWait } = this.model.about.tasks[row.index];
+    const { pid, run, switches, wait, maxWait, throttled } = this.model.about.tasks[row.index];
     const lines = [
       ...(pid === null ? [] : [`process ${pid}`]),
       `ran ${duration(run)}, and left a CPU ${counted(switches, "time")}`,
       `waited ${duration(wait)}, at most ${duration(maxWait)} at once`,
+      ...(throttled > 0 ? [`throttled for ${duration(throttled)}`] : []),
     ];
     return [element("b", "", this.model.labels[Who.task + row.index]), ...lines.map((line) => element("p", "", line))];
   }
@@ -126,7 +127,7 @@ class Pointer {
     const value = track.value(index);
     let [title, what] = [model.labels[value], `on ${row.type === "cpu" && model.cpuName(row.index)}`];
     if (row.type === "task") {
-      const states = [index < 0 ? "not seen yet" : "ended or renamed", "unknown", "waiting for a CPU", "sleeping", "blocked"];
+      const states = [index < 0 ? "not seen yet" : "ended or renamed", "unknown", "waiting for a CPU", "sleeping", "blocked", "throttled by its CPU quota"];
       [title, what] = [model.labels[Who.task + row.index], states[value] ?? `running on ${model.cpuName(value - State.running)}`];
     } else if (track === model.interrupts[row.index]) {
       title = visible(model.about.interrupts[(value - 1) >> 1]);

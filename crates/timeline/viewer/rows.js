@@ -8,10 +8,10 @@ const CPU = { tick: 5, box: 20, boxHeight: 22, interrupt: 43, interruptHeight: 5
 const CANDIDATES = 8;
 const COLORS = /** @type {const} */ ([
   "paper", "panel", "line", "grid", "ink", "faint", "accent", "chosen",
-  "running", "waiting", "blocked", "sleeping", "irq", "softirq", "hit",
+  "running", "waiting", "throttled", "blocked", "sleeping", "irq", "softirq", "hit",
 ]);
 /** The classes of a task's states. */
-const Doing = { resting: 0, running: 1, waiting: 2, blocked: 3, unknown: 4 };
+const Doing = { resting: 0, running: 1, waiting: 2, blocked: 3, throttled: 4, unknown: 5 };
 
 class Palette {
   /**
@@ -51,7 +51,7 @@ class RowPainter {
     this.right = GUTTER + 1;
     this.shares = new Float64Array(CLASSES);
     const { cpus, interrupts } = view.model.about;
-    this.doings = Uint8Array.from([Doing.resting, Doing.unknown, Doing.waiting, Doing.resting, Doing.blocked].concat(cpus.map(() => Doing.running)));
+    this.doings = Uint8Array.from([Doing.resting, Doing.unknown, Doing.waiting, Doing.resting, Doing.blocked, Doing.throttled].concat(cpus.map(() => Doing.running)));
     this.interruptClasses = Uint8Array.from([0].concat(interrupts.flatMap(() => [1, 2])));
     /** @type {Map<string, number>} */
     this.widths = new Map();
@@ -235,7 +235,7 @@ class RowPainter {
   task(task, top) {
     const { palette, shares, doings } = this;
     const track = this.model.states[task];
-    const styles = [palette.of.sleeping, palette.of.running, palette.of.waiting, palette.of.blocked, palette.hatch];
+    const styles = [palette.of.sleeping, palette.of.running, palette.of.waiting, palette.of.blocked, palette.of.throttled, palette.hatch];
     const [y, height] = [top + 3, 14];
     /** @type {(index: number, x: number, width: number) => void} */
     const wide = (index, x, width) => {
@@ -245,7 +245,8 @@ class RowPainter {
       this.fill(styles[doings[state]], x, y, width, height);
       if (width < 44 || state === State.unknown) return;
       const length = duration(track.end(index) - track.start(index));
-      const choices = state >= State.running ? [this.model.cpuName(state - State.running)] : [`${state === State.waiting ? "waits" : "blocked"} ${length}`, length];
+      const word = { [State.waiting]: "waits", [State.blocked]: "blocked", [State.throttled]: "throttled" }[state];
+      const choices = state >= State.running ? [this.model.cpuName(state - State.running)] : [`${word} ${length}`, length];
       this.label(choices, state === State.waiting ? "#2b1c00" : "#fff", x + 4, y + height / 2 + 0.5, width - 7);
     };
     this.sweep(track, doings, wide, (_first, _last, x) => {

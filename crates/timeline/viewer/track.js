@@ -1,7 +1,7 @@
 // A value that changes over time, with sums that cost the same however many changes they span.
 
 const BLOCK = 32;
-const CLASSES = 5;
+const CLASSES = 6;
 
 /**
  * The first position from `low` up to `high` at which `isPast` holds. It looks near `low` first.

@@ -30,6 +30,8 @@ class View extends EventTarget {
     this.selected = undefined;
     /** @type {(number | undefined)[]} */
     this.markers = [undefined, undefined];
+    /** @type {Stall | undefined} The one whose victims and culprits are marked. */
+    this.stall = undefined;
     this.query = "";
     this.settling = 0;
     /** @type {Uint32Array} The events that pass the filters. */
@@ -183,13 +185,23 @@ class View extends EventTarget {
     return !isResting || (index + 1 < track.times.length && track.end(index) <= this.end);
   }
 
+  /**
+   * A task's place among the stall's victims and culprits; -1 if it is neither.
+   * @param {number} task
+   */
+  rankInStall(task) {
+    return this.stall?.threads.findIndex(({ tid }) => tid === this.model.about.tasks[task].tid) ?? -1;
+  }
+
   layOut() {
     let top = 0;
     /** @type {(type: Row["type"], index: number) => Row} */
     const row = (type, index) => ({ type, index, height: ROW_HEIGHTS[type], top: (top += ROW_HEIGHTS[type]) - ROW_HEIGHTS[type] });
     const cpus = this.cpuOrder.filter((cpu) => !this.hidden.cpus[cpu]).map((cpu) => row("cpu", cpu));
     const isNarrowed = this.hidden.tasks.includes(1);
-    const tasks = this.taskOrder.filter((task) => !this.hidden.tasks[task] && (isNarrowed || this.isActive(task)));
+    const shown = this.taskOrder.filter((task) => !this.hidden.tasks[task]);
+    const involved = shown.filter((task) => this.rankInStall(task) >= 0).sort((a, b) => this.rankInStall(a) - this.rankInStall(b));
+    const tasks = involved.concat(shown.filter((task) => !involved.includes(task) && (isNarrowed || this.isActive(task))));
     this.rows = tasks.length === 0 ? cpus : cpus.concat(row("heading", tasks.length), tasks.map((task) => row("task", task)));
   }
 

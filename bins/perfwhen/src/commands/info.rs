@@ -3,8 +3,6 @@
 use std::path::PathBuf;
 
 use argh::{ArgsInfo, FromArgs};
-use recording::{Recording, TraceDat};
-use tracefile::Kind;
 
 use crate::args::{Command, command, values};
 use crate::exit::{Failure, Outcome, Result};
@@ -28,20 +26,13 @@ fn run(args: Args, mut inputs: Inputs, results: Results) -> Result<Outcome> {
     let path = inputs
         .single()
         .map_err(|_| Failure::usage("info reads one recording"))?;
-    let source = input::source(path)?;
-    let info = match source.kind() {
-        Kind::TraceDat => TraceDat::open(source).and_then(|recording| recording.info()),
-        _ => Recording::open(source, ksym::Options::default()).and_then(Recording::info),
-    };
-    let info = info.map_err(|error| input::unreadable(path, error))?;
+    let info = input::open(path)?.info(&mut input::Warnings)?;
     let mut output = results.replace(Access::Private)?;
     match results.json {
         true => printer::info::json(&mut output, &info)?,
         false => printer::info::text(&mut output, &info, ui::is_verbose())?,
     }
     output.finish()?;
-    if !info.is_complete {
-        input::warn_incomplete(path);
-    }
+
     Ok(Outcome::Done)
 }

@@ -1,16 +1,13 @@
 //! `report`: the stacks of recordings, added up.
 
-use std::io::BufReader;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use argh::{ArgsInfo, FromArgs};
 use calltree::table::Key;
-use calltree::{Profile, folded};
+use calltree::{Profile, ProfileEvent, Unit};
 use printer::report::{Format, ReportStyle};
-use recording::profile::{self, ProfileBuilder};
-use recording::{Filter, Item};
-use tracefile::{Kind, Source};
+use recording::profile::{self, ProfileRequest};
+use recording::{Filter, Input, drop_in_background};
 
 use crate::args::{Command, command, values};
 use crate::exit::{Failure, Outcome, Result};
@@ -84,29 +81,50 @@ fn run(
     if args.offcpu && !filters.event.is_empty() {
         return Err(Failure::usage("--offcpu chooses the event: leave out -e"));
     }
-    let reader = Reader {
-        options: ksym::Options {
-            lines: !args.no_inline || settings.keys.contains(&Key::Line),
-            ..symbols.options()
-        },
-        settings: profile::ProfileRequest {
-            filter: filters.parse()?,
-            off_cpu: args.offcpu,
-            no_inline: args.no_inline,
-        },
+    let options = ksym::Options {
+        lines: !args.no_inline || settings.keys.contains(&Key::Line),
+        ..symbols.options()
     };
-    let (paths, bases) = (
-        inputs.all(),
-        args.diff.iter().map(PathBuf::as_path).collect::<Vec<_>>(),
-    );
-    refuse_overwriting(&results, &[&paths[..], &bases].concat())?;
+    let request = ProfileRequest {
+        filter: filters.parse()?,
+        off_cpu: args.offcpu,
+        no_inline: args.no_inline,
+    };
+    let is_pprof = settings.format == Format::Pprof;
+    let merge = |paths: &[&Path]| -> Result<Profile> {
+        paths
+            .iter()
+            .try_for_each(|path| input::refuse_terminal(path))?;
+        let inputs = paths.iter().map(|path| Input::open(path));
+        let observer = &mut input::WarningsAndProgress::default();
+        let profile = profile::merge(inputs, &options, &request, observer)?;
+        match profile.is_comparison() && (is_pprof || !args.diff.is_empty()) {
+            true => Err(Failure::usage(format_args!(
+                "{} has two counts on each line, so it is a comparison, which neither --diff nor pprof takes",
+                profile.title
+            ))),
+            false => Ok(profile),
+        }
+    };
     let document = Document::open(&results, settings)?;
 
-    let mut profile = reader.merge(&paths)?;
-    if !bases.is_empty() {
-        profile = profile.compare(&reader.merge(&bases)?)?;
+    let mut profile = merge(&inputs.all())?;
+    if !args.diff.is_empty() {
+        let bases: Vec<_> = args.diff.iter().map(PathBuf::as_path).collect();
+        profile = profile.compare(&merge(&bases)?)?;
     }
-    if profile.is_empty() && reader.settings.filter != Filter::default() {
+    let is_text = |(_, event): &(_, &ProfileEvent)| matches!(event.unit, Unit::Unstated { .. });
+    let finds_names = args.no_inline || symbols.symfs.is_some() || symbols.kallsyms.is_some();
+    if finds_names
+        && args.diff.is_empty()
+        && !profile.is_empty()
+        && profile.events().iter().all(is_text)
+    {
+        return Err(Failure::usage(
+            "folded text has its names already: leave out --symfs, --kallsyms and --no-inline",
+        ));
+    }
+    if profile.is_empty() && request.filter != Filter::default() {
         ui::warn(format_args!(
             "no samples in {} match the filters",
             profile.title
@@ -120,20 +138,21 @@ fn run(
         profile.title = title;
     }
     document.write(&profile)?;
-    input::discard(profile);
+    drop_in_background(profile);
     Ok(Outcome::Done)
 }
 
 impl Args {
     fn settings(&self, formats: &Formats, results: &Results) -> Result<ReportStyle> {
         let is_tree = self.callers || self.callees;
-        let extension = results.output.as_deref().and_then(Path::extension);
+
         let settings = formats.settings(results)?.unwrap_or(ReportStyle {
             format: if is_tree { Format::Tree } else { Format::Table },
-            json: results.json || extension.is_some_and(|it| it == "json" || it == "jsonl"),
+            json: results.json,
             ..ReportStyle::default()
         });
-        let (format, keys) = (settings.format, self.sort.concat());
+        let format = settings.format;
+        let keys = self.sort.concat();
         let conflicts = [
             (
                 self.callers && self.callees,
@@ -150,6 +169,10 @@ impl Args {
             (
                 self.threshold.is_some() && !format.is_listing(),
                 "--threshold goes with the formats table and tree",
+            ),
+            (
+                self.title.is_some() && !matches!(format, Format::Svg | Format::Html),
+                "--title goes with the formats svg and html",
             ),
             (
                 !self.diff.is_empty() && format == Format::Pprof,
@@ -187,104 +210,6 @@ impl Args {
                 self.symbol.join(",")
             ));
         }
-    }
-}
-
-struct Reader {
-    options: ksym::Options,
-    settings: profile::ProfileRequest,
-}
-
-impl Reader {
-    fn merge(&self, paths: &[&Path]) -> Result<Profile> {
-        let mut merged = Profile::default();
-        for path in paths {
-            let source = input::source(path)?;
-            merged.merge(match source.kind() {
-                Kind::Other => self.folded(path, source)?,
-                _ => self.recording(path, source)?,
-            });
-        }
-        merged.title = match paths {
-            [first, _, _, _, ..] => format!("{} and {} more", file_name(first), paths.len() - 1),
-            _ => paths
-                .iter()
-                .map(|path| file_name(path))
-                .collect::<Vec<_>>()
-                .join(", "),
-        };
-        Ok(merged)
-    }
-
-    fn recording(&self, path: &Path, source: Source) -> Result<Profile> {
-        let size = source.size();
-        let mut recording = input::open(path, source, self.options.clone(), Filter::default())?;
-        let builder = ProfileBuilder::new(&mut recording, &file_name(path), &self.settings);
-        let mut builder = builder.map_err(|error| match error {
-            profile::Error::Thread(_) => error.into(),
-            _ => Failure::usage(format_args!("{}: {error}", file_name(path))),
-        })?;
-        let progress = if size.is_some() {
-            ui::Progress::bar
-        } else {
-            ui::Progress::status
-        }("reading");
-        let summary = input::read(path, &mut recording, |item, resolver| {
-            match (item, size) {
-                (Item::Progress { bytes_read }, Some(size)) => progress.advance(bytes_read, size),
-                (Item::Progress { bytes_read }, None) => {
-                    progress.say(format_args!("{} MB", bytes_read >> 20))
-                }
-                _ => builder.add(&item, resolver),
-            }
-            Ok(())
-        })?;
-        let profile = builder.finish(recording.resolver(), &summary);
-        input::warn_about_names(recording.resolver());
-        input::discard(recording);
-        Ok(profile)
-    }
-
-    fn folded(&self, path: &Path, source: Source) -> Result<Profile> {
-        let refusal = source.refusal();
-        let text = BufReader::with_capacity(1 << 16, source.into_reader());
-        let profile = folded::read(text, &file_name(path)).map_err(|error| match error {
-            folded::Error::NotText => input::unreadable(path, refusal),
-            folded::Error::Line { .. } => input::unreadable(
-                path,
-                format_args!("it is no recording, and as folded stacks, {error}"),
-            ),
-            folded::Error::Io(error) => input::unreadable(path, error),
-        })?;
-        if self.settings.filter != Filter::default() || self.settings.off_cpu {
-            let name = file_name(path);
-            return Err(Failure::usage(format_args!(
-                "{name} is folded text, which only --symbol can filter"
-            )));
-        }
-        Ok(profile)
-    }
-}
-
-fn file_name(path: &Path) -> String {
-    match path.file_name() {
-        Some(name) if name == "-" => "standard input".into(),
-        name => name.unwrap_or_default().to_string_lossy().into(),
-    }
-}
-
-fn refuse_overwriting(results: &Results, inputs: &[&Path]) -> Result<()> {
-    let identity = |path: &Path| {
-        path.metadata()
-            .ok()
-            .filter(|file| file.is_file())
-            .map(|file| (file.dev(), file.ino()))
-    };
-    match results.output.as_deref().and_then(identity) {
-        Some(output) if inputs.iter().any(|input| identity(input) == Some(output)) => {
-            Err(Failure::usage("-o names a file that is being read"))
-        }
-        _ => Ok(()),
     }
 }
 

@@ -1,22 +1,21 @@
 //! `timeline`: who ran on each CPU, and who waited.
 
-use std::io::{self, Seek};
+use std::io;
 use std::path::Path;
 
 use argh::{ArgsInfo, FromArgs};
 use evspec::Catalog;
 use recorder::{Destination, Recorder, Scheduler, Settings};
-use recording::tracks::{self, PerfTracks, TimelineRequest};
-use recording::{Filter, Item, TraceDat};
+use recording::tracks::TimelineRequest;
+use recording::{Input, drop_in_background};
 use timeline::Timeline;
-use tracefile::{Kind, Source};
 
 use crate::args::{Command, command};
 use crate::exit::{Failure, Outcome, Result};
 use crate::flags::{Filters, Inputs, Results, Rings, Stacks, Symbols, Targets};
 use crate::output::{Access, Output};
 use crate::signals::{Hangup, Signals};
-use crate::ui::Progress;
+
 use crate::{input, output, progress, ui};
 
 pub const COMMAND: Command = command!(run(
@@ -63,8 +62,13 @@ fn run(
     symbols: Symbols,
     results: Results,
 ) -> Result<Outcome> {
-    let (format, mut filter) = (args.format(&results)?, filters.parse()?);
-    let (call_graph, options) = (stacks.call_graph(None)?, symbols.options());
+    let format = args.format(&results)?;
+    let mut request = TimelineRequest {
+        filter: filters.parse()?,
+        totals_only: format == Format::Summary,
+        most_events: (format == Format::Html).then_some(timeline::html::MOST_EVENTS),
+    };
+    let call_graph = stacks.call_graph(None)?;
     let is_live = targets.all || targets.duration.is_some() || !targets.command.is_empty();
     if is_live && !inputs.input.is_empty() {
         return Err(Failure::usage(
@@ -81,11 +85,12 @@ fn run(
             "name a file with -o, such as -o timeline.html, or ask for --summary",
         ));
     }
-    let (path, source, outcome) = if is_live {
+    let (timeline, outcome) = if is_live {
         if targets.command.is_empty() && !targets.all && !evspec::may_count_kernel() {
             // Without privileges, the chosen tasks are all that can be recorded.
             (targets.pids, targets.tids) = (filters.pids, filters.tids);
-            (filter.pids, filter.tids) = Default::default();
+            request.filter.pids.clear();
+            request.filter.tids.clear();
         }
         if results.output.as_deref().is_none_or(output::is_standard) {
             // What the workload prints must not end up inside the results.
@@ -100,33 +105,21 @@ fn run(
             call_graph,
             duration: targets.duration,
             ring_pages: rings.mmap_pages,
-            symbols: options.clone(),
+            symbols: symbols.options(),
             ..Settings::default()
         };
-        let (source, outcome) = record(settings, &targets)?;
-        (Path::new("the recording"), source, outcome)
+        record(settings, &targets, request)?
     } else {
-        let path = inputs.single()?;
-        (path, input::source(path)?, Outcome::Done)
-    };
-    let request = TimelineRequest {
-        filter,
-        totals_only: format == Format::Summary,
-        most_events: (format == Format::Html).then_some(timeline::html::MOST_EVENTS),
-    };
-    let mut timeline = read(path, source, options, request)?;
-    timeline.title = match &targets.command[..] {
-        [] if is_live => "All CPUs".into(),
-        [] => input::name(path.file_name().map_or(path, Path::new)),
-        [program, ..] => Path::new(program)
-            .file_name()
-            .unwrap_or(program)
-            .to_string_lossy()
-            .into(),
+        let input = input::open(inputs.single()?)?;
+        let observer = &mut input::WarningsAndProgress::default();
+        (
+            input.timeline(symbols.options(), request, observer)?,
+            Outcome::Done,
+        )
     };
     write(&timeline, format, results.json, &mut output)?;
     output.finish()?;
-    input::discard(timeline);
+    drop_in_background(timeline);
     Ok(outcome)
 }
 
@@ -156,58 +149,44 @@ fn format(text: &str) -> std::result::Result<Format, String> {
     }
 }
 
-/// Records into a file without a name.
-fn record(settings: Settings, targets: &Targets) -> Result<(Source, Outcome)> {
-    let mut file = tempfile::tempfile().map_err(|error| {
-        Failure::failed(format!("cannot make a temporary file; set TMPDIR: {error}"))
-    })?;
+/// Builds the timeline while it is recorded.
+fn record(
+    settings: Settings,
+    targets: &Targets,
+    request: TimelineRequest,
+) -> Result<(Timeline, Outcome)> {
+    let symbols = settings.symbols.clone();
     let mut target = targets.open()?;
     let signals = Signals::install(Hangup::Stops)?;
     let recorder = Recorder::open(settings, &Catalog::new(), &mut target)?;
-    recorder.run(
-        Destination::Stream(&mut file),
-        Some(signals.stop()),
-        &mut progress::Terminal::new(),
-    )?;
-    let outcome = target.finish().map_or(Outcome::Done, Outcome::Workload);
-    file.rewind()?;
-    Ok((Source::new(file)?, outcome))
-}
-
-fn read(
-    path: &Path,
-    source: Source,
-    options: ksym::Options,
-    request: TimelineRequest,
-) -> Result<Timeline> {
-    let failure = |error| match error {
-        tracks::Error::Filter(error) => Failure::usage(error),
-        error => input::unreadable(path, error),
-    };
-    if source.kind() == Kind::TraceDat {
-        let recording = TraceDat::open(source).map_err(|error| input::unreadable(path, error))?;
-        let (timeline, ending) =
-            tracks::read_trace_dat(&recording, options, &request).map_err(failure)?;
-        input::warn_about_trace_dat(path, &recording, &ending);
-        return Ok(timeline);
-    }
-    let (size, progress) = (source.size(), Progress::bar("reading"));
-    let mut recording = input::open(path, source, options, Filter::default())?;
-    let mut tracks = PerfTracks::new(&mut recording, request).map_err(failure)?;
-    let summary = input::read(
-        path,
-        &mut recording,
-        #[inline(always)]
-        |item, resolver| {
-            if let (Item::Progress { bytes_read }, Some(size)) = (&item, size) {
-                progress.advance(*bytes_read, size);
-            }
-            tracks.add(&item, resolver).map_err(failure)
+    let mut warnings = Vec::new();
+    let results = Input::live(
+        |stream| {
+            recorder.run(
+                Destination::Stream(stream),
+                Some(signals.stop()),
+                &mut progress::Terminal::new(),
+            )
         },
+        |input| input.timeline(symbols, request, &mut warnings),
     )?;
-    let timeline = tracks.finish(&recording, &summary);
-    input::discard(recording);
-    Ok(timeline)
+    let mut timeline = match results {
+        // The recorder cannot write once the reader has given up, and the reader knows why.
+        (Ok(_) | Err(recorder::Error::Write(_)), Err(error)) => return Err(error.into()),
+        (Err(error), _) => return Err(error.into()),
+        (Ok(_), Ok(timeline)) => timeline,
+    };
+    let outcome = target.finish().map_or(Outcome::Done, Outcome::Workload);
+    warnings.iter().for_each(ui::advise);
+    timeline.title = match targets.command.first().map(Path::new) {
+        Some(program) => program
+            .file_name()
+            .map_or(program, Path::new)
+            .display()
+            .to_string(),
+        None => "All CPUs".into(),
+    };
+    Ok((timeline, outcome))
 }
 
 fn write(timeline: &Timeline, format: Format, json: bool, output: &mut Output) -> io::Result<()> {

@@ -1,7 +1,9 @@
 //! Which samples of a recording are used.
 
 use argh::{ArgsInfo, FromArgs};
+use evspec::CpuSet;
 use recording::Filter;
+use recording::parse::{self, SyntaxError};
 
 use crate::exit::{Failure, Result};
 
@@ -30,7 +32,33 @@ pub struct Filters {
 
 impl Filters {
     pub fn parse(&self) -> Result<Filter> {
-        let (pids, tids, span) = (&self.pids, &self.tids, self.time.as_deref());
-        Filter::parse(&self.event, &self.cpus, pids, tids, &self.comm, span).map_err(Failure::usage)
+        let cpu_set = |list: String| match CpuSet::parse(&list) {
+            Ok(cpus) if !cpus.is_empty() => Ok(cpus),
+            _ => Err(Failure::usage(format_args!(
+                "`{list}` is not a list of CPUs, such as 0,2-3"
+            ))),
+        };
+        Ok(Filter {
+            events: joined(&self.event, parse::event_list)?,
+            cpus: (!self.cpus.is_empty())
+                .then(|| cpu_set(self.cpus.join(",")))
+                .transpose()?,
+            pids: joined(&self.pids, parse::id_list)?,
+            tids: joined(&self.tids, parse::id_list)?,
+            comms: joined(&self.comm, |list| Ok(parse::name_list(list)))?,
+            span_ns: self.time.as_deref().map(parse::time_span).transpose()?,
+        })
     }
+}
+
+/// The items of a flag that may be repeated.
+fn joined<T>(
+    lists: &[String],
+    parse: fn(&str) -> std::result::Result<Vec<T>, SyntaxError>,
+) -> Result<Vec<T>> {
+    let mut items = Vec::new();
+    for list in lists {
+        items.extend(parse(list)?);
+    }
+    Ok(items)
 }

@@ -1,6 +1,7 @@
 //! Samples, one by one: as `perf script` prints them, or as JSON.
 
 mod columns;
+mod input;
 mod json;
 mod stacks;
 mod text;
@@ -15,6 +16,7 @@ use tracefile::TracingData;
 use tracefs::{Abi, Field, Renderer};
 
 pub use self::columns::{Columns, UnknownColumn};
+pub use self::input::{ScriptError, print};
 use self::stacks::Stacks;
 
 /// How much is gathered for one write.
@@ -129,10 +131,8 @@ impl<W: Write> Printer<W> {
             leaf_only,
             ..
         } = self.settings;
-        let (mut stack, mut comm) = (
-            std::mem::take(&mut self.stack),
-            std::mem::take(&mut self.comm),
-        );
+        let mut stack = std::mem::take(&mut self.stack);
+        let mut comm = std::mem::take(&mut self.comm);
         let recorded = data.layout().attr().sample_type;
         let has_callers =
             !leaf_only && recorded.intersects(SampleType::CALLCHAIN | SampleType::STACK_USER);

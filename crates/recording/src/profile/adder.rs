@@ -1,11 +1,11 @@
 //! Adds stacks up on another core, while this one resolves the next.
 
 use std::io;
-use std::sync::Arc;
 use std::sync::mpsc::{SyncSender, sync_channel};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread;
 
-use calltree::{Collector, Sample, Task, Unit};
+use calltree::{Collector, EventId, Sample, Task, Unit};
 use ksym::{Location, Stack};
 
 /// A batch of this many locations and samples still fits a core's cache.
@@ -19,7 +19,7 @@ pub(super) struct Adder {
     batch: Batch,
     event_count: usize,
     sender: SyncSender<Batch>,
-    worker: JoinHandle<Collector<Location>>,
+    collector: Arc<Mutex<Collector<Location>>>,
 }
 
 #[derive(Default)]
@@ -29,6 +29,30 @@ struct Batch {
     entries: Vec<Entry>,
     /// The entries' stacks, one after another.
     locations: Vec<Location>,
+    /// Dropped once the batch has been added.
+    receipt: Option<SyncSender<()>>,
+}
+
+impl Batch {
+    /// `events` holds the collector's id for each event that has been declared.
+    fn add_to(self, collector: &mut Collector<Location>, events: &mut Vec<EventId>) {
+        for (name, unit) in &self.new_events {
+            events.push(collector.event(name, *unit));
+        }
+        let mut rest = &self.locations[..];
+        for entry in &self.entries {
+            let stack;
+            (stack, rest) = rest.split_at(entry.depth);
+            collector.add(Sample {
+                event: events[entry.event],
+                task: &self.tasks[entry.task],
+                cpu: entry.cpu,
+                weight: entry.weight,
+                stack,
+                truncated: entry.truncated,
+            });
+        }
+    }
 }
 
 struct Entry {
@@ -43,47 +67,22 @@ struct Entry {
 impl Adder {
     pub fn start(host: &str) -> io::Result<Self> {
         let (sender, batches) = sync_channel::<Batch>(BATCHES_IN_FLIGHT);
-        let worker = thread::Builder::new()
+        let collector = Arc::<Mutex<_>>::default();
+        let shared = Arc::clone(&collector);
+        thread::Builder::new()
             .name("add stacks".into())
             .spawn(move || {
-                let (mut collector, mut events) = (Collector::new(), Vec::new());
+                let mut events = Vec::new();
                 for batch in batches {
-                    events.extend(
-                        batch
-                            .new_events
-                            .iter()
-                            .map(|(name, unit)| collector.event(name, *unit)),
-                    );
-                    let mut rest = &batch.locations[..];
-                    for Entry {
-                        event,
-                        task,
-                        cpu,
-                        weight,
-                        depth,
-                        truncated,
-                    } in batch.entries
-                    {
-                        let stack;
-                        (stack, rest) = rest.split_at(depth);
-                        collector.add(Sample {
-                            event: events[event],
-                            task: &batch.tasks[task],
-                            cpu,
-                            weight,
-                            stack,
-                            truncated,
-                        });
-                    }
+                    batch.add_to(&mut lock(&shared), &mut events);
                 }
-                collector
             })?;
         Ok(Self {
             host: host.into(),
             batch: Batch::default(),
             event_count: 0,
             sender,
-            worker,
+            collector,
         })
     }
 
@@ -115,14 +114,14 @@ impl Adder {
                 tasks.push(task.to_task(&self.host));
                 tasks.len() - 1
             });
-        let (depth, truncated) = (stack.locations().len(), stack.is_truncated());
+
         entries.push(Entry {
             event,
             task,
             cpu,
             weight,
-            depth,
-            truncated,
+            depth: stack.locations().len(),
+            truncated: stack.is_truncated(),
         });
         locations.extend_from_slice(stack.locations());
         if locations.len() + entries.len() >= BATCH_SIZE {
@@ -131,18 +130,23 @@ impl Adder {
                 locations: Vec::with_capacity(locations.capacity()),
                 ..Batch::default()
             };
-            // Sending fails only if the worker has panicked, which `finish` passes on.
+            // Sending fails only if the worker has panicked, which `collector` passes on.
             let _ = self.sender.send(std::mem::replace(&mut self.batch, next));
         }
     }
 
-    pub fn finish(self) -> Collector<Location> {
-        let _ = self.sender.send(self.batch);
-        drop(self.sender);
-        self.worker
-            .join()
-            .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    /// Waits until the collector has every sample so far.
+    pub fn collector(&mut self) -> MutexGuard<'_, Collector<Location>> {
+        let (receipt, added) = sync_channel(0);
+        self.batch.receipt = Some(receipt);
+        let _ = self.sender.send(std::mem::take(&mut self.batch));
+        let _ = added.recv();
+        lock(&self.collector)
     }
+}
+
+fn lock(collector: &Mutex<Collector<Location>>) -> MutexGuard<'_, Collector<Location>> {
+    collector.lock().expect("adding stacks does not panic")
 }
 
 /// A [`Task`] whose name is borrowed, since counting references across cores is slow.

@@ -1,17 +1,19 @@
 //! Adds resolved stacks up into a [`calltree::Profile`].
 
 mod adder;
+mod inputs;
 mod waits;
 
 use std::ops::RangeInclusive;
 
-use calltree::{FrameKind, Profile, Unit};
-use ksym::Stack;
+use calltree::{Collector, FrameKind, Profile, Unit};
+use ksym::{Location, Stack};
 use perfring::{Attr, AttrFlags, SampleType};
 
 use self::adder::{Adder, TaskRef};
+pub use self::inputs::merge;
 use self::waits::Waits;
-use crate::{Filter, FilterError, Item, ReadSummary, RecordedEvent, Recording, Sample};
+use crate::{Filter, Item, ReadProblem, ReadSummary, RecordedEvent, Recording, Sample};
 use resolve::Resolver;
 
 /// The event whose samples each stand for a wait: they end it, and their period is its length.
@@ -47,22 +49,6 @@ pub struct ProfileRequest {
     pub no_inline: bool,
 }
 
-/// Why a recording cannot give what was asked for.
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    /// The filter does not suit it.
-    #[error(transparent)]
-    Filter(#[from] FilterError),
-    /// Nothing in it tells when threads were off the CPU.
-    #[error(
-        "the recording has no off-CPU time; record with --offcpu, or with -a -g -e sched:sched_switch"
-    )]
-    NoOffCpu,
-    /// The system refused a thread.
-    #[error("cannot start a thread: {0}")]
-    Thread(std::io::Error),
-}
-
 /// Turns the [`Item`]s of a recording into a profile.
 pub struct ProfileBuilder {
     adder: Adder,
@@ -80,17 +66,17 @@ impl ProfileBuilder {
     pub fn new(
         recording: &mut Recording,
         source: &str,
-        settings: &ProfileRequest,
-    ) -> Result<Self, Error> {
-        let mut filter = settings.filter.clone();
+        request: &ProfileRequest,
+    ) -> Result<Self, ReadProblem> {
+        let mut filter = request.filter.clone();
         recording.set_filter(filter.clone())?;
         let host = Some(recording.header().host.name.as_str()).filter(|name| !name.is_empty());
         let mut builder = Self {
-            adder: Adder::start(host.unwrap_or(source)).map_err(Error::Thread)?,
+            adder: Adder::start(host.unwrap_or(source)).map_err(ReadProblem::Thread)?,
             events: Vec::new(),
             waits: None,
             span_ns: filter.span_ns.take().unwrap_or(0..=u64::MAX),
-            no_inline: settings.no_inline,
+            no_inline: request.no_inline,
             stack: Stack::default(),
         };
         let events = recording.events();
@@ -109,15 +95,15 @@ impl ProfileBuilder {
                 },
             );
         }
-        if settings.off_cpu {
-            match events.iter().find(|event| is_off_cpu(event)) {
+        if request.off_cpu {
+            match events.iter().find(|event| event.is_off_cpu()) {
                 Some(event) => filter.events = vec![event.name.clone()],
                 None => {
                     let id = builder.adder.event(OFF_CPU.into(), Unit::Nanoseconds);
                     // A wait's end is another task's sample, so the filter must let all through.
                     builder.waits = Some(
                         Waits::new(recording, id, std::mem::take(&mut filter))
-                            .ok_or(Error::NoOffCpu)?,
+                            .ok_or(ReadProblem::NoOffCpu)?,
                     );
                 }
             }
@@ -128,7 +114,7 @@ impl ProfileBuilder {
 
     fn declare(&mut self, event: &RecordedEvent, name: String) {
         let id = self.adder.event(name, unit(event));
-        self.events.push((id, is_off_cpu(event)));
+        self.events.push((id, event.is_off_cpu()));
     }
 
     /// Takes the next item of [`Recording::for_each`].
@@ -155,12 +141,10 @@ impl ProfileBuilder {
         if sample.event_index >= self.events.len() {
             self.declare(sample.event, sample.event.name.clone());
         }
-        let (
-            &Sample {
-                time_ns, period, ..
-            },
-            (event, is_wait),
-        ) = (sample, self.events[sample.event_index]);
+        let Sample {
+            time_ns, period, ..
+        } = *sample;
+        let (event, is_wait) = self.events[sample.event_index];
         let weight = match is_wait {
             true => overlap(time_ns.saturating_sub(period), time_ns, &self.span_ns),
             false => self.span_ns.contains(&time_ns).then_some(period),
@@ -177,18 +161,18 @@ impl ProfileBuilder {
         }
     }
 
-    /// Names each location once, on all cores.
-    pub fn finish(self, resolver: &mut Resolver, summary: &ReadSummary) -> Profile {
-        let mut collector = self.adder.finish();
-        let locations = Vec::from_iter(collector.unnamed());
-        let mut names = resolver.symbolizer().frames_of_all(&locations).into_iter();
-        let mut profile = collector.finish(|_, frames| {
-            let named = names.next().unwrap_or_default();
-            let kept = named
-                .iter()
-                .filter(|frame| !(self.no_inline && frame.inline));
-            frames.extend(kept.map(frame));
-        });
+    /// The profile of the items so far. More may follow.
+    pub fn so_far(&mut self, resolver: &mut Resolver) -> Profile {
+        let mut collector = self.adder.collector();
+        let frames = name_locations(&mut collector, resolver, self.no_inline);
+        collector.so_far(frames)
+    }
+
+    /// The profile of all items. `summary` is what reading the recording returned.
+    pub fn finish(mut self, resolver: &mut Resolver, summary: &ReadSummary) -> Profile {
+        let mut collector = std::mem::take(&mut *self.adder.collector());
+        let frames = name_locations(&mut collector, resolver, self.no_inline);
+        let mut profile = collector.finish(frames);
         profile.lost = summary.lost;
         if !summary.ending.is_complete {
             profile.warnings.push("the recording is incomplete".into());
@@ -205,6 +189,21 @@ impl ProfileBuilder {
     }
 }
 
+/// Names each new location once, on all cores, and returns what hands the frames to the collector.
+fn name_locations(
+    collector: &mut Collector<Location>,
+    resolver: &mut Resolver,
+    no_inline: bool,
+) -> impl FnMut(Location, &mut Vec<calltree::Frame>) + use<> {
+    let locations = Vec::from_iter(collector.unnamed());
+    let mut names = resolver.symbolizer().frames_of_all(&locations).into_iter();
+    move |_, frames| {
+        let named = names.next().unwrap_or_default();
+        let kept = named.iter().filter(|frame| !(no_inline && frame.inline));
+        frames.extend(kept.map(frame));
+    }
+}
+
 /// What the periods of `event` measure.
 fn unit(event: &RecordedEvent) -> Unit {
     let attr = &event.attr;
@@ -215,16 +214,16 @@ fn unit(event: &RecordedEvent) -> Unit {
         || !attr.flags.contains(AttrFlags::FREQ);
     if !has_periods {
         Unit::Samples
-    } else if is_clock || is_off_cpu(event) || event.name.starts_with("sched:sched_stat_") {
+    } else if is_clock
+        || event.is_off_cpu()
+        || event.is_mark()
+        || event.name.starts_with("sched:sched_stat_")
+    {
         // Those tracepoints count the time that they report.
         Unit::Nanoseconds
     } else {
         Unit::Events
     }
-}
-
-fn is_off_cpu(event: &RecordedEvent) -> bool {
-    event.name.split(':').next() == Some(OFF_CPU)
 }
 
 /// How much of a wait lies in `span_ns`, if any does.

@@ -9,8 +9,8 @@ use timeline::{Selection, Task, Timeline, TimelineBuilder, TimelineOptions};
 use tracefile::perf::Host;
 
 pub use self::perf_data::{HIT_EVENT, INCIDENT_EVENT, PerfTracks};
-pub use self::trace_dat::read_trace_dat;
-use crate::{Filter, FilterError};
+
+use crate::{Contents, Filter, Input, ReadError, ReadObserver, ReadProblem};
 
 /// What is wanted of a recording.
 #[derive(Clone, Debug, Default)]
@@ -19,32 +19,34 @@ pub struct TimelineRequest {
     pub filter: Filter,
     /// Whether totals are enough, without tracks or events.
     pub totals_only: bool,
-    /// Reading stops with an error once more events than this were kept.
+    /// Reading stops with an error once more events than this were kept. A live session,
+    /// which cannot be read again, ends its timeline there.
     pub most_events: Option<usize>,
 }
 
-/// Why there is no timeline.
-#[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
-pub enum Error {
-    /// The recording cannot be read.
-    #[error(transparent)]
-    Reading(#[from] tracefile::Error),
-    /// The filter does not suit the recording.
-    #[error(transparent)]
-    Filter(#[from] FilterError),
-    /// The samples cannot be placed.
-    #[error("its samples have no times; `perf record -T` records them")]
-    NoTimes,
-    /// [`TimelineRequest::most_events`] was passed.
-    #[error(
-        "it has more than {0} events, which is the most that a page can hold; choose a span with --time"
-    )]
-    TooLarge(usize),
+impl Input {
+    /// Follows the events of a perf.data or a trace.dat, and gives the result this input's name.
+    pub fn timeline(
+        self,
+        symbols: ksym::Options,
+        request: TimelineRequest,
+        observer: &mut dyn ReadObserver,
+    ) -> Result<Timeline, ReadError> {
+        let title = self.title().to_owned();
+        let is_live = self.is_live;
+        let mut timeline = match self.contents(symbols)? {
+            Contents::PerfData(recording) => {
+                perf_data::read(recording, request, is_live, observer)?
+            }
+            Contents::TraceDat(recording) => trace_dat::read(&recording, &request, observer)?,
+        };
+        timeline.title = title;
+        Ok(timeline)
+    }
 }
 
 impl TimelineRequest {
-    fn settings(&self, has_switches: bool) -> TimelineOptions {
+    fn options(&self, has_switches: bool) -> TimelineOptions {
         TimelineOptions {
             has_switches,
             cpus: self.filter.cpus.as_ref().map(|cpus| cpus.iter().collect()),
@@ -55,9 +57,9 @@ impl TimelineRequest {
     }
 
     #[inline]
-    fn check_size(&self, builder: &TimelineBuilder) -> Result<(), Error> {
+    fn check_size(&self, builder: &TimelineBuilder) -> Result<(), ReadProblem> {
         match self.most_events {
-            Some(most) if builder.event_count() > most => Err(Error::TooLarge(most)),
+            Some(most) if builder.event_count() > most => Err(ReadProblem::TooManyEvents(most)),
             _ => Ok(()),
         }
     }
@@ -75,10 +77,9 @@ impl TimelineRequest {
             filter.admits_task(task.pid.or(Some(task.tid)), Some(task.tid))
                 && filter.admits_comm(Some(&task.comm))
         };
-        let has_tasks =
-            !(filter.pids.is_empty() && filter.tids.is_empty() && filter.comms.is_empty());
+
         let mut timeline = builder.finish(&Selection {
-            task: has_tasks.then_some(&task),
+            task: filter.has_tasks().then_some(&task),
             event: Some(&|name| filter.admits_event(name)),
         });
         let facts = [&host.name, &host.kernel, &host.arch].map(String::as_str);

@@ -4,17 +4,21 @@ use ksym::Stack;
 use perfring::{Attr, AttrFlags, Record, SampleId, SampleType, Switch};
 use rustc_hash::FxHashMap;
 use timeline::{
-    Action, Departure, KindId, Named, StackId, Timeline, TimelineBuilder, TimelineEvent,
-    TimelineOptions,
+    Action, Departure, KindId, Named, StackId, Stall, StallThread, Timeline, TimelineBuilder,
+    TimelineEvent, TimelineOptions,
 };
 use tracefile::TracingData;
+use tracefile::perf::Blame;
 use tracefs::Abi;
 
+use super::TimelineRequest;
 use super::stacks::Stacks;
 use super::tracepoint::{Texts, Tracepoint};
-use super::{Error, TimelineRequest};
-use crate::profile::OFF_CPU;
-use crate::{Item, KernelNames, ReadSummary, Recording, Sample};
+
+use crate::{
+    Item, KernelNames, ReadError, ReadObserver, ReadProblem, ReadSummary, RecordedEvent, Recording,
+    Sample, drop_in_background,
+};
 use resolve::Resolver;
 
 /// Its samples mark hits: each at the end of its interval, with that length as its period.
@@ -27,6 +31,40 @@ const SWITCH_KINDS: [&str; 4] = ["switch", "switch-in", "switch-out", "exit"];
 const GONE: u32 = u32::MAX;
 /// `sched_stat_runtime` fires at every switch, but totals need it only where switches are rare.
 const THINNING_NS: u64 = 50_000;
+
+/// Reads the recording to its end.
+pub(super) fn read(
+    mut recording: Recording,
+    request: TimelineRequest,
+    is_live: bool,
+    observer: &mut dyn ReadObserver,
+) -> Result<Timeline, ReadError> {
+    let tracks = PerfTracks::new(&mut recording, request);
+    let mut tracks = tracks.map_err(|problem| recording.error(problem))?;
+    let name = recording.name.clone();
+    let mut overflow = None;
+    let summary = recording.read(
+        observer,
+        #[inline(always)]
+        |item, resolver| {
+            if overflow.is_none()
+                && let Err(problem) = tracks.add(&item, resolver)
+            {
+                if !is_live {
+                    return Err(ReadError::new(&name, problem));
+                }
+                overflow = Some(problem);
+            }
+            Ok(())
+        },
+    )?;
+    let mut timeline = tracks.finish(&recording, &summary);
+    timeline.notes.extend(
+        overflow.map(|problem| format!("the timeline ends before the recording did: {problem}")),
+    );
+    drop_in_background(recording);
+    Ok(timeline)
+}
 
 struct EventKind {
     id: KindId,
@@ -59,15 +97,15 @@ pub struct PerfTracks {
 
 impl PerfTracks {
     /// Prepares for `recording`'s items.
-    pub fn new(recording: &mut Recording, request: TimelineRequest) -> Result<Self, Error> {
+    pub fn new(recording: &mut Recording, request: TimelineRequest) -> Result<Self, ReadProblem> {
         let (header, events) = (recording.header(), recording.events());
-        let has = |event: &crate::RecordedEvent, field| event.attr.sample_type.contains(field);
+        let has = |event: &RecordedEvent, field| event.attr.sample_type.contains(field);
         if !events.iter().any(|event| has(event, SampleType::TIME)) {
-            return Err(Error::NoTimes);
+            return Err(ReadProblem::NoTimes);
         }
         let abi = header.tracing.as_ref().map_or(Abi::NATIVE, |it| it.abi);
         let find = |test: fn(&Tracepoint) -> bool| {
-            let passes = |event: &crate::RecordedEvent| {
+            let passes = |event: &RecordedEvent| {
                 event
                     .format
                     .as_ref()
@@ -78,7 +116,7 @@ impl PerfTracks {
                 .position(|it| has(it, SampleType::RAW) && has(it, SampleType::CPU) && passes(it))
         };
         let (switches, wakes) = (find(Tracepoint::is_switch), find(Tracepoint::is_wake));
-        let flag = |event: &crate::RecordedEvent, flag| event.attr.flags.contains(flag);
+        let flag = |event: &RecordedEvent, flag| event.attr.flags.contains(flag);
         let records = events
             .iter()
             .position(|it| flag(it, AttrFlags::CONTEXT_SWITCH));
@@ -107,19 +145,21 @@ impl PerfTracks {
                 0
             })
                 .collect(),
-            ..request.settings(source.is_some())
+            ..request.options(source.is_some())
         });
         let tracing = header.tracing.clone();
         let runtimes = events
             .iter()
             .position(|it| it.name.ends_with("sched_stat_runtime"));
         // These repeat what the tracks show, and perf gives them times at the end of time.
-        if let Some(off_cpu) = events.iter().position(|event| event.name == OFF_CPU) {
+        if let Some(off_cpu) = events.iter().position(RecordedEvent::is_off_cpu) {
             recording.skip_event(off_cpu);
         }
         if let Some(runtimes) = runtimes.filter(|_| request.totals_only && source.is_some()) {
             recording.thin_event(runtimes, THINNING_NS);
         }
+        // The timeline reads names from payloads itself.
+        recording.state.task_names.disable();
         Ok(Self {
             request,
             switch_kinds: SWITCH_KINDS.map(|name| builder.kind(name)),
@@ -139,7 +179,7 @@ impl PerfTracks {
 
     /// Takes the next item.
     #[inline(always)]
-    pub fn add(&mut self, item: &Item<'_>, resolver: &mut Resolver) -> Result<(), Error> {
+    pub fn add(&mut self, item: &Item<'_>, resolver: &mut Resolver) -> Result<(), ReadProblem> {
         match item {
             Item::Sample(sample) => self.sample(sample, resolver),
             Item::Record {
@@ -159,9 +199,18 @@ impl PerfTracks {
         if !summary.ending.is_complete || summary.lost > self.placed_losses {
             self.builder.lose(None, None);
         }
-        let host = &recording.header().host;
-        self.request
-            .finish(self.builder, host, summary.lost, summary.ending.is_complete)
+        let header = recording.header();
+        let mut timeline = self.request.finish(
+            self.builder,
+            &header.host,
+            summary.lost,
+            summary.ending.is_complete,
+        );
+        let is_shown = |blame: &&Blame| {
+            blame.start_ns <= timeline.span_ns.end && blame.end_ns >= timeline.span_ns.start
+        };
+        timeline.stalls = header.blames.iter().filter(is_shown).map(stall).collect();
+        timeline
     }
 
     #[inline(always)]
@@ -253,7 +302,7 @@ impl PerfTracks {
     }
 
     #[cold]
-    fn introduce(&mut self, index: usize, event: &crate::RecordedEvent) {
+    fn introduce(&mut self, index: usize, event: &RecordedEvent) {
         let attr = &event.attr;
         let abi = self.tracing.as_ref().map_or(Abi::NATIVE, |it| it.abi);
         let is_clock = attr.kind == Attr::SOFTWARE && attr.config <= Attr::cpu_clock(0).config + 1;
@@ -364,5 +413,23 @@ impl PerfTracks {
             pid: id.pid.filter(|&it| it != GONE),
             ..event
         });
+    }
+}
+
+fn stall(blame: &Blame) -> Stall {
+    let victims = blame.victims.iter().map(|task| (task, true));
+    let culprits = blame.culprits.iter().map(|task| (task, false));
+    let threads = victims
+        .chain(culprits)
+        .map(|(task, is_victim)| StallThread {
+            tid: task.tid,
+            comm: task.comm.clone(),
+            is_victim,
+            evidence: task.evidence.clone(),
+        });
+    Stall {
+        span_ns: blame.start_ns..blame.end_ns.max(blame.start_ns),
+        cause: blame.cause.clone(),
+        threads: threads.collect(),
     }
 }

@@ -4,30 +4,42 @@ use rustc_hash::FxHashMap;
 use timeline::{Action, Named, Timeline, TimelineBuilder, TimelineEvent, TimelineOptions};
 use tracefile::dat::{Ending, Gap, Reader};
 
+use super::TimelineRequest;
 use super::tracepoint::{Texts, Tracepoint};
-use super::{Error, TimelineRequest};
-use crate::{KernelNames, TraceDat};
+use crate::{KernelNames, ReadError, ReadObserver, ReadProblem, TraceDat};
 
 /// Reads the recording to its end.
-pub fn read_trace_dat(
+pub(super) fn read(
     recording: &TraceDat,
-    options: ksym::Options,
     request: &TimelineRequest,
-) -> Result<(Timeline, Ending), Error> {
+    observer: &mut dyn ReadObserver,
+) -> Result<Timeline, ReadError> {
     recording.check(&request.filter)?;
-    let (reader, header) = (&recording.reader, recording.reader.header());
+    let (timeline, ending) =
+        follow_events(recording, request).map_err(|problem| recording.error(problem))?;
+    recording.warn_about(&ending, observer);
+    Ok(timeline)
+}
+
+fn follow_events(
+    recording: &TraceDat,
+    request: &TimelineRequest,
+) -> Result<(Timeline, Ending), ReadProblem> {
+    let reader = &recording.reader;
+    let header = reader.header();
     let tracing = &header.tracing;
     let mut builder = TimelineBuilder::new(TimelineOptions {
         known_cpus: (0..header.cpus).collect(),
         covers_all_cpus: header.buffers.iter().all(|buffer| !buffer.is_salvaged),
-        ..request.settings(has_switches(reader)?)
+        ..request.options(has_switches(reader)?)
     });
     for (&tid, name) in &tracing.task_names {
         builder.suggest(Named::new(tid, name), None);
     }
-    let mut symbolizer = (!request.totals_only).then(|| recording.symbolizer(options));
-    let (mut events, mut kinds, mut texts) =
-        (reader.events(), FxHashMap::default(), Texts::default());
+    let mut symbolizer = (!request.totals_only).then(|| recording.symbolizer());
+    let mut events = reader.events();
+    let mut kinds = FxHashMap::default();
+    let mut texts = Texts::default();
     // Several buffers may hold the same switches. For each CPU, the first to show one counts.
     let mut switch_buffers = vec![None; header.cpus as usize];
     let lose = |builder: &mut TimelineBuilder, switch_buffers: &[Option<usize>], gap: Gap| {
@@ -78,7 +90,7 @@ pub fn read_trace_dat(
 }
 
 /// The header lists formats whether or not their events were enabled.
-fn has_switches(reader: &Reader) -> Result<bool, Error> {
+fn has_switches(reader: &Reader) -> Result<bool, ReadProblem> {
     let tracing = &reader.header().tracing;
     let mut formats = tracing
         .formats

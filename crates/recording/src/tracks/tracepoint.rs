@@ -1,48 +1,14 @@
 //! What a tracepoint's payload means for a timeline, and how it reads.
 
 use rustc_hash::FxHashMap;
-use timeline::{Action, Departure, FieldsId, Named, TimelineBuilder, Wake};
+use timeline::{Action, Departure, FieldsId, TimelineBuilder, Wake};
 use tracefs::{Abi, Field, Format, Kernel, Renderer};
 
 use crate::Memo;
+use crate::task_fields::TaskFields;
 
 /// How many payloads are remembered with their text.
 const REMEMBERED: usize = 1 << 15;
-const ONES: u128 = u128::from_le_bytes([1; 16]);
-
-/// A pair of fields, such as `next_pid` and `next_comm`.
-struct TaskFields {
-    tid: Field,
-    comm: Option<Field>,
-}
-
-impl TaskFields {
-    fn find(format: &Format, prefix: &str) -> Option<Self> {
-        let field = |name| format.field(&format!("{prefix}{name}")).cloned();
-        Some(Self {
-            tid: field("pid")?,
-            comm: field("comm"),
-        })
-    }
-
-    #[inline(always)]
-    fn read<'a>(&self, payload: &'a [u8], abi: Abi) -> Option<Named<'a>> {
-        let comm = self
-            .comm
-            .as_ref()
-            .and_then(|comm| comm.bytes(payload, abi))
-            .unwrap_or_default();
-        // Nearly always 16 bytes, whose first NUL one subtraction finds.
-        let length = match <[u8; 16]>::try_from(comm).map(u128::from_le_bytes) {
-            Ok(word) => (word.wrapping_sub(ONES) & !word & ONES << 7).trailing_zeros() as usize / 8,
-            Err(_) => comm.iter().take_while(|&&byte| byte != 0).count(),
-        };
-        Some(Named {
-            tid: self.tid.integer(payload, abi)? as u32,
-            comm: &comm[..length],
-        })
-    }
-}
 
 #[allow(clippy::large_enum_variant)]
 enum Meaning {

@@ -1,5 +1,6 @@
 //! What each CPU runs, and how sure that is.
 
+use super::throttling::IdleSpans;
 use super::{ThreadId, TimelineBuilder};
 use crate::log::intern;
 use crate::{Action, Cpu, Interrupt, State};
@@ -34,6 +35,9 @@ pub(super) struct CpuState {
     pub logger: Option<(Runner, u64)>,
     /// When it last fell idle.
     pub idled_ns: u64,
+    pub idle_spans: IdleSpans,
+    /// Whether its events ended because it was taken offline.
+    pub went_offline: bool,
     /// Set until the first switch, or the first after a loss, shows who was running.
     pub opening: Option<Opening>,
     /// How far the last event's thread may be assumed to run on.
@@ -129,7 +133,10 @@ impl TimelineBuilder {
         let (cpu, core) = (&mut self.timeline.cpus[core], &mut self.cpu_states[core]);
         match before {
             Runner::Unknown => {}
-            Runner::Idle => cpu.idle_ns += length_ns,
+            Runner::Idle => {
+                cpu.idle_ns += length_ns;
+                core.idle_spans.add(since_ns..at_ns);
+            }
             Runner::Thread(_) => cpu.busy_ns += length_ns,
         }
         (core.runner, core.since_ns) = (runner, at_ns);
@@ -169,6 +176,20 @@ impl TimelineBuilder {
             self.thread_mut(id).left_ns = at_ns;
         }
         self.set_runner(core, Runner::Unknown, at_ns);
+    }
+
+    /// Call it where no switch has ended the CPU's run in time. If that is the hotplug thread's, the CPU has
+    /// gone offline: perf's events end there, and the thread did not run on.
+    #[cold]
+    pub(super) fn notice_offline(&mut self, core: usize) {
+        if matches!(self.cpu_states[core].runner, Runner::Thread(id) if self.thread(id).is_hotplug_thread())
+        {
+            self.forget(core, 0);
+            let cpu = &mut self.cpu_states[core];
+            cpu.went_offline = true;
+            cpu.opening = Some(Opening::Broken);
+            cpu.blind_until_ns = self.now_ns;
+        }
     }
 
     /// Takes note that `runner` logged an event on `core`.

@@ -41,6 +41,9 @@ impl TimelineBuilder {
     fn close_runs(&mut self) {
         let is_patchy = self.seen.is_patchy();
         for core in 0..self.cpu_states.len() {
+            if self.settings.has_switches {
+                self.notice_offline(core);
+            }
             if !self.settings.has_switches {
                 self.forget(core, self.cpu_states[core].last_event_ns);
             } else if let Some(opening) = self.cpu_states[core].opening.take()
@@ -96,6 +99,14 @@ impl TimelineBuilder {
             },
             if seen.is_patchy() { advice } else { "" },
         );
+        let cpus = self.timeline.cpus.iter().zip(&self.cpu_states);
+        let offline = cpus.filter(|(cpu, state)| cpu.is_selected && state.went_offline);
+        let offline = offline.filter_map(|(cpu, _)| {
+            Some(format!(
+                "CPU {} went offline, and that time counts as unknown",
+                cpu.number?
+            ))
+        });
         let notes = [
             (
                 !has_switches,
@@ -125,6 +136,7 @@ impl TimelineBuilder {
             .iter()
             .filter(|it| it.0)
             .map(|it| it.1.into())
+            .chain(offline)
             .collect()
     }
 }

@@ -4,6 +4,7 @@ mod cpus;
 mod finish;
 mod scheduler;
 mod threads;
+mod throttling;
 
 use std::ops::RangeInclusive;
 

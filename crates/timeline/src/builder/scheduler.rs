@@ -1,12 +1,15 @@
 //! Switches, wake-ups, and the waits between them.
 
 use super::threads::Life;
-use super::{Runner, ThreadId, TimelineBuilder};
+use super::{CpuState, Runner, ThreadId, TimelineBuilder};
 use crate::log::Role;
 use crate::{Departure, Named, State, Wake};
 
 /// A wake-up that races with its task's switch to sleep comes at most this long before it.
-const LONGEST_RACE_NS: u64 = 2_000_000;
+pub(super) const LONGEST_RACE_NS: u64 = 2_000_000;
+
+/// A longer run of the hotplug thread spans a time in which its CPU was offline.
+const LONGEST_HOTPLUG_RUN_NS: u64 = 100_000_000;
 
 impl TimelineBuilder {
     #[inline]
@@ -30,9 +33,17 @@ impl TimelineBuilder {
 
     #[inline]
     fn depart(&mut self, core: usize, prev: Runner, departure: Departure) {
-        let (now_ns, counts) = (self.now_ns, self.counts(core));
+        let now_ns = self.now_ns;
+        let counts = self.counts(core);
         self.seen.switches += 1;
-        let (opening, is_real) = (self.cpu_states[core].opening.take(), self.is_real(core));
+        let is_real = self.is_real(core);
+        let CpuState {
+            runner, since_ns, ..
+        } = self.cpu_states[core];
+        if is_real && (runner != prev || now_ns.saturating_sub(since_ns) > LONGEST_HOTPLUG_RUN_NS) {
+            self.notice_offline(core);
+        }
+        let opening = self.cpu_states[core].opening.take();
         if let Some(opening) = opening.filter(|_| is_real) {
             self.close_opening(core, opening, prev);
             if !std::mem::replace(&mut self.cpu_states[core].has_switched, true) {
@@ -76,7 +87,9 @@ impl TimelineBuilder {
         };
         self.set_state(id, state, now_ns);
         let thread = self.thread_mut(id);
-        (thread.life, thread.left_ns, thread.queue) = (life, now_ns, Some(core));
+        thread.life = life;
+        thread.left_ns = now_ns;
+        thread.join_queue(Some(core), now_ns, state == State::Waiting);
     }
 
     #[inline]
@@ -105,16 +118,27 @@ impl TimelineBuilder {
     #[inline]
     pub(super) fn end_absence(&mut self, id: ThreadId, core: usize) {
         let thread = self.thread(id);
-        let (since_ns, is_waiting) = (thread.since_ns, thread.state == State::Waiting);
+        let since_ns = thread.since_ns;
+        let is_waiting = thread.state == State::Waiting;
         if !is_waiting && !matches!(thread.state, State::Sleeping | State::Blocked) {
             return;
         }
         if self.may_have_run_unseen(id, core) {
             return self.set_state(id, State::Unknown, since_ns);
         }
-        let wait = self.clip(since_ns)..self.clip(self.now_ns);
-        if is_waiting && !wait.is_empty() && self.timeline.cpus[core].is_selected {
-            let (task, length_ns) = (self.task_mut(id), wait.end - wait.start);
+        if is_waiting {
+            self.split_throttling(id, core);
+            self.count_wait(id, core, self.now_ns);
+        }
+    }
+
+    /// Counts the thread's current state, up to `end_ns`, as a wait for `core`.
+    #[inline(always)]
+    pub(super) fn count_wait(&mut self, id: ThreadId, core: usize, end_ns: u64) {
+        let wait = self.clip(self.thread(id).since_ns)..self.clip(end_ns);
+        if !wait.is_empty() && self.timeline.cpus[core].is_selected {
+            let length_ns = wait.end - wait.start;
+            let task = self.task_mut(id);
             task.waits += 1;
             task.wait_ns += length_ns;
             if length_ns > task.max_wait_ns() {
@@ -164,7 +188,7 @@ impl TimelineBuilder {
         let (now_ns, thread) = (self.now_ns, self.thread(id));
         let (state, since_ns) = (thread.state, thread.since_ns);
         let is_doubtful = self.may_have_run_unseen(id, thread.queue.unwrap_or(0));
-        self.thread_mut(id).queue = queue;
+        self.thread_mut(id).join_queue(queue, now_ns, false);
         match state {
             _ if is_repeat => return (Role::Plain, woken),
             State::Running(_) => self.thread_mut(id).early_wake_ns = Some(now_ns),
@@ -184,9 +208,16 @@ impl TimelineBuilder {
 
     pub(super) fn migrate(&mut self, task: Named<'_>, cpu: u32) -> Runner {
         self.seen.migrations = true;
-        let (moved, queue) = (self.runner(task), self.core(Some(cpu)));
+        let moved = self.runner(task);
+        let queue = self.core(Some(cpu));
         if let Runner::Thread(id) = moved {
-            self.thread_mut(id).queue = Some(queue);
+            if let (State::Waiting, Some(old)) = (self.thread(id).state, self.thread(id).queue)
+                && !self.may_have_run_unseen(id, old)
+            {
+                self.split_throttling(id, old);
+            }
+            let now_ns = self.now_ns;
+            self.thread_mut(id).join_queue(Some(queue), now_ns, false);
         }
         moved
     }

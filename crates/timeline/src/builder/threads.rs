@@ -31,8 +31,28 @@ pub(super) struct Thread {
     pub last_core: Option<usize>,
     /// The CPU that it waits for.
     pub queue: Option<usize>,
+    /// When it last joined a CPU's queue.
+    pub queued_ns: u64,
+    /// Whether it did so by being preempted there.
+    pub is_preempted: bool,
+    /// Whether it has been seen under a CPU quota.
+    pub was_throttled: bool,
     /// When a wake-up came while it still ran, if none came since.
     pub early_wake_ns: Option<u64>,
+}
+
+impl Thread {
+    #[inline(always)]
+    pub fn join_queue(&mut self, queue: Option<usize>, now_ns: u64, is_preempted: bool) {
+        self.queue = queue;
+        self.queued_ns = now_ns;
+        self.is_preempted = is_preempted;
+    }
+
+    /// Whether it is the kernel's thread that takes a CPU offline, and with it the CPU's events.
+    pub fn is_hotplug_thread(&self) -> bool {
+        self.comm.starts_with(b"cpuhp/")
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -209,6 +229,9 @@ impl TimelineBuilder {
             reach_ns: 0,
             last_core: None,
             queue: None,
+            queued_ns: 0,
+            is_preempted: false,
+            was_throttled: false,
             early_wake_ns: None,
         });
         self.set_comm(id, &comm);

@@ -229,7 +229,9 @@ fn tracks<'a>(timeline: &'a Timeline, used: &mut Used) -> Vec<Pending<'a>> {
         tracks.push(Pending::new(&cpu.interrupts, cpu.is_selected, interrupt));
     }
     for (index, task) in (0..).zip(&timeline.tasks) {
-        if task.is_active() {
+        // A victim may sleep through all of a snapshot.
+        let mut involved = timeline.stalls.iter().flat_map(|stall| &stall.threads);
+        if task.is_active() || task.is_selected && involved.any(|thread| thread.tid == task.tid) {
             used.tasks.insert(index);
         }
         tracks.push(Pending::new(&task.states, task.is_selected, state_code));
@@ -244,7 +246,8 @@ fn state_code(state: State) -> u32 {
         State::Waiting => 2,
         State::Sleeping => 3,
         State::Blocked => 4,
-        State::Running(cpu) => 5 + u32::from(cpu),
+        State::Throttled => 5,
+        State::Running(cpu) => 6 + u32::from(cpu),
     }
 }
 

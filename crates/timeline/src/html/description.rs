@@ -18,7 +18,7 @@ pub(super) fn describe(timeline: &Timeline, columns: &Columns) -> Value {
         json!({
             "tid": task.tid, "pid": task.pid, "comm": task.comm, "selected": task.is_selected,
             "run": task.run_ns, "switches": task.switches, "wait": task.wait_ns,
-            "maxWait": task.max_wait_ns(),
+            "maxWait": task.max_wait_ns(), "throttled": task.throttled_ns,
         })
     });
     let marks = timeline
@@ -32,6 +32,16 @@ pub(super) fn describe(timeline: &Timeline, columns: &Columns) -> Value {
                 "cpu": mark.cpu, "incident": mark.is_incident, "task": task, "stack": stack,
             })
         });
+    let stalls = timeline.stalls.iter().map(|stall| {
+        let threads = stall.threads.iter().map(|thread| {
+json!({"tid": thread.tid, "comm": thread.comm, "role": thread.role(), "evidence": thread.evidence})
+});
+        json!({
+            "start": offset(stall.span_ns.start), "end": offset(stall.span_ns.end),
+            "length": stall.span_ns.end - stall.span_ns.start,
+            "cause": stall.cause, "threads": threads.collect::<Value>(),
+        })
+    });
     let mut frames = Set::default();
     let stacks = used.stacks.iter().map(|&stack| {
         let stack = log.stack(stack).iter();
@@ -51,6 +61,7 @@ pub(super) fn describe(timeline: &Timeline, columns: &Columns) -> Value {
         "cpus": cpus.collect::<Value>(),
         "tasks": tasks.collect::<Value>(),
         "marks": marks.collect::<Value>(),
+        "stalls": stalls.collect::<Value>(),
         "kinds": log.kinds.iter().collect::<Vec<_>>(),
         "interrupts": log.interrupts.iter().collect::<Vec<_>>(),
         "stacks": stacks,

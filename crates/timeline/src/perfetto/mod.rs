@@ -33,6 +33,8 @@ pub fn write(timeline: &Timeline, out: impl Write) -> io::Result<()> {
             writer.cpu(index, cpu, &entries)?;
         }
     }
+    writer.throttling()?;
+    writer.stalls()?;
     writer.bundles(0, reused_ids(timeline))
 }
 
@@ -103,6 +105,36 @@ impl<W: Write> Writer<'_, W> {
                 format!("CPU {number} {name}s"),
                 marks.map(|it| (it.span_ns.clone(), name)),
             )?;
+        }
+        Ok(())
+    }
+
+    /// Perfetto has no such state of a thread, so each throttled task gets a track.
+    fn throttling(&mut self) -> io::Result<()> {
+        let timeline = self.timeline;
+        for task in timeline
+            .tasks
+            .iter()
+            .filter(|it| it.is_selected && it.throttled_ns > 0)
+        {
+            let spans = task.states.spans(timeline.span_ns.end);
+            let spans = spans.filter_map(|(span, state)| {
+                (state == State::Throttled).then_some((span, "throttled"))
+            });
+            self.slices(format!("{}-{} throttled", task.comm, task.tid), spans)?;
+        }
+        Ok(())
+    }
+
+    fn stalls(&mut self) -> io::Result<()> {
+        for stall in &self.timeline.stalls {
+            for thread in &stall.threads {
+                let slice = (stall.span_ns.clone(), stall.cause.as_str());
+                self.slices(
+                    format!("{}-{} {}", thread.comm, thread.tid, thread.role()),
+                    [slice].into_iter(),
+                )?;
+            }
         }
         Ok(())
     }
@@ -185,7 +217,7 @@ fn switches(timeline: &Timeline, cpu: &Cpu) -> impl Iterator<Item = FtraceEvent>
             let thread = |who: Occupant| who.task().map(|task| timeline.tasks[task].thread);
             // These bits mean the same in every kernel.
             let prev_state = match state {
-                Some(State::Waiting | State::Running(_)) => 0,
+                Some(State::Waiting | State::Throttled | State::Running(_)) => 0,
                 Some(State::Absent) if thread(prev) == thread(next) => 0,
                 Some(State::Absent) => 16,
                 Some(State::Blocked) => 2,

@@ -2,6 +2,7 @@
 
 mod page;
 mod schedules;
+mod throttling;
 mod tracks;
 
 use timeline::{

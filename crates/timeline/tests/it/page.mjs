@@ -107,6 +107,30 @@ const scenarios = {
     assert.match(await text("#details"), /5\.750000000/);
   },
 
+  async stall(page, { text, span, colors }) {
+    const [VICTIM, CULPRIT] = ["33,96,196", "217,45,32"];
+    const firstTasks = () => page.evaluate(() => ready.then(({ view, model }) => view.rows.slice(3, 5).map((row) => model.about.tasks[row.index].comm)));
+    assert.deepEqual(await span(), [605 * MS, 845 * MS]);
+    assert.match(await text("#stalls [aria-pressed=true]"), /Stalled 150.000 ms: run-queue\s*victim victim-1011\s*culprit hog-1010 \(had the CPU\)/);
+    assert.deepEqual(await firstTasks(), ["victim", "hog"]);
+    const isNear = (color, wanted) => color.split(",").every((part, index) => Math.abs(part - wanted.split(",")[index]) < 20);
+    assert.ok((await colors(3, 660 * MS, 790 * MS, 1)).every((color) => isNear(color, VICTIM)));
+    assert.ok((await colors(4, 660 * MS, 790 * MS, 1)).every((color) => isNear(color, CULPRIT)));
+    assert.deepEqual(await colors(4, 610 * MS, 640 * MS, 1), [WHITE]);
+    await page.click("#stalls button:nth-child(2)");
+    assert.deepEqual(await span(), [170 * MS, 330 * MS]);
+    assert.match(await text("#stalls [aria-pressed=true]"), /culprit <img src=x>-1013 \(<b>\)/);
+    assert.deepEqual(await firstTasks(), ["waker", "<img src=x>"]);
+  },
+
+  async throttled(page, { text, hover, colors }) {
+    assert.deepEqual(await colors(2, 60 * MS, 90 * MS, 4), ["194,54,111"]);
+    assert.match(await hover(2, 60 * MS, 10), /throttled by its CPU quota for 80.000 ms/);
+    assert.equal(await text("#legend-throttled"), "throttled");
+    await page.click("#tab-waits");
+    assert.equal(await text("#listed"), "no task is known to have waited");
+  },
+
   async dense(page, { text, colors }) {
     assert.equal(await text("#listed"), "300,000 events in view");
     const drawn = await page.evaluate(async () => {

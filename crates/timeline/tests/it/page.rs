@@ -3,7 +3,7 @@
 use std::fs::File;
 
 use timeline::Departure::{Preempted, Sleeping};
-use timeline::{Action, Frame, Timeline, TimelineEvent};
+use timeline::{Action, Frame, Stall, StallThread, Timeline, TimelineEvent};
 
 use crate::{IDLE, Schedule, Who};
 
@@ -98,4 +98,39 @@ fn every_switch_is_there_and_drawing_follows_the_pixels() {
 fn an_empty_page_opens() {
     testkit::require_browser!();
     drive(&Schedule::new().finish(), "empty");
+}
+
+#[test]
+fn the_page_opens_at_a_stall_with_its_victim_and_culprits_marked() {
+    testkit::require_browser!();
+    let thread = |(tid, comm): Who, is_victim, evidence: &str| StallThread {
+        tid,
+        comm: comm.into(),
+        is_victim,
+        evidence: evidence.into(),
+    };
+    let mut timeline = starvation(false);
+    timeline.stalls = vec![
+        Stall {
+            span_ns: START + 650 * MS..START + 800 * MS,
+            cause: "run-queue".into(),
+            threads: vec![thread(VICTIM, true, ""), thread(HOG, false, "had the CPU")],
+        },
+        Stall {
+            span_ns: START + 200 * MS..START + 300 * MS,
+            cause: "lock".into(),
+            threads: vec![thread(WAKER, true, ""), thread(HOSTILE, false, "<b>")],
+        },
+    ];
+    drive(&timeline, "stall");
+}
+
+#[test]
+fn throttled_time_has_its_own_colour_and_is_no_wait() {
+    testkit::require_browser!();
+    let mut it = Schedule::new();
+    it.switch(START, 0, IDLE, Preempted, HOG)
+        .switch(START + 20 * MS, 0, HOG, Preempted, IDLE)
+        .switch(START + 100 * MS, 0, IDLE, Preempted, HOG);
+    drive(&it.finish(), "throttled");
 }
