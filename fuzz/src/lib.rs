@@ -9,8 +9,8 @@ use condexpr::Condition;
 use ksym::Symbolizer;
 use printer::report;
 use printer::watch::{Print, timer::TimerPrinter};
-use recording::Recording;
-use timeline::Timeline;
+use recording::tracks::TimelineRequest;
+use recording::{Input, Recording};
 use tracefile::Source;
 use watch::timer::{Hit, Hits, Replay, ReplayOptions, Timer};
 use watch::{Incident, Listener};
@@ -23,8 +23,9 @@ pub fn file(bytes: &[u8]) -> File {
     file
 }
 
-pub fn source(bytes: &[u8]) -> Option<Source> {
-    Source::new(file(bytes)).ok()
+pub fn input(bytes: &[u8]) -> Option<Input> {
+    let source = shown(Source::new(file(bytes)))?;
+    Some(Input::new("input".into(), source))
 }
 
 /// Asks no server, and spends no time on this machine's debug info or kernel.
@@ -38,7 +39,7 @@ pub fn symbols() -> ksym::Options {
 }
 
 pub fn recording(bytes: &[u8]) -> Option<Recording> {
-    Recording::open(source(bytes)?, symbols()).ok()
+    shown(input(bytes)?.perf_data(symbols()))
 }
 
 /// Words an error as the command would.
@@ -56,12 +57,19 @@ pub fn report(profile: &Profile, choice: usize) {
     shown(report::write(profile, &settings, Vec::new()));
 }
 
-pub fn draw(timeline: &Timeline) {
+pub fn info(input: Input) -> Option<()> {
+    let info = shown(input.info(&mut ()))?;
+    shown(printer::info::text(&mut Vec::new(), &info, true))?;
+    shown(printer::info::json(&mut Vec::new(), &info))
+}
+
+pub fn timeline(input: Input) -> Option<()> {
+    let timeline = &shown(input.timeline(symbols(), TimelineRequest::default(), &mut ()))?;
     let out = &mut Vec::new();
     shown(timeline::html::write(timeline, &mut *out));
     shown(timeline::perfetto::write(timeline, &mut *out));
     shown(printer::timeline::text(out, timeline));
-    shown(printer::timeline::json(out, timeline));
+    shown(printer::timeline::json(out, timeline))
 }
 
 /// Judges a recording's ticks anew, and prints the results. The bits of `choice` pick the options.

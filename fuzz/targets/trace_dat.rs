@@ -4,11 +4,8 @@
 #[allow(dead_code)]
 mod made_up;
 
-use harness::shown;
 use made_up::Entry::{Absolute, Discarded, Event, Extend};
 use made_up::Style;
-use recording::TraceDat;
-use recording::tracks::{TimelineRequest, read_trace_dat};
 
 /// The made-up events all have the id 7, so each of these in turn says what they mean.
 const SCHEDULER: [&[&str]; 2] = [
@@ -56,15 +53,6 @@ fn seed() {
 }
 
 libfuzzer_sys::fuzz_target!(init: seed(), |bytes: &[u8]| {
-    let Some(recording) = harness::source(bytes).and_then(|it| shown(TraceDat::open(it))) else {
-        return;
-    };
-    std::hint::black_box(recording.doubts());
-    if let Some(info) = shown(recording.info()) {
-        shown(printer::info::text(&mut Vec::new(), &info, true));
-    }
-    let read = read_trace_dat(&recording, harness::symbols(), &TimelineRequest::default());
-    if let Some((timeline, _)) = shown(read) {
-        harness::draw(&timeline);
-    }
+    harness::input(bytes).and_then(harness::info);
+    harness::input(bytes).and_then(harness::timeline);
 });

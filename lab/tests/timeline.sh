@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # trace-cmd records on real kernels, and `script`, `info` and `timeline` read what it wrote.
+# `timeline` also follows a CPU that goes offline, and a cgroup that is throttled.
 # shellcheck source=lab/lib.sh
 source "$(dirname "$0")/../lib.sh"
 
@@ -47,6 +48,18 @@ trace-cmd stop
 trace-cmd extract -o wrapped.dat
 trace-cmd reset
 perfwhen timeline --json --irq -o live.json -- napper 50
+
+grep -q cgroup2 /proc/mounts || mount -t cgroup2 none /sys/fs/cgroup
+echo +cpu >/sys/fs/cgroup/cgroup.subtree_control
+mkdir /sys/fs/cgroup/limited
+echo 40000 200000 >/sys/fs/cgroup/limited/cpu.max
+perfwhen timeline --json -o quota.json -- timeout 3 taskset -c 2 \
+    sh -c 'echo $$ >/sys/fs/cgroup/limited/cgroup.procs; while :; do :; done' || true
+cp /sys/fs/cgroup/limited/cpu.stat cpu.stat
+
+online=/sys/devices/system/cpu/cpu1/online
+perfwhen timeline --json -o back.json -- sh -c "echo 0 >$online; sleep 2; echo 1 >$online; napper 500" 2>back.log
+perfwhen timeline --json -o gone.json -- sh -c "echo 0 >$online; sleep 2" 2>gone.log
 EOF
     for name in v7 v6 plain wrapped; do
         "$perfwhen" timeline -i "$OUT/$name.dat" --json -o "$OUT/$name.json" 2>"$OUT/$name.log"
@@ -59,6 +72,14 @@ EOF
     for name in v7 v6 wrapped; do
         check "$name: events read as in trace-cmd" reads_as_in_trace_cmd "$OUT/$name.dat"
     done
+    for name in back gone; do
+        expect "$name: an offline CPU is not busy" "$name.json" \
+            'any(.cpu == 1 and .unknown_ns > 1.9e9) and all(.comm != "cpuhp/1" or .run_ns < 1e9)'
+        expect_text "$name: the note names the CPU" "$name.log" 'CPU 1 went offline'
+    done
+    throttled_ns=$(awk '$1 == "throttled_usec" { print $2 "000" }' "$OUT/cpu.stat")
+    expect "throttled time agrees with the cgroup's own count" quota.json \
+        "any(.type == \"task\" and .throttled_ns > 0.8 * $throttled_ns and .throttled_ns < 1.2 * $throttled_ns)"
     expect "softirqs take time" v7.json 'any(.type == "cpu" and .softirq_ns > 0)'
     expect_text "a file without switches says how to record them" plain.log 'trace-cmd record -e sched'
     expect_text "overwritten events are counted" wrapped.log '[0-9]{3,} events were lost'

@@ -4,6 +4,7 @@ mod common;
 mod recordings;
 
 mod doctor;
+mod foreign_input;
 mod frame;
 mod info;
 mod list;

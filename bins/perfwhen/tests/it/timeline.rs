@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use serde_json::Value;
+use tracefile::perf::{Blame, BlamedTask, Blob};
 
 use crate::common::{Ran, Run, perfwhen_in, unprivileged};
 use crate::recordings::{MadeUp, shell};
@@ -207,4 +208,112 @@ fn the_format_follows_the_flag_or_the_extension() {
     run("--irq").exits(2, "how to record");
     run("-i missing -o kept.html").exits(1, "cannot read missing");
     assert!(!folder.path().join("kept.html").exists());
+}
+
+#[test]
+fn a_capture_needs_no_temporary_file() {
+    testkit::require_perf!();
+    let folder = testkit::scratch();
+    let mut command = perfwhen_in(folder.path(), "timeline --json --duration 0.3 -- sleep 0.1");
+    let summary = command.env("TMPDIR", "/dev/full").run().succeeds();
+    assert!(
+        summary
+            .json("task")
+            .iter()
+            .any(|task| task["comm"] == "sleep")
+    );
+    let run = |flags| perfwhen_in(folder.path(), flags).run();
+    run("timeline -o a.html -e no_such_event -- sleep 0.3").exits(2, "no event `no_such_event`");
+    let failed = run("timeline --json -- ./missing");
+    assert!(
+        failed.stderr.contains("missing") && !failed.stderr.contains("cut off"),
+        "{}",
+        failed.stderr
+    );
+}
+
+/// Spins for a second on CPU 0 with a fifth of it, and prints the cgroup's statistics.
+const UNDER_A_QUOTA: &str = r#"
+    if [ -e /sys/fs/cgroup/cpu/cpu.cfs_quota_us ]; then
+        group=/sys/fs/cgroup/cpu/perfwhen-quota-$$ limit=cpu.cfs_quota_us
+    else
+        group=/sys/fs/cgroup/perfwhen-quota-$$ limit=cpu.max
+    fi
+    mkdir $group 2>/dev/null && trap 'rmdir $group' EXIT && echo 20000 >$group/$limit || exit 0
+    cp /bin/sh limited
+    $PERFWHEN record -q --sched -a -- timeout 1 taskset -c 0 \
+        ./limited -c "echo \$\$ >$group/cgroup.procs; while :; do :; done" || [ $? = 124 ]
+    cat $group/cpu.stat
+"#;
+
+#[test]
+fn time_under_a_quota_is_throttled_and_no_wait() {
+    testkit::require_root!();
+    testkit::require_programs!("taskset", "timeout");
+    let folder = testkit::scratch();
+    let _cpus = testkit::exclusive_cpus();
+    let statistics = shell(folder.path(), UNDER_A_QUOTA).stdout;
+    let statistic = |name| {
+        statistics
+            .lines()
+            .find_map(|line| line.strip_prefix(name)?.trim().parse::<u64>().ok())
+    };
+    let Some(kernels_ns) =
+        statistic("throttled_time").or(statistic("throttled_usec").map(|us| us * 1000))
+    else {
+        return testkit::skip("the cgroup CPU controller");
+    };
+    let run = |flags| perfwhen_in(folder.path(), flags).run().succeeds();
+    let summary = run("timeline --json -C 0 --comm limited");
+    let task = &summary.json("task")[0];
+    let cpu = &summary.json("cpu")[0];
+    let throttled_ns = number(task, "throttled_ns");
+    // Other programs may use the CPU meanwhile, and only their time can be waited for.
+    let others_ns = number(cpu, "busy_ns") + number(cpu, "unknown_ns") - number(task, "run_ns");
+    assert!(
+        number(task, "wait_ns") < others_ns + 20 * MS,
+        "{task} {cpu}"
+    );
+    assert!(
+        throttled_ns < kernels_ns + 50 * MS && throttled_ns + others_ns + 100 * MS > kernels_ns,
+        "{task} {cpu} {statistics}"
+    );
+    assert_eq!(
+        run("timeline --summary --comm limited")
+            .stdout
+            .contains("throttled ms"),
+        throttled_ns > 0
+    );
+}
+
+#[test]
+fn a_snapshots_victim_and_culprit_reach_the_export() {
+    let folder = testkit::scratch();
+    let task = |tid, comm: &str| BlamedTask {
+        tid,
+        comm: comm.into(),
+        evidence: String::new(),
+    };
+    let blame = Blame {
+        start_ns: 1000 * MS,
+        end_ns: 1001 * MS,
+        cause: "lock".into(),
+        victims: vec![task(10, "shop")],
+        culprits: vec![task(21, "compactor")],
+    };
+    let mut recording = MadeUp::new(folder.path());
+    recording.tick(10, 1000 * MS).tick(21, 1002 * MS);
+    recording
+        .writer
+        .write_blob(Blob::BLAME, 1, &blame.to_bytes())
+        .unwrap();
+    recording.finish();
+    perfwhen_in(folder.path(), "timeline -o a.pftrace")
+        .run()
+        .succeeds();
+    let trace = std::fs::read(folder.path().join("a.pftrace")).unwrap();
+    let trace = String::from_utf8_lossy(&trace);
+    for text in ["shop-10 victim", "compactor-21 culprit", "lock"] {
+        assert!(trace.contains(text), "{text}");
+    }
 }

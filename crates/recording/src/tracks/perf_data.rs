@@ -355,7 +355,10 @@ impl PerfTracks {
         // Recorders give the time 0 to what they make up for the tasks that already ran.
         let is_real = id.time_ns.is_some_and(|time_ns| time_ns > 0);
         match *record {
-            Record::Lost { count, .. } => {
+            // With a count of zero, only records of mappings or tasks are missing.
+            Record::Lost {
+                count: count @ 1.., ..
+            } => {
                 self.placed_losses = self.placed_losses.saturating_add(count);
                 self.builder.lose(id.cpu, None);
             }

@@ -10,7 +10,7 @@ use evspec::Catalog;
 use recorder::{Control, Destination, Recorder, Settings};
 use recording::profile::{ProfileBuilder, ProfileRequest};
 use recording::{Input, Item, ReadError};
-use session::{Target, TargetSpec};
+use session::{Subject, Target, TargetSpec, Tasks};
 
 #[inline(never)]
 fn spin_until_told(is_done: &AtomicBool) {
@@ -60,7 +60,8 @@ fn a_profile_is_read_while_it_grows_and_ends_as_the_files_does() {
     let is_done = AtomicBool::new(false);
     let (control, mut remote) = Control::pair().unwrap();
     let record = |stream: &mut dyn Write| {
-        let mut target = Target::open(&OWN_PROCESS).unwrap();
+        let own_process = Tasks::new(&[std::process::id()], &[]).unwrap();
+        let mut target = Target::open(&TargetSpec::of(Subject::Tasks(own_process))).unwrap();
         let settings = Settings {
             control: Some(control),
             duration: Some(Duration::from_secs(30)),

@@ -131,6 +131,7 @@ fn throttled_time_has_its_own_colour_and_is_no_wait() {
     let mut it = Schedule::new();
     it.switch(START, 0, IDLE, Preempted, HOG)
         .switch(START + 20 * MS, 0, HOG, Preempted, IDLE)
-        .switch(START + 100 * MS, 0, IDLE, Preempted, HOG);
+        .switch(START + 100 * MS, 0, IDLE, Preempted, HOG)
+        .tick(START + 110 * MS, 0, HOG.0);
     drive(&it.finish(), "throttled");
 }

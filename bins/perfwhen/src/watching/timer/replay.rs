@@ -4,7 +4,7 @@ use std::num::NonZeroU64;
 use std::path::Path;
 
 use argh::CommandInfoWithArgs;
-use recording::Filter;
+
 use watch::timer::{Replay, ReplayOptions, TimerError};
 
 use super::Question;
@@ -52,12 +52,7 @@ pub fn run(
         }
         _ => error.into(),
     };
-    let opened = input::open(
-        path,
-        input::source(path)?,
-        flags.output.symbols.options(),
-        Filter::default(),
-    )?;
+    let opened = input::open(path)?.perf_data(flags.output.symbols.options())?;
     let replay = Replay::new(opened).map_err(about_file)?;
     let condition = question.condition(&flags.shorthands, replay.period_ns(), replay.variables());
     let condition = condition.map_err(|failure| match (failure, replay.counts()) {
