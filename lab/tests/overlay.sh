@@ -23,16 +23,16 @@ chmod 775 merged/app
 sleep 1
 echo 2 >/proc/sys/kernel/perf_event_paranoid
 sample() {
-    $2 perfwhen record -q -e cpu-clock:u -F 99 --duration 1 -o $1.data $3 || true
+    $2 "$BIN/perfwhen record -q -e cpu-clock:u -F 99 --duration 1 -o $1.data $3" || true
     perfwhen script --json -i $1.data >/out/$1.json
 }
-sample launched "" "-- merged/app"
-sample unprivileged "setpriv --reuid 65534 --regid 65534 --clear-groups" "-- merged/app"
+sample launched "sh -c" "-- merged/app"
+sample unprivileged "su user -c" "-- merged/app"
 merged/app &
-sample attached "" "-p $!"
+sample attached "sh -c" "-p $!"
 cp $BIN/other merged/new && mv merged/new merged/app
 sleep 1
-sample replaced "" "-p $!"
+sample replaced "sh -c" "-p $!"
 kill $!
 EOF
     for run in launched unprivileged attached replaced; do

@@ -1,6 +1,7 @@
 //! Real samples of real programs, turned into stacks.
 
 mod kernel;
+mod order;
 mod profile;
 
 use ksym::Stack;

@@ -1,6 +1,7 @@
 //! `record`, on the live kernel.
 
 mod endings;
+mod lost_mappings;
 mod off_cpu;
 mod peers;
 mod sampling;

@@ -4,7 +4,7 @@ use std::fs;
 
 use testkit::{require_programs, require_root};
 
-use super::{Bench, number};
+use super::{Bench, count_in, number};
 use crate::common::{Run, Value};
 
 fn lines_with(text: &str, word: &str) -> u64 {
@@ -159,5 +159,74 @@ fn samply_imports_every_sample() {
                 .iter()
                 .any(|library| library["name"] == "work")
         );
+    }
+}
+
+#[test]
+fn perf_inject_rewrites_each_kind_of_recording() {
+    require_root!();
+    require_programs!("perf");
+    let bench = Bench::new();
+    let record = |flags| format!("$PERFWHEN record {flags} -o in.data ./work burn 50");
+    let watch = |flags| format!("$PERFWHEN hrtimer -g -F 200 {flags} 1 -- ./work burn 50");
+    for line in [
+        record("-g"),
+        record("-g -z"),
+        record("-g --sched"),
+        record("--call-graph dwarf --keep-stacks"),
+        watch("--record in.data"),
+        watch("--snapshot all") + "; cp $(ls all/* | head -1) in.data",
+    ] {
+        bench.shell(&line).run().succeeds();
+        let samples = |path| {
+            let mut script = bench.perfwhen(&format!("script --json -i {path}"));
+            script.run().succeeds().json("sample")
+        };
+        let inject = "rm -f out.data; perf inject -b -i in.data -o out.data";
+        bench.shell(inject).run().succeeds();
+        let rewritten = samples("out.data");
+        assert_eq!(rewritten.len(), samples("in.data").len(), "{line}");
+        assert!(count_in(&rewritten, &["burn"]) > 0, "{line}");
+    }
+    let piped = "$PERFWHEN record -g -o - ./work burn 50 | perf inject -b | perf script -i -";
+    let script = bench.shell(piped).run().succeeds().stdout;
+    assert!(script.contains(" burn+"));
+}
+
+#[test]
+fn builds_that_perf_lists_at_one_path_keep_their_own_names() {
+    require_root!();
+    require_programs!("perf", "unshare");
+    let bench = Bench::new();
+    for (name, alignment) in [("alpha", 16), ("beta", 16), ("gamma", 8192)] {
+        let source = format!(
+            "#include <stdio.h>\n#include <unistd.h>
+             __attribute__((noinline)) void {name}(void) {{ for (;;) __asm__ volatile(\"\"); }}
+             int main(void) {{ alarm(20); fclose(fopen(\"{name}.ready\", \"w\")); {name}(); }}"
+        );
+        let flags = ["-O1", &format!("-falign-functions={alignment}")];
+        testkit::compile_c(bench.0.path(), name, &source, &flags);
+    }
+    let line = r#"mkdir m; trap 'kill $(jobs -p)' EXIT
+        for name in alpha beta gamma; do
+            unshare -m sh -c "mount -t tmpfs m m && cp $name m/app && exec m/app" & echo $!
+            until [ -e $name.ready ]; do sleep 0.01; done
+        done
+        perf record -q --no-bpf-event -e cpu-clock:u -F 499 -p $(jobs -p | paste -sd,) -- sleep 0.5"#;
+    let pids = bench.shell(line).run().succeeds().stdout;
+    let mut script = bench.perfwhen("script --json");
+    let samples = script
+        .env("HOME", bench.0.path())
+        .run()
+        .succeeds()
+        .json("sample");
+    for (pid, name) in pids.lines().zip(["alpha", "beta", "gamma"]) {
+        let pid: u64 = pid.parse().unwrap();
+        let own = samples.iter().filter(|sample| sample["pid"] == pid);
+        let names: Vec<_> = own.map(|sample| &sample["stack"][0]["symbol"]).collect();
+        assert!(!names.is_empty());
+        // Only the size of its code tells a build from the others.
+        let is_right = |it: &&Value| *it == name || it.is_null() && name != "gamma";
+        assert!(names.iter().all(is_right), "{name}: {names:?}");
     }
 }
