@@ -30,8 +30,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     target.release()?;
 
-    let (layout, mut merge) = (Layout::new(&attr), Merge::default());
-    let (mut resolver, mut stack) = (Resolver::live(Options::default()), Stack::default());
+    let layout = Layout::new(&attr);
+    let mut merge = Merge::default();
+    let mut resolver = Resolver::live(Options::default());
+    let mut stack = Stack::default();
     let mut samples = HashMap::<String, u64>::new();
     let mut is_over = false;
     while !is_over {

@@ -35,7 +35,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
     let sampler = Sampler::open(config, is_stalled, target)?;
 
-    let (mut resolver, mut stack) = (Resolver::live(Options::default()), Stack::default());
+    let mut resolver = Resolver::live(Options::default());
+    let mut stack = Stack::default();
     go.send(())?;
     sampler.run(&mut |_: &Tick, sample: &perfring::Sample| {
         resolver.stack(sample, &mut stack);

@@ -6,7 +6,8 @@ use ksym::{Address, Options, Stack, Symbolizer, Task};
 
 fn main() {
     let mut symbolizer = Symbolizer::live(Options::default());
-    let (pid, mut stack) = (std::process::id(), Stack::default());
+    let pid = std::process::id();
+    let mut stack = Stack::default();
     let mut builder = symbolizer.stack(Task { pid, tid: pid }, ksym::now_ns(), &mut stack);
     for address in [
         main as *const (),

@@ -53,7 +53,6 @@ pub use outcome::{Ending, Error, Notice, Observer, Summary};
 pub use planner::{IRQ_EVENTS, SCHED_EVENTS};
 pub use settings::{Clock, Delay, Exclusions, Precision, Scheduler, Settings, branch_filter};
 pub use standalone::{StandaloneWriter, excerpt};
-pub use {running::describe_kernel, running::user_mmap, standalone::embed};
 
 use buffer::Layouts;
 use events::OpenEvents;

@@ -9,7 +9,6 @@ use ksym::{Identity, Mapping};
 use perfring::{Comm, CpuMode, FileId, Layout, Mmap, Record, RecordError, SampleId, Scope};
 use rustc_hash::FxHashSet;
 use session::{Cgroup, Thread};
-use tracefile::perf::BuildId;
 
 const READ: u32 = 0b001;
 const READ_AND_EXECUTE: u32 = 0b101;
@@ -105,32 +104,6 @@ impl Running {
     }
 }
 
-/// Appends the mappings of the kernel and its modules, and returns the kernel's build id.
-///
-/// There is nothing where the kernel hides its addresses.
-pub fn describe_kernel(
-    layout: &Layout,
-    id: SampleId,
-    out: &mut Vec<u8>,
-) -> Result<Option<BuildId>, RecordError> {
-    let mappings = Mapping::of_kernel();
-    for mapping in &mappings {
-        layout.encode(
-            &Record::Mmap(record_of(mapping, CpuMode::Kernel, u32::MAX, 0)),
-            &id,
-            out,
-        )?;
-    }
-    Ok(match mappings.first().map(|image| image.identity) {
-        Some(Identity::BuildId(id)) => Some(BuildId {
-            path: b"[kernel.kallsyms]".into(),
-            id: id.bytes().into(),
-            is_kernel: true,
-        }),
-        _ => None,
-    })
-}
-
 /// The ids of the threads in a cgroup and below it.
 pub(super) fn cgroup_members(cgroup: &Cgroup) -> FxHashSet<u32> {
     let (mut members, mut folders) = (FxHashSet::default(), Vec::new());
@@ -163,7 +136,7 @@ pub(super) fn kernel_mmap(mapping: &Mapping) -> Mmap<'_> {
 }
 
 /// The record that says that process `pid` has `mapping`.
-pub fn user_mmap(mapping: &Mapping, pid: u32) -> Mmap<'_> {
+pub(super) fn user_mmap(mapping: &Mapping, pid: u32) -> Mmap<'_> {
     let (major, minor, inode, generation) = match mapping.identity {
         Identity::Inode {
             major,

@@ -189,22 +189,3 @@ pub fn excerpt<'a>(
     samples.try_for_each(|sample| writer.write_kept(sample))?;
     Ok(writer.writer.finish()?.0.into_inner())
 }
-
-/// Writes chunks of exported `names`, and the build ids of their files that are not yet `written`.
-pub fn embed<W: Write>(
-    writer: &mut Writer<W>,
-    names: &[Vec<u8>],
-    symbolizer: &ksym::Symbolizer,
-    written: &mut FxHashSet<ksym::BuildId>,
-) -> io::Result<()> {
-    for chunk in names {
-        writer.write_blob(Blob::SYMBOLS, 1, chunk)?;
-    }
-    let new = symbolizer.build_ids().filter(|(_, id)| written.insert(*id));
-    let new = new.map(|(path, id)| BuildId {
-        path: path.as_os_str().as_bytes().into(),
-        id: id.bytes().into(),
-        is_kernel: false,
-    });
-    writer.write_build_ids(&new.collect::<Vec<_>>())
-}

@@ -59,7 +59,7 @@ impl Unwinder {
         while let Some(mut round) = rounds.next() {
             let gaps = std::mem::take(&mut round.gaps);
             for &time_ns in &gaps {
-                self.resolver.add(&Resolver::GAP, time_ns);
+                self.resolver.add(&Resolver::GAP_START, time_ns);
             }
             let horizon_ns = self.layouts.merge(&round, &mut merge);
             let mut records = outlet.spare();

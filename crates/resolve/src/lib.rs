@@ -1,4 +1,5 @@
-//! Turns perf's records into named stacks: see [`Resolver`]. [`OpenWaits`] does the same for off-CPU time.
+//! Turns perf's records into named stacks: see [`Resolver`].
+//! [`OpenWaits`] works out off-CPU time from its context switches.
 #![forbid(unsafe_code)]
 
 mod call_graph;
@@ -48,6 +49,8 @@ pub struct Resolver {
     symbolizer: Symbolizer,
     /// `None` for a recording, whose records come in order.
     queue: Option<Queue>,
+    /// Whether a recording's changes are incomplete for now, and so ignored.
+    is_in_gap: bool,
     /// Of the machine that took the samples.
     arch: Option<Arch>,
     max_stack: usize,
@@ -57,9 +60,11 @@ pub struct Resolver {
 }
 
 impl Resolver {
-    /// The record by which a recording says that side-band records are missing from here on, so
-    /// that all earlier ones are void. The kernel never reports a loss of zero records.
-    pub const GAP: Record<'static> = Record::Lost { id: 0, count: 0 };
+    /// The record by which a recording says that side-band records may be missing from here on,
+    /// so that all it has said about processes is void. The kernel never reports a loss of zero.
+    pub const GAP_START: Record<'static> = Record::Lost { id: 0, count: 0 };
+    /// The record after which a recording describes its processes again.
+    pub const GAP_END: Record<'static> = Record::Lost { id: 1, count: 0 };
 
     /// For samples being taken now, with times by `CLOCK_MONOTONIC`. Nothing is read until a sample
     /// needs it. Side-band records must come from every CPU on which the sampled tasks can run.
@@ -82,6 +87,7 @@ impl Resolver {
         Self {
             symbolizer,
             queue: None,
+            is_in_gap: false,
             arch,
             max_stack: DEFAULT_MAX_STACK,
             idle_name: "swapper".into(),
@@ -117,13 +123,16 @@ impl Resolver {
                 symbolizer.prepare(task, fields.contains(SampleType::CALLCHAIN));
             }
             (Record::Lost { .. }, Some(_)) => symbolizer.distrust(ksym::now_ns()),
-            (Record::Lost { id: 0, count: 0 }, None) => symbolizer.distrust(time_ns),
+            (&Record::Lost { id, count: 0 }, None) => {
+                self.is_in_gap = id == 0;
+                symbolizer.distrust(time_ns);
+            }
             // Other recorders keep samples and mappings in one ring, and cannot say which they lost.
             (Record::Lost { .. }, None) => symbolizer.suspect_loss(time_ns),
             (_, queue) => match (Change::of(record), queue) {
                 (Some(change), Some(queue)) => queue.push(change, time_ns, symbolizer),
-                (Some(change), None) => change.apply(symbolizer, time_ns),
-                (None, _) => {}
+                (Some(change), None) if !self.is_in_gap => change.apply(symbolizer, time_ns),
+                _ => {}
             },
         }
     }

@@ -101,7 +101,7 @@ mod tests {
         waits.note_loss(&lost, Some(0), 250);
         waits.note_switch(Some(0), 300);
         waits.note_loss(&lost, Some(0), 310);
-        waits.note_loss(&crate::Resolver::GAP, Some(0), 390);
+        waits.note_loss(&crate::Resolver::GAP_START, Some(0), 390);
         assert_eq!(waits.observed_ns(0..400), 240);
         assert_eq!(waits.observed_ns(120..260), 10);
         assert_eq!(waits.observed_ns(305..400), 90);

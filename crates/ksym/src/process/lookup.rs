@@ -108,6 +108,8 @@ impl Processes {
         }
         let missing = if self.live {
             Reason::ProcessGone
+        } else if self.trusted_from_ns > 0 {
+            Reason::RecordsLost
         } else {
             Reason::Unmapped
         };

@@ -145,8 +145,10 @@ fn a_recordings_loss_voids_the_mappings_that_it_may_have_outdated() {
     };
 
     let mut resolver = start(None);
-    resolver.add(&Resolver::GAP, 5);
-    assert!(finds_landmark(&mut resolver, 6).is_err());
+    resolver.add(&Resolver::GAP_START, 5);
+    resolver.add(&mmap(&code), 5);
+    assert_eq!(finds_landmark(&mut resolver, 6), Err(Reason::RecordsLost));
+    resolver.add(&Resolver::GAP_END, 7);
     resolver.add(&mmap(&code), 7);
     assert_eq!(finds_landmark(&mut resolver, 8), Ok(true));
 

@@ -212,7 +212,7 @@ fn builds_that_perf_lists_at_one_path_keep_their_own_names() {
             unshare -m sh -c "mount -t tmpfs m m && cp $name m/app && exec m/app" & echo $!
             until [ -e $name.ready ]; do sleep 0.01; done
         done
-        perf record -q --no-bpf-event -e cpu-clock:u -F 499 -p $(jobs -p | paste -sd,) -- sleep 0.5"#;
+        perf record -q --no-bpf-event -o perf.data -e cpu-clock:u -F 499 -p $(jobs -p | paste -sd,) -- sleep 0.5"#;
     let pids = bench.shell(line).run().succeeds().stdout;
     let mut script = bench.perfwhen("script --json");
     let samples = script
