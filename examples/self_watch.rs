@@ -8,8 +8,9 @@ use std::sync::{Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use ksym::{Options, Stack};
+use perfring::{Record, Sample};
 use resolve::{CallGraph, Resolver};
-use sampler::{Config, Sampler, Schema, Tick, monotonic_ns};
+use sampler::{Config, Sampler, Schema, Sink, Tick, monotonic_ns};
 use session::{Target, TargetSpec};
 
 const TOO_LONG_NS: u64 = 20_000_000;
@@ -28,6 +29,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
 
     let mut config = Config::new(Schema::new(Vec::new())?, 5_000_000);
     "dwarf".parse::<CallGraph>()?.configure(&mut config.sample);
+    Resolver::request_side_band(&mut config.side_band, true);
     let is_stalled = |tick: &Tick| {
         let starts = STARTS_NS.lock().expect("nobody panics with the lock");
         let start_ns = starts.iter().rfind(|start_ns| **start_ns <= tick.time_ns());
@@ -35,20 +37,27 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
     let sampler = Sampler::open(config, is_stalled, target)?;
 
-    let mut resolver = Resolver::live(Options::default());
-    let mut stack = Stack::default();
     go.send(())?;
-    sampler.run(&mut |_: &Tick, sample: &perfring::Sample| {
-        resolver.stack(sample, &mut stack);
-        let mut names = Vec::new();
-        for location in stack.locations() {
-            let frames = resolver.frames(*location).iter();
-            names.extend(frames.flat_map(|frame| frame.symbol.clone()));
-        }
+    sampler.run(&mut Reporter(Resolver::live(Options::default())))?;
+    Ok(())
+}
+
+struct Reporter(Resolver);
+
+impl Sink for Reporter {
+    fn preview(&mut self, record: &Record<'_>, time_ns: u64) {
+        self.0.add(record, time_ns);
+    }
+
+    fn tick(&mut self, _: &Tick, sample: &Sample<'_>) -> std::io::Result<()> {
+        let mut stack = Stack::default();
+        self.0.stack(sample, &mut stack);
+        let frames = self.0.names(&stack).into_iter();
+        let mut names: Vec<_> = frames.flat_map(|frame| frame.symbol).collect();
         names.retain(|name| name.starts_with("self_watch::"));
         println!("stalled in {}", names.join(" < "));
-    })?;
-    Ok(())
+        Ok(())
+    }
 }
 
 #[inline(never)]

@@ -1,6 +1,6 @@
 //! What commands that record say on standard error.
 
-use recorder::{Ending, Notice, Observer, Summary};
+use recorder::{Notice, Observer, RecordSummary, StopReason};
 
 use crate::ui::{self, Progress};
 
@@ -18,15 +18,15 @@ impl Observer for Terminal {
         ui::advise(&notice);
     }
 
-    fn progress(&mut self, so_far: &Summary) {
+    fn progress(&mut self, so_far: &RecordSummary) {
         self.0.say(printer::record::progress(so_far));
     }
 }
 
 /// Says what a finished recording lacks.
-pub fn warn_about(summary: &Summary) {
+pub fn warn_about(summary: &RecordSummary) {
     printer::record::shortfalls(summary).for_each(ui::warn);
-    if summary.ending == Ending::MaxSize {
+    if summary.stop_reason == StopReason::MaxSize {
         ui::note("recording stopped at its size limit");
     }
 }

@@ -3,11 +3,11 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use recorder::{Ending, Summary};
+use recorder::{RecordSummary, StopReason};
 use serde_json::json;
 
 /// A few words for a line of progress.
-pub fn progress(summary: &Summary) -> String {
+pub fn progress(summary: &RecordSummary) -> String {
     let mut text = format!("{} samples, {}", summary.samples, size(summary.bytes));
     if summary.losses.total() > 0 {
         text += &format!(", {} lost", summary.losses.total());
@@ -16,7 +16,7 @@ pub fn progress(summary: &Summary) -> String {
 }
 
 /// The closing line for a recording at `path`.
-pub fn sentence(path: &Path, summary: &Summary) -> String {
+pub fn sentence(path: &Path, summary: &RecordSummary) -> String {
     let path = path.to_string_lossy();
     let name = if path == "-" {
         "standard output"
@@ -31,7 +31,7 @@ pub fn sentence(path: &Path, summary: &Summary) -> String {
 }
 
 /// A line for each stage at which something was lost or cut.
-pub fn shortfalls(summary: &Summary) -> impl Iterator<Item = String> {
+pub fn shortfalls(summary: &RecordSummary) -> impl Iterator<Item = String> {
     let losses = summary.losses;
     let lost = |samples: u64, other: u64, place: &str| {
         (samples + other > 0)
@@ -59,7 +59,7 @@ pub fn shortfalls(summary: &Summary) -> impl Iterator<Item = String> {
 }
 
 /// The summary as one line of JSON.
-pub fn json(out: &mut impl Write, path: &Path, summary: &Summary) -> io::Result<()> {
+pub fn json(out: &mut impl Write, path: &Path, summary: &RecordSummary) -> io::Result<()> {
     let object = json!({
         "type": "summary",
         "path": path.to_string_lossy(),
@@ -73,10 +73,10 @@ pub fn json(out: &mut impl Write, path: &Path, summary: &Summary) -> io::Result<
             "buffer_other": summary.losses.buffer_other,
             "cut_stacks": summary.losses.cut_stacks,
         },
-        "ending": match summary.ending {
-            Ending::Finished => "finished",
-            Ending::MaxSize => "max-size",
-            Ending::DiskFull => "disk-full",
+        "ending": match summary.stop_reason {
+            StopReason::Finished => "finished",
+            StopReason::MaxSize => "max-size",
+            StopReason::DiskFull => "disk-full",
         },
     });
     crate::json::line(out, &object)

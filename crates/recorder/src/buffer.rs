@@ -271,8 +271,10 @@ impl Filler {
     }
 
     fn note_loss(&mut self, count: u64, ring: RingId, losses: &mut RingLosses) {
-        if ring.kind == RingKind::SideBand && losses.unreported == 0 && count > 0 {
-            self.round.gaps.push(losses.latest_ns);
+        // A loss that goes on is told in every round, so that no description is taken to end it.
+        let gaps = &mut self.round.gaps;
+        if ring.kind == RingKind::SideBand && count > 0 && !gaps.contains(&losses.latest_ns) {
+            gaps.push(losses.latest_ns);
         }
         losses.unreported += count;
     }

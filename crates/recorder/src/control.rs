@@ -9,6 +9,8 @@ use std::path::Path;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::Error;
+
 /// perf sends the NUL too, and its clients read five bytes.
 const ACK: &[u8] = b"ack\n\0";
 const LONGEST_COMMAND: usize = 4096;
@@ -42,6 +44,20 @@ impl Control {
             Self::new(commands.into(), Some(acks.into())),
             Remote(theirs),
         ))
+    }
+
+    /// Opens a channel as perf names it: `fifo:PATH[,ACK]` or `fd:N[,ACK]`.
+    pub fn open(channel: &str) -> Result<Self, Error> {
+        let (folder, names) = match channel.split_once(':') {
+            Some(("fifo", names)) => ("", names),
+            Some(("fd", numbers)) => ("/proc/self/fd", numbers),
+            _ => return Err(Error::Channel(channel.into())),
+        };
+        let mut paths = names
+            .splitn(2, ',')
+            .map(|name| Path::new(folder).join(name));
+        let commands = paths.next().unwrap_or_default();
+        Self::fifos(&commands, paths.next().as_deref()).map_err(Error::Control)
     }
 
     /// Takes commands from one FIFO, and answers each on another.

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 use session::{Change, Closer, RingId, RingKind, RingPlan, RingSize, Session, Target, Warning};
 
 use super::plan::{Plan, Role};
-use super::{Error, Notice, Settings};
+use super::{Error, Notice, RecordOptions};
 
 /// Half a second of deep stacks at the default rate.
 const SAMPLE_RING_BYTES: usize = 512 << 10;
@@ -58,8 +58,8 @@ pub(super) struct OpenEvents {
 }
 
 impl OpenEvents {
-    pub fn open(plan: &mut Plan, settings: &Settings, target: &Target) -> Result<Self, Error> {
-        let session = Session::open(target, Some(ring_plan(plan, settings, target)))?;
+    pub fn open(plan: &mut Plan, options: &RecordOptions, target: &Target) -> Result<Self, Error> {
+        let session = Session::open(target, Some(ring_plan(plan, options, target)))?;
         let online = session.online();
         let mut open = Self {
             counts_losses: counts_losses(&session),
@@ -286,7 +286,7 @@ fn counts_losses(session: &Session) -> bool {
     refusal.is_none_or(|cause| cause.kind() != ErrorKind::InvalidInput)
 }
 
-fn ring_plan(plan: &Plan, settings: &Settings, target: &Target) -> RingPlan {
+fn ring_plan(plan: &Plan, options: &RecordOptions, target: &Target) -> RingPlan {
     let wanted = plan.attrs.iter().map(|attr| {
         let is_trace = attr.sample_type.contains(SampleType::RAW)
             || attr.flags.contains(AttrFlags::CONTEXT_SWITCH);
@@ -297,9 +297,9 @@ fn ring_plan(plan: &Plan, settings: &Settings, target: &Target) -> RingPlan {
         usual.max(attr.sample_stack_user as usize * STACK_COPIES_IN_RING)
     });
     let share = (ALL_RINGS_BYTES / target.cpus.len().next_power_of_two()).max(SAMPLE_RING_BYTES);
-    let stack_bytes = settings.call_graph.stack_bytes() as usize;
+    let stack_bytes = options.call_graph.stack_bytes() as usize;
     let min_pages = RingSize::of_bytes(2 * stack_bytes).pages;
-    let mut samples = match settings.ring_pages {
+    let mut samples = match options.ring_pages {
         Some(pages) => RingSize::of_pages(pages),
         None => RingSize::of_bytes(wanted.max().unwrap_or_default().min(share)),
     };
@@ -307,7 +307,7 @@ fn ring_plan(plan: &Plan, settings: &Settings, target: &Target) -> RingPlan {
     samples.min_pages = samples.min_pages.max(min_pages);
     RingPlan {
         whole_cpus: plan.streams[plan.tracking()].is_wide,
-        clock: settings.clock.0,
+        clock: options.clock.0,
         name: plan.streams[0].event.name.clone(),
         ..RingPlan::new(
             samples.waking_at_percent(WATERMARK_PERCENT),

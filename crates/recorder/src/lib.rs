@@ -1,16 +1,16 @@
 //! Records live events into a perf.data that stands alone.
 //!
 //! ```no_run
-//! use recorder::{Control, Destination, Recorder, Settings};
+//! use recorder::{Control, Destination, Recorder, RecordOptions};
 //! use evspec::Catalog;
 //! use session::{Target, TargetSpec};
 //!
 //! let mut target = Target::open(&TargetSpec::default())?;
 //! let (control, mut remote) = Control::pair()?;
-//! let settings = Settings { control: Some(control), ..Settings::default() };
+//! let options = RecordOptions { control: Some(control), ..RecordOptions::default() };
 //! std::thread::spawn(move || remote.pause().and(remote.resume()).and(remote.stop()));
 //!
-//! let recorder = Recorder::open(settings, &Catalog::new(), &mut target)?;
+//! let recorder = Recorder::open(options, &Catalog::new(), &mut target)?;
 //! let summary = recorder.run(Destination::Path("perf.data".as_ref()), None, &mut ())?;
 //! println!("{} samples", summary.samples);
 //! # Ok::<(), Box<dyn std::error::Error>>(())
@@ -24,15 +24,16 @@
 mod buffer;
 mod control;
 mod events;
+mod gaps;
 mod kept;
 mod off_cpu;
+mod options;
 mod outcome;
 mod pipeline;
 mod plan;
 mod planner;
 mod reader;
 mod running;
-mod settings;
 mod sink;
 mod space;
 mod standalone;
@@ -49,9 +50,9 @@ use session::Target;
 
 pub use control::{Control, Remote};
 pub use kept::KeptSample;
-pub use outcome::{Ending, Error, Notice, Observer, Summary};
+pub use options::{Clock, Delay, Exclusions, Precision, RecordOptions, Scheduler, branch_filter};
+pub use outcome::{Error, Notice, Observer, RecordSummary, StopReason};
 pub use planner::{IRQ_EVENTS, SCHED_EVENTS};
-pub use settings::{Clock, Delay, Exclusions, Precision, Scheduler, Settings, branch_filter};
 pub use standalone::{StandaloneWriter, excerpt};
 
 use buffer::Layouts;
@@ -60,7 +61,7 @@ use pipeline::Pipeline;
 use plan::Plan;
 use reader::Reader;
 use resolve::Resolver;
-use running::Running;
+use running::RunningThreads;
 use sink::Sink;
 use space::Space;
 use unwinder::Unwinder;
@@ -78,23 +79,24 @@ pub struct Recorder<'a> {
     // First, so that its events close before the plan's probes are removed.
     events: OpenEvents,
     plan: Plan,
-    settings: Settings,
+    options: RecordOptions,
     target: &'a mut Target,
 }
 
 impl<'a> Recorder<'a> {
-    /// Opens the events on `target`. `catalog` is the one that parsed the settings' events.
+    /// Opens the events on `target`. `catalog` is the one that parsed the options' events.
     pub fn open(
-        settings: Settings,
+        options: RecordOptions,
         catalog: &Catalog,
         target: &'a mut Target,
     ) -> Result<Self, Error> {
-        let mut plan = Plan::new(&settings, catalog, target)?;
-        let events = OpenEvents::open(&mut plan, &settings, target)?;
+        options.check()?;
+        let mut plan = Plan::new(&options, catalog, target)?;
+        let events = OpenEvents::open(&mut plan, &options, target)?;
         Ok(Self {
             events,
             plan,
-            settings,
+            options,
             target,
         })
     }
@@ -106,13 +108,11 @@ impl<'a> Recorder<'a> {
         destination: Destination<'_>,
         stop: Option<BorrowedFd<'_>>,
         observer: &mut dyn Observer,
-    ) -> Result<Summary, Error> {
-        let (header, compression) = (
-            self.plan.header(self.events.ids()),
-            self.settings.compression,
-        );
-        let resolver = Resolver::live(self.settings.symbols.clone());
-        let mut space = Space::new(self.settings.max_size);
+    ) -> Result<RecordSummary, Error> {
+        let header = self.plan.header(self.events.ids());
+        let compression = self.options.compression;
+        let resolver = Resolver::live(self.options.symbols.clone());
+        let mut space = Space::new(self.options.max_size);
         let (file, pending) = match destination {
             Destination::Path(path) => {
                 Pending::create(path, Access::Private).map_err(Error::Create)?
@@ -148,26 +148,27 @@ impl<'a> Recorder<'a> {
         pending: Option<Pending>,
         stop: Option<BorrowedFd<'_>>,
         observer: &mut dyn Observer,
-    ) -> Result<Summary, Error> {
+    ) -> Result<RecordSummary, Error> {
         self.plan
             .notices
             .drain(..)
             .for_each(|notice| observer.notice(notice));
-        let control = self.settings.control.take();
-        let (plan, settings) = (&self.plan, &self.settings);
-        let mut pipeline = Pipeline::new(plan, settings, self.events.ids(), sink, space);
+        let control = self.options.control.take();
+        let plan = &self.plan;
+        let options = &self.options;
+        let mut pipeline = Pipeline::new(plan, options, self.events.ids(), sink, space);
         self.events
             .set_running(true, |stream| stream == plan.tracking())
             .map_err(Error::Wait)?;
         let described = pipeline.describe(self.target)?;
 
         let layouts = || Layouts::new(&plan.attrs, self.events.ids());
-        let (filler, mut rounds) = buffer::new(settings.buffer_bytes(), layouts());
+        let (filler, mut rounds) = buffer::new(options.buffer_bytes(), layouts());
         let unwinder = (plan.attrs != plan.stored_attrs)
-            .then(|| Unwinder::new(layouts(), settings.symbols.clone(), &described));
+            .then(|| Unwinder::new(layouts(), options.symbols.clone(), &described));
         let unwinder = unwinder.transpose()?;
         drop(described);
-        let mut reader = Reader::new(&mut self.events, plan, settings, filler, control);
+        let mut reader = Reader::new(&mut self.events, plan, options, filler, control);
         reader.start()?;
         self.target.release()?;
 

@@ -14,9 +14,17 @@ pub enum Error {
     Spec(#[from] evspec::Error),
     #[error(transparent)]
     Session(#[from] session::Error),
-    /// The settings contradict each other or the target.
+    /// The options contradict each other or the target.
     #[error("{0}")]
-    Settings(String),
+    Contradiction(String),
+    #[error("stack copies can be kept only with DWARF stacks")]
+    NoStackCopies,
+    #[error("a recording that starts paused needs a control channel to resume it")]
+    NoControl,
+    #[error("'{0}': expected fifo:PATH[,ACK] or fd:N[,ACK]")]
+    Channel(String),
+    #[error(transparent)]
+    Control(io::Error),
     #[error(transparent)]
     Create(io::Error),
     #[error("cannot write the recording: {0}")]
@@ -35,7 +43,10 @@ impl Error {
         match self {
             Self::Spec(error) => error.is_usage(),
             Self::Session(error) => error.is_usage(),
-            _ => matches!(self, Self::Settings(_)),
+            _ => matches!(
+                self,
+                Self::Contradiction(_) | Self::NoStackCopies | Self::NoControl | Self::Channel(_)
+            ),
         }
     }
 }
@@ -96,11 +107,11 @@ impl fmt::Display for Notice {
 
 /// Why a recording ended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Ending {
+pub enum StopReason {
     /// The target exited, the time was up, or it was told to stop.
     #[default]
     Finished,
-    /// The file reached [`Settings::max_size`](super::Settings::max_size).
+    /// The file reached [`RecordOptions::max_size`](super::RecordOptions::max_size).
     MaxSize,
     /// More would have filled the disk.
     DiskFull,
@@ -109,7 +120,7 @@ pub enum Ending {
 /// What has been recorded.
 #[derive(Clone, Copy, Debug, Default)]
 #[non_exhaustive]
-pub struct Summary {
+pub struct RecordSummary {
     /// The samples of all events.
     pub samples: u64,
     /// The recording's size.
@@ -119,7 +130,7 @@ pub struct Summary {
     /// Whether sampling is paused.
     pub is_paused: bool,
     /// Why it ended.
-    pub ending: Ending,
+    pub stop_reason: StopReason,
 }
 
 /// Hears from a running recorder, on the thread that runs it. `()` ignores everything.
@@ -127,7 +138,7 @@ pub trait Observer {
     /// Something differs from what was asked for.
     fn notice(&mut self, _notice: Notice) {}
     /// Called about ten times a second.
-    fn progress(&mut self, _so_far: &Summary) {}
+    fn progress(&mut self, _so_far: &RecordSummary) {}
 }
 
 impl Observer for () {}

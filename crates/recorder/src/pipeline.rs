@@ -1,30 +1,33 @@
-//! The slow half of a recorder: from the buffer's rounds to the sink, in time order.
+//! Takes the buffer's rounds to the sink, in time order.
 
 use std::collections::VecDeque;
 use std::io::Write;
 
 use perfring::{Layout, Merge, RawRecord, Records, kind};
+use resolve::Resolver;
+use rustc_hash::FxHashSet;
 use session::{Subject, Target, Thread};
 use tracefile::perf::Losses;
 
 use super::buffer::{Layouts, Mark, Rounds};
+use super::gaps::{Boundary, Gaps};
 use super::off_cpu::OffCpu;
 use super::plan::{Plan, Role, off_cpu_attr};
-use super::running::cgroup_members;
 use super::space::Space;
-use super::{Ending, Error, Exclusions, Notice, Observer, Running, Settings, Sink, Summary};
+use super::{
+    Error, Exclusions, Notice, Observer, RecordOptions, RecordSummary, RunningThreads, Sink,
+    StopReason,
+};
 
 /// While the rings fill fast, several rounds share a checkpoint.
 const CHECKPOINT_NS: u64 = 80_000_000;
-/// After lost side-band records, the tasks are described again at most this often.
-const REDESCRIBE_NS: u64 = 1_000_000_000;
-/// The most by which a sample's new names outweigh it, as a rule.
+/// A byte of records rarely brings more than this many bytes of new names.
 const NAMES_PER_BYTE: u64 = 16;
 const LONGEST_STRIDE_BYTES: u64 = 16 << 20;
 
 /// Why the records stop being written before they end.
 enum Interruption {
-    Limit(Ending),
+    Limit(StopReason),
     Failed(Error),
 }
 
@@ -36,12 +39,13 @@ impl<E: Into<Error>> From<E> for Interruption {
 
 pub(super) struct Pipeline<'a, W: Write> {
     plan: &'a Plan,
-    settings: &'a Settings,
+    options: &'a RecordOptions,
     layouts: Layouts,
     sink: Sink<W>,
     space: Space,
     off_cpu: Option<OffCpu<'a>>,
     marks: VecDeque<Mark>,
+    gaps: Gaps,
     exclusions: Option<&'a Exclusions>,
     losses: Losses,
     throttles: u64,
@@ -57,7 +61,7 @@ pub(super) struct Pipeline<'a, W: Write> {
 impl<'a, W: Write> Pipeline<'a, W> {
     pub fn new(
         plan: &'a Plan,
-        settings: &'a Settings,
+        options: &'a RecordOptions,
         ids: &[Vec<u64>],
         sink: Sink<W>,
         space: Space,
@@ -72,19 +76,20 @@ impl<'a, W: Write> Pipeline<'a, W> {
                 layout,
                 ids[stream][0],
                 plan.follows_children,
-                &settings.exclusions,
+                &options.exclusions,
             )
         });
         Self {
             plan,
-            settings,
+            options,
             layouts: Layouts::new(&plan.stored_attrs, ids),
             trailer_bytes: 2 * sink.writer.size(),
             sink,
             space,
             off_cpu,
             marks: VecDeque::new(),
-            exclusions: Some(&settings.exclusions).filter(|it| **it != Exclusions::default()),
+            gaps: Gaps::default(),
+            exclusions: Some(&options.exclusions).filter(|it| **it != Exclusions::default()),
             losses: Losses::default(),
             throttles: 0,
             resumes: 0,
@@ -100,16 +105,14 @@ impl<'a, W: Write> Pipeline<'a, W> {
         if self.plan.has_addresses() && self.plan.in_kernel {
             self.sink.writer.describe_kernel()?;
         }
-        let threads = self.describe_tasks(target, 0, &mut records)?;
+        let mut threads = self.describe_tasks(target, 0, &mut records)?;
         if let Some(off_cpu) = &mut self.off_cpu {
             off_cpu.follow(&match &target.subject {
                 Subject::System => threads,
                 Subject::Cgroup(cgroup) => {
-                    let members = cgroup_members(cgroup);
+                    let members = FxHashSet::from_iter(cgroup.threads());
+                    threads.retain(|it| members.contains(&it.tid));
                     threads
-                        .into_iter()
-                        .filter(|it| members.contains(&it.tid))
-                        .collect()
                 }
                 Subject::Tasks(tasks) => tasks.threads(),
             });
@@ -130,13 +133,13 @@ impl<'a, W: Write> Pipeline<'a, W> {
             .tasks()
             .filter(|_| !self.plan.streams[self.plan.tracking()].is_wide)
         {
-            Some(tasks) => Running::of(tasks.processes()),
-            None => Running::all(),
+            Some(tasks) => RunningThreads::of(tasks.processes()),
+            None => RunningThreads::all(),
         };
         let (layout, id) = self.layouts.own(time_ns, 0);
         running.describe_names(layout, id, out)?;
         if self.plan.has_addresses() {
-            running.describe_mappings(layout, id, self.settings.keep_stacks, out)?;
+            running.describe_mappings(layout, id, self.options.keep_stacks, out)?;
         }
         Ok(running.threads)
     }
@@ -146,10 +149,10 @@ impl<'a, W: Write> Pipeline<'a, W> {
         rounds: Rounds,
         target: &Target,
         observer: &mut dyn Observer,
-    ) -> Result<Summary, Error> {
-        let ending = match self.write_rounds(&rounds, target, observer) {
-            Ok(()) => Ending::Finished,
-            Err(Interruption::Limit(ending)) => ending,
+    ) -> Result<RecordSummary, Error> {
+        let stop_reason = match self.write_rounds(&rounds, target, observer) {
+            Ok(()) => StopReason::Finished,
+            Err(Interruption::Limit(stop_reason)) => stop_reason,
             Err(Interruption::Failed(error)) => return Err(error),
         };
         if let Some(off_cpu) = self.off_cpu.as_mut().filter(|_| !self.is_paused) {
@@ -160,9 +163,9 @@ impl<'a, W: Write> Pipeline<'a, W> {
             observer.notice(Notice::Throttled(self.throttles));
         }
         let summary = self.summary();
-        Ok(Summary {
+        Ok(RecordSummary {
             bytes: self.sink.finish(self.losses)?,
-            ending,
+            stop_reason,
             ..summary
         })
     }
@@ -174,24 +177,17 @@ impl<'a, W: Write> Pipeline<'a, W> {
         observer: &mut dyn Observer,
     ) -> Result<(), Interruption> {
         let mut merge = Merge::default();
-        let (mut checkpoint_ns, mut described_ns, mut is_outdated) = (0, 0, false);
+        let mut checkpoint_ns = 0;
         while let Some(mut round) = rounds.next() {
             round
                 .notices
                 .drain(..)
                 .for_each(|notice| observer.notice(notice));
-            is_outdated |= !round.gaps.is_empty();
+            self.follow_gaps(&round.gaps, target)?;
             self.losses = round.losses;
             self.marks.extend(&round.marks);
             let horizon_ns = self.layouts.merge(&round, &mut merge);
             let time_ns = round.time_ns;
-            if is_outdated && time_ns.abs_diff(described_ns) > REDESCRIBE_NS {
-                (is_outdated, described_ns) = (false, time_ns);
-                let mut records = Vec::new();
-                self.describe_tasks(target, time_ns, &mut records)?;
-                Records::new(&records)
-                    .for_each(|it| merge.push(self.plan.tracking() as u32, time_ns, it));
-            }
             self.release(&mut merge, horizon_ns)?;
             rounds.give_back(round);
             if time_ns.abs_diff(checkpoint_ns) > CHECKPOINT_NS {
@@ -202,6 +198,33 @@ impl<'a, W: Write> Pipeline<'a, W> {
             }
         }
         self.release(&mut merge, u64::MAX)
+    }
+
+    fn follow_gaps(&mut self, starts_ns: &[u64], target: &Target) -> Result<(), Error> {
+        for &start_ns in starts_ns {
+            self.gaps.open(start_ns.max(self.latest_ns));
+        }
+        let clock = self.options.clock;
+        let start_ns = clock.now_ns();
+        if self.gaps.wants_description(start_ns) {
+            let mut records = Vec::new();
+            self.describe_tasks(target, start_ns, &mut records)?;
+            self.gaps.close(records, start_ns, clock.now_ns());
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn write_boundary(&mut self, time_ns: u64, boundary: Boundary) -> Result<(), Error> {
+        let tracking = self.plan.tracking();
+        let (_, id) = self.layouts.own(time_ns, 0);
+        let (marker, description) = match boundary {
+            Boundary::Start => (Resolver::GAP_START, Vec::new()),
+            Boundary::End(description) => (Resolver::GAP_END, description),
+        };
+        self.stride_bytes = self.stride_bytes.saturating_sub(description.len() as u64);
+        self.sink.writer.write_record(tracking, &marker, id)?;
+        Records::new(&description).try_for_each(|it| self.sink.write(tracking, time_ns, it))
     }
 
     fn release(&mut self, merge: &mut Merge, horizon_ns: u64) -> Result<(), Interruption> {
@@ -219,10 +242,8 @@ impl<'a, W: Write> Pipeline<'a, W> {
     fn apply(&mut self, Mark { time_ns, runs }: Mark) -> Result<(), Error> {
         self.is_paused = !runs;
         self.resumes += u32::from(runs);
-        let (clock, is_launch) = (
-            self.settings.clock,
-            self.plan.starts_at_exec && self.resumes == 1,
-        );
+        let clock = self.options.clock;
+        let is_launch = self.plan.starts_at_exec && self.resumes == 1;
         match &mut self.off_cpu {
             Some(off_cpu) if runs => {
                 off_cpu.resume(time_ns, (!is_launch).then_some(clock), &mut self.sink)
@@ -240,6 +261,9 @@ impl<'a, W: Write> Pipeline<'a, W> {
         time_ns: u64,
         record: RawRecord<'_>,
     ) -> Result<(), Interruption> {
+        while let Some((due_ns, boundary)) = self.gaps.take_due(time_ns) {
+            self.write_boundary(due_ns, boundary)?;
+        }
         if self.stride_bytes == 0 {
             self.checkpoint()?;
         }
@@ -247,10 +271,8 @@ impl<'a, W: Write> Pipeline<'a, W> {
             .stride_bytes
             .saturating_sub(record.bytes().len() as u64);
         self.latest_ns = time_ns;
-        let (layout, role) = (
-            self.layouts.get(stream),
-            self.plan.streams[stream as usize].role,
-        );
+        let layout = self.layouts.get(stream);
+        let role = self.plan.streams[stream as usize].role;
         if let Some(exclusions) = self.exclusions
             && role == Role::Samples
             && record.kind() == kind::SAMPLE
@@ -275,10 +297,10 @@ impl<'a, W: Write> Pipeline<'a, W> {
     /// a limit, since names and compression make the size unknown until then.
     fn checkpoint(&mut self) -> Result<(), Interruption> {
         self.sink.checkpoint(self.losses)?;
-        let (room, ending) = self.space.room(self.sink.writer.size());
+        let (room, stop_reason) = self.space.room(self.sink.writer.size());
         let room = room
             .checked_sub(self.trailer_bytes)
-            .ok_or(Interruption::Limit(ending))?;
+            .ok_or(Interruption::Limit(stop_reason))?;
         self.stride_bytes = (room / NAMES_PER_BYTE).clamp(1, LONGEST_STRIDE_BYTES);
         Ok(())
     }
@@ -289,13 +311,13 @@ impl<'a, W: Write> Pipeline<'a, W> {
         }
     }
 
-    fn summary(&self) -> Summary {
-        Summary {
+    fn summary(&self) -> RecordSummary {
+        RecordSummary {
             samples: self.sink.samples,
             bytes: self.sink.writer.size(),
             losses: self.losses,
             is_paused: self.is_paused,
-            ending: Ending::Finished,
+            stop_reason: StopReason::Finished,
         }
     }
 }

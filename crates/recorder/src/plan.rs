@@ -7,7 +7,7 @@ use tracefile::TracingData;
 use tracefile::perf::{self, Header};
 
 use super::unwinder::unwound;
-use super::{Delay, Error, Notice, Settings, planner};
+use super::{Delay, Error, Notice, RecordOptions, planner};
 
 pub(super) const COMMON_FIELDS: SampleType = SampleType::IDENTIFIER
     .union(SampleType::TID)
@@ -67,7 +67,7 @@ impl Stream {
     pub fn first_cpu(&self, cpus: &CpuSet) -> Result<(u32, Attr), Error> {
         let found = cpus.iter().find_map(|cpu| Some((cpu, self.attr(cpu)?)));
         found.ok_or_else(|| {
-            Error::Settings(format!(
+            Error::Contradiction(format!(
                 "{} exists on none of the CPUs {cpus}",
                 self.event.name
             ))
@@ -92,9 +92,9 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub fn new(settings: &Settings, catalog: &Catalog, target: &Target) -> Result<Self, Error> {
+    pub fn new(options: &RecordOptions, catalog: &Catalog, target: &Target) -> Result<Self, Error> {
         let in_kernel = evspec::may_count_kernel();
-        let (mut streams, notices) = planner::streams(settings, catalog, target, in_kernel)?;
+        let (mut streams, notices) = planner::streams(options, catalog, target, in_kernel)?;
         // Tools show a file's first event by default.
         streams.sort_by_key(|stream| stream.role != Role::Samples);
         let attrs = streams
@@ -102,7 +102,7 @@ impl Plan {
             .map(|stream| Ok(stream.first_cpu(&target.cpus)?.1));
         let attrs: Vec<_> = attrs.collect::<Result<_, Error>>()?;
         let stored = |attr: &Attr| {
-            if settings.keep_stacks {
+            if options.keep_stacks {
                 *attr
             } else {
                 unwound(*attr)
@@ -119,7 +119,7 @@ impl Plan {
                 TracingData::capture(catalog.tracefs()?, formats).map_err(evspec::Error::from)?,
             ),
         };
-        let starts_at_exec = target.starts_at_exec() && settings.delay == Delay::None;
+        let starts_at_exec = target.starts_at_exec() && options.delay == Delay::None;
         let follows_children = target.inherit || target.tasks().is_none();
         Ok(Self {
             streams,

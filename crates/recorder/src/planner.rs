@@ -1,4 +1,4 @@
-//! From settings to the events that this machine and this user can open.
+//! From options to the events that this machine and this user can open.
 
 use std::fs;
 
@@ -7,7 +7,7 @@ use perfring::{Attr, AttrFlags, SampleType, Scope};
 use session::{Subject, Target};
 
 use super::plan::{COMMON_FIELDS, Role, Stream, has_addresses};
-use super::{Error, Notice, Precision, Scheduler, Settings};
+use super::{Error, Notice, Precision, RecordOptions, Scheduler};
 use resolve::{CallGraph, Resolver};
 
 /// What a timeline needs: switches, wake-ups, migrations, and the births and deaths of tasks.
@@ -36,26 +36,26 @@ const FASTEST_CLOCK_HZ: u64 = 100_000;
 
 /// The streams to open, and how they differ from what was asked for.
 pub(super) fn streams(
-    settings: &Settings,
+    options: &RecordOptions,
     catalog: &Catalog,
     target: &Target,
     in_kernel: bool,
 ) -> Result<(Vec<Stream>, Vec<Notice>), Error> {
     let mut planner = Planner {
-        settings,
+        options,
         catalog,
         target,
         in_kernel,
         call_graph: CallGraph {
-            kernel: settings.call_graph.kernel && in_kernel,
-            ..settings.call_graph
+            kernel: options.call_graph.kernel && in_kernel,
+            ..options.call_graph
         },
         streams: Vec::new(),
         notices: Vec::new(),
     };
-    let wants_switches = planner.add_scheduler()? || settings.switch_records;
+    let wants_switches = planner.add_scheduler()? || options.switch_records;
     planner.add_samples()?;
-    if settings.off_cpu {
+    if options.off_cpu {
         planner.add_off_cpu()?;
     }
     if wants_switches {
@@ -67,7 +67,7 @@ pub(super) fn streams(
 }
 
 struct Planner<'a> {
-    settings: &'a Settings,
+    options: &'a RecordOptions,
     catalog: &'a Catalog,
     target: &'a Target,
     in_kernel: bool,
@@ -84,7 +84,7 @@ impl Planner<'_> {
             ..Attr::default()
         };
         sampling.flags = AttrFlags::SAMPLE_ID_ALL;
-        sampling.set_clock(self.settings.clock.0 as i32);
+        sampling.set_clock(self.options.clock.0 as i32);
         if event.format().is_some() {
             sampling.sample_type |= SampleType::RAW;
         }
@@ -114,7 +114,7 @@ impl Planner<'_> {
 
     /// Returns whether context-switch records have to stand in for the scheduler's events.
     fn add_scheduler(&mut self) -> Result<bool, Error> {
-        let names = match self.settings.scheduler {
+        let names = match self.options.scheduler {
             Scheduler::Off => return Ok(false),
             Scheduler::Tasks => SCHED_EVENTS.to_vec(),
             Scheduler::TasksAndInterrupts => [SCHED_EVENTS, IRQ_EVENTS].concat(),
@@ -135,14 +135,14 @@ impl Planner<'_> {
     }
 
     fn add_samples(&mut self) -> Result<(), Error> {
-        let Settings {
+        let RecordOptions {
             events,
             scheduler,
             rate,
             off_cpu,
             branches,
             ..
-        } = self.settings;
+        } = self.options;
         let wants_profile = rate.is_some() || self.call_graph.is_enabled() || !branches.is_empty();
         if events.is_empty() && (*scheduler == Scheduler::Off || wants_profile) {
             // Off-CPU time can only be added to time.
@@ -169,7 +169,7 @@ impl Planner<'_> {
         }
         let has_branches = |it: &Stream| it.sampling.sample_type.contains(SampleType::BRANCH_STACK);
         if !branches.is_empty() && !self.streams.iter().any(has_branches) {
-            return Err(Error::Settings(
+            return Err(Error::Contradiction(
                 "branch stacks need a hardware event, such as cycles".into(),
             ));
         }
@@ -182,12 +182,12 @@ impl Planner<'_> {
         let mut lowered = limit_rate(&mut stream);
         let is_cycles = event.generic == Generic::named("cycles");
         let is_unsupported = |error: Error| matches!(error, Error::Spec(it) if it.refusal() == Some(Refusal::Unsupported));
-        let settings = self.settings;
+        let options = self.options;
         let asked = event
             .modifiers
             .wants_highest_precision()
             .then_some(Precision::HIGHEST);
-        let precision = asked.or(settings
+        let precision = asked.or(options
             .precision
             .filter(|_| !event.modifiers.as_str().contains('p')));
         for level in (0..=precision
@@ -201,7 +201,7 @@ impl Planner<'_> {
             }
         }
         if is_cycles
-            && settings.branches.is_empty()
+            && options.branches.is_empty()
             && self.try_open(&stream).is_err_and(is_unsupported)
         {
             let mut clock = self.named("cpu-clock")?;
@@ -225,7 +225,7 @@ impl Planner<'_> {
             event.add_modifiers("u")?;
             self.notice_once(Notice::UserSpaceOnly);
         }
-        let settings = self.settings;
+        let options = self.options;
         let is_traced = matches!(
             event.kind,
             Kind::Tracepoint | Kind::Probe | Kind::Breakpoint
@@ -233,10 +233,10 @@ impl Planner<'_> {
         let usual = if is_traced {
             Rate::Period(1)
         } else {
-            settings.default_rate.unwrap_or(DEFAULT_RATE)
+            options.default_rate.unwrap_or(DEFAULT_RATE)
         };
-        let rate = event.rate.or(settings.rate).unwrap_or(usual);
-        let takes_branches = is_hardware(&event) && !settings.branches.is_empty();
+        let rate = event.rate.or(options.rate).unwrap_or(usual);
+        let takes_branches = is_hardware(&event) && !options.branches.is_empty();
 
         let mut stream = self.stream(event, Role::Samples);
         let sampling = &mut stream.sampling;
@@ -252,11 +252,11 @@ impl Planner<'_> {
             .set(SampleType::PERIOD, !matches!(rate, Rate::Period(2..)));
         sampling
             .sample_type
-            .set(SampleType::ADDR, settings.data_addresses);
+            .set(SampleType::ADDR, options.data_addresses);
         self.call_graph.configure(sampling);
         if takes_branches {
             sampling.sample_type |= SampleType::BRANCH_STACK;
-            sampling.branch_sample_type = settings.branches;
+            sampling.branch_sample_type = options.branches;
         }
         Ok(stream)
     }
@@ -280,7 +280,7 @@ impl Planner<'_> {
         if self.target.cpus.len() < CpuSet::online()?.len() {
             let reason =
                 "off-CPU time needs every CPU, since a thread may go on running on another";
-            return Err(Error::Settings(reason.into()));
+            return Err(Error::Contradiction(reason.into()));
         }
         if !self.in_kernel {
             self.notices.push(Notice::NoOffCpuStacks);
@@ -300,7 +300,7 @@ impl Planner<'_> {
         // A task may enter a cgroup long after it has mapped its code.
         let is_wide = !matches!(self.target.subject, Subject::Tasks(_))
             || self.streams.iter().any(|it| it.is_wide);
-        let keep_stacks = self.settings.keep_stacks;
+        let keep_stacks = self.options.keep_stacks;
         let attr = self.add_dummy(Role::Tracking)?;
         Resolver::request_side_band(attr, needs_mappings);
         // perf finds a file's unwind tables through its read-only mapping.
@@ -312,7 +312,7 @@ impl Planner<'_> {
         Ok(())
     }
 
-    /// Returns the new stream's settings.
+    /// Returns the new stream's options.
     fn add_dummy(&mut self, role: Role) -> Result<&mut Attr, Error> {
         let mut event = EventSpec::dummy();
         if !self.in_kernel {
@@ -364,13 +364,13 @@ mod tests {
     #[test]
     fn only_hardware_events_ask_for_branches() {
         let catalog = Catalog::new();
-        let settings = Settings {
+        let options = RecordOptions {
             events: catalog.parse("cycles:u,page-faults:u").unwrap(),
             branches: branch_filter("any_call, ind-jmp,U").unwrap(),
-            ..Settings::default()
+            ..RecordOptions::default()
         };
         let target = Target::open(&TargetSpec::default()).unwrap();
-        let attrs = Plan::new(&settings, &catalog, &target).unwrap().attrs;
+        let attrs = Plan::new(&options, &catalog, &target).unwrap().attrs;
         assert!(attrs[0].sample_type.contains(SampleType::BRANCH_STACK));
         assert_eq!(attrs[0].branch_sample_type.bits(), 1 << 4 | 1 << 12 | 1);
         assert!(!attrs[1].sample_type.contains(SampleType::BRANCH_STACK));

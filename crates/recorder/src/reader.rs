@@ -13,7 +13,7 @@ use super::buffer::{Filler, Mark, RingLosses};
 use super::control::Command;
 use super::events::OpenEvents;
 use super::plan::Plan;
-use super::{Control, Delay, Error, Notice, Settings};
+use super::{Control, Delay, Error, Notice, RecordOptions};
 
 /// The rings are emptied this often even if they stay below their watermarks, so that a binary
 /// is opened while its process lives, and little is lost to SIGKILL.
@@ -26,7 +26,7 @@ const NICENESS: i32 = -20;
 pub(super) struct Reader<'a> {
     events: &'a mut OpenEvents,
     plan: &'a Plan,
-    settings: &'a Settings,
+    options: &'a RecordOptions,
     filler: Filler,
     control: Option<Control>,
     ring_losses: BTreeMap<RingId, RingLosses>,
@@ -37,14 +37,14 @@ impl<'a> Reader<'a> {
     pub fn new(
         events: &'a mut OpenEvents,
         plan: &'a Plan,
-        settings: &'a Settings,
+        options: &'a RecordOptions,
         filler: Filler,
         control: Option<Control>,
     ) -> Self {
         Self {
             events,
             plan,
-            settings,
+            options,
             filler,
             control,
             ring_losses: BTreeMap::new(),
@@ -54,7 +54,7 @@ impl<'a> Reader<'a> {
 
     /// Starts sampling, unless that is delayed.
     pub fn start(&mut self) -> Result<(), Error> {
-        if self.settings.delay == Delay::None {
+        if self.options.delay == Delay::None {
             self.set_running(true)?;
         }
         Ok(())
@@ -64,12 +64,12 @@ impl<'a> Reader<'a> {
     pub fn run(mut self, stop: Option<BorrowedFd<'_>>, halted: &PipeReader) -> Result<(), Error> {
         let _ = rustix::process::setpriority_process(Some(rustix::thread::gettid()), NICENESS);
         let start = Instant::now();
-        let mut resume_at = match self.settings.delay {
+        let mut resume_at = match self.options.delay {
             Delay::For(delay) => Some(start + delay),
             _ => None,
         };
         let end_at = self
-            .settings
+            .options
             .duration
             .map(|duration| resume_at.unwrap_or(start) + duration);
         let mut wait = FIRST_WAIT;
@@ -159,14 +159,14 @@ impl<'a> Reader<'a> {
     fn mark(&mut self, runs: bool) {
         if std::mem::replace(&mut self.is_running, runs) != runs {
             self.filler.round.marks.push(Mark {
-                time_ns: self.settings.clock.now_ns(),
+                time_ns: self.options.clock.now_ns(),
                 runs,
             });
         }
     }
 
     fn drain(&mut self, is_last: bool) -> Result<(), Error> {
-        let time_ns = self.settings.clock.now_ns();
+        let time_ns = self.options.clock.now_ns();
         let OpenEvents {
             session, aliases, ..
         } = &mut *self.events;

@@ -1,26 +1,23 @@
 //! Records for what was there before a recording began: tasks, their mappings, and the kernel.
 
 use std::fs;
-use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
 use ksym::{Identity, Mapping};
-use perfring::{Comm, CpuMode, FileId, Layout, Mmap, Record, RecordError, SampleId, Scope};
-use rustc_hash::FxHashSet;
-use session::{Cgroup, Thread};
+use perfring::{Comm, CpuMode, FileId, Layout, Mmap, Record, RecordError, SampleId};
+use session::Thread;
 
 const READ: u32 = 0b001;
 const READ_AND_EXECUTE: u32 = 0b101;
 const MAP_PRIVATE: u32 = 2;
 
 /// Some of the threads that are running now.
-pub(super) struct Running {
+pub(super) struct RunningThreads {
     /// Those of one process are next to each other.
     pub threads: Vec<Thread>,
 }
 
-impl Running {
+impl RunningThreads {
     /// Every thread in `/proc`.
     pub fn all() -> Self {
         Self::of(numbered("/proc"))
@@ -102,32 +99,6 @@ impl Running {
         }
         Ok(())
     }
-}
-
-/// The ids of the threads in a cgroup and below it.
-pub(super) fn cgroup_members(cgroup: &Cgroup) -> FxHashSet<u32> {
-    let (mut members, mut folders) = (FxHashSet::default(), Vec::new());
-    if let Scope::Cgroup { folder, .. } = cgroup.scope(0) {
-        folders.push(PathBuf::from(format!(
-            "/proc/self/fd/{}",
-            folder.as_raw_fd()
-        )));
-    }
-    while let Some(folder) = folders.pop() {
-        for list in ["cgroup.threads", "tasks"]
-            .iter()
-            .filter_map(|name| fs::read_to_string(folder.join(name)).ok())
-        {
-            members.extend(list.lines().filter_map(|tid| tid.parse::<u32>().ok()));
-        }
-        let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-        folders.extend(
-            entries
-                .filter(|it| it.file_type().is_ok_and(|kind| kind.is_dir()))
-                .map(|it| it.path()),
-        );
-    }
-    members
 }
 
 /// The record that says where the kernel or a module lies.

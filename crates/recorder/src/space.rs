@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use super::{Ending, Error};
+use super::{Error, StopReason};
 
 /// A tenth of the space that was free at the start stays so, within these bounds.
 const SPARED_BYTES: (u64, u64) = (64 << 10, 256 << 20);
@@ -35,15 +35,15 @@ impl Space {
     }
 
     /// How many bytes may follow the `size` that are on the disk, and what happens then.
-    pub fn room(&self, size: u64) -> (u64, Ending) {
+    pub fn room(&self, size: u64) -> (u64, StopReason) {
         let allowed = self.max_size.saturating_sub(size);
         match self
             .disk
             .as_ref()
             .and_then(|(file, spared)| Some(free_bytes(file)?.saturating_sub(*spared)))
         {
-            Some(free) if free < allowed => (free, Ending::DiskFull),
-            _ => (allowed, Ending::MaxSize),
+            Some(free) if free < allowed => (free, StopReason::DiskFull),
+            _ => (allowed, StopReason::MaxSize),
         }
     }
 }

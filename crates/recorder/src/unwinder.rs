@@ -19,7 +19,8 @@ pub(super) fn unwound(mut attr: Attr) -> Attr {
     if has_copy(&attr) {
         attr.sample_type -= SampleType::REGS_USER | SampleType::STACK_USER;
         attr.flags -= AttrFlags::EXCLUDE_CALLCHAIN_USER;
-        (attr.sample_regs_user, attr.sample_stack_user) = (0, 0);
+        attr.sample_regs_user = 0;
+        attr.sample_stack_user = 0;
     }
     attr
 }
@@ -55,7 +56,8 @@ impl Unwinder {
 
     /// Passes each round on, unwound, until there are no more or nobody takes them.
     pub fn run(mut self, rounds: Rounds, outlet: Outlet) -> Result<(), RecordError> {
-        let (mut merge, mut last) = (Merge::default(), Round::default());
+        let mut merge = Merge::default();
+        let mut last = Round::default();
         while let Some(mut round) = rounds.next() {
             let gaps = std::mem::take(&mut round.gaps);
             for &time_ns in &gaps {
@@ -66,11 +68,10 @@ impl Unwinder {
             merge.release(horizon_ns, |stream, time_ns, record| {
                 self.add(stream, time_ns, record, &mut records)
             })?;
-            (last.time_ns, last.losses) = (horizon_ns, round.losses);
-            let (marks, notices) = (
-                std::mem::take(&mut round.marks),
-                std::mem::take(&mut round.notices),
-            );
+            last.time_ns = horizon_ns;
+            last.losses = round.losses;
+            let marks = std::mem::take(&mut round.marks);
+            let notices = std::mem::take(&mut round.notices);
             let is_idle =
                 records.is_empty() && gaps.is_empty() && marks.is_empty() && notices.is_empty();
             rounds.give_back(round);

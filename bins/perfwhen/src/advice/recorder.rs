@@ -11,6 +11,17 @@ impl Advise for recorder::Error {
         }
     }
 
+    fn advised(&self) -> String {
+        match self {
+            Self::Spec(error) => error.advised(),
+            Self::Session(error) => error.advised(),
+            Self::NoStackCopies => "--keep-stacks needs --call-graph dwarf".into(),
+            Self::NoControl => "--delay -1 starts paused, and needs --control to resume".into(),
+            Self::Channel(_) => format!("--control {self}"),
+            _ => self.to_string(),
+        }
+    }
+
     fn is_usage(&self) -> bool {
         Self::is_usage(self)
     }

@@ -8,7 +8,7 @@ use argh::{ArgsInfo, FromArgs};
 use evspec::{Catalog, Rate};
 use outfile::Identity;
 use recorder::{
-    Clock, Control, Delay, Destination, Ending, Exclusions, Recorder, Scheduler, Settings,
+    Clock, Control, Delay, Destination, Exclusions, RecordOptions, Recorder, Scheduler, StopReason,
     branch_filter,
 };
 use resolve::CallGraph;
@@ -137,11 +137,11 @@ fn run(
     _: PerfSwitches,
 ) -> Result<Outcome> {
     let catalog = &mut Catalog::new();
-    let settings = Settings {
+    let options = RecordOptions {
         duration: targets.duration,
         ring_pages: rings.mmap_pages,
         symbols: symbols.options(),
-        ..args.settings(catalog, &stacks)?
+        ..args.options(catalog, &stacks)?
     };
     let path = args.output.as_deref().unwrap_or(DEFAULT_RECORDING.as_ref());
     let mut stream = open_stream(path, &args)?;
@@ -151,7 +151,7 @@ fn run(
 
     let mut target = targets.open()?;
     let signals = Signals::install(Hangup::Stops)?;
-    let recorder = Recorder::open(settings, catalog, &mut target)?;
+    let recorder = Recorder::open(options, catalog, &mut target)?;
     let delay = match args.delay {
         Some(Delay::For(time)) => time,
         _ => Duration::ZERO,
@@ -169,8 +169,8 @@ fn run(
     } else {
         ui::note(printer::record::sentence(path, &summary));
     }
-    match summary.ending {
-        Ending::DiskFull => Err(Failure::failed(
+    match summary.stop_reason {
+        StopReason::DiskFull => Err(Failure::failed(
             "recording stopped early, before it filled the disk; the file is whole",
         )),
         _ => Ok(status.map_or(Outcome::Done, Outcome::Workload)),
@@ -201,29 +201,20 @@ fn open_stream(path: &Path, args: &Args) -> Result<Option<Output>> {
 
 impl Args {
     fn exclusions(&self) -> Exclusions {
-        let ids_and_names = |lists: &[String]| {
-            let items = lists.iter().flat_map(|list| list.split(',')).map(str::trim);
-            let ids: Vec<u32> = items.clone().filter_map(|item| item.parse().ok()).collect();
-            (
-                ids,
-                items
-                    .filter(|item| item.parse::<u32>().is_err())
-                    .map(String::from)
-                    .collect(),
-            )
-        };
-        let (mut pids, process_names) = ids_and_names(&self.exclude_process);
-        let (tids, thread_names) = ids_and_names(&self.exclude_thread);
-        pids.extend(self.exclude_self.then(std::process::id));
-        Exclusions {
-            pids,
-            tids,
-            process_names,
-            thread_names,
+        let mut exclusions = Exclusions::default();
+        for list in &self.exclude_process {
+            exclusions.add_processes(list);
         }
+        for list in &self.exclude_thread {
+            exclusions.add_threads(list);
+        }
+        exclusions
+            .pids
+            .extend(self.exclude_self.then(std::process::id));
+        exclusions
     }
 
-    fn settings(&self, catalog: &mut Catalog, stacks: &Stacks) -> Result<Settings> {
+    fn options(&self, catalog: &mut Catalog, stacks: &Stacks) -> Result<RecordOptions> {
         for definition in &self.kprobe {
             catalog.add_probe(definition)?;
         }
@@ -232,13 +223,6 @@ impl Args {
             events.extend(catalog.parse(list)?);
         }
         let call_graph = stacks.call_graph(self.offcpu.then_some(CallGraph::FRAME_POINTER))?;
-        if self.keep_stacks && call_graph.stack_bytes() == 0 {
-            return Err(Failure::usage("--keep-stacks needs --call-graph dwarf"));
-        } else if self.delay == Some(Delay::UntilResumed) && self.control.is_none() {
-            return Err(Failure::usage(
-                "--delay -1 starts paused, and needs --control to resume",
-            ));
-        }
         let branches = self
             .branch_filter
             .iter()
@@ -250,7 +234,7 @@ impl Args {
             variable("PERFWHEN_PERIOD", period)?,
         );
         let rate = one_of((self.freq, self.count), "-F and -c")?;
-        Ok(Settings {
+        Ok(RecordOptions {
             events,
             rate,
             default_rate: rate.map_or_else(
@@ -279,8 +263,8 @@ impl Args {
             delay: self.delay.unwrap_or_default(),
             max_size: self.max_size.filter(|size| *size > 0),
             compression: self.compression_level.unwrap_or_default(),
-            control: self.control.as_deref().map(control).transpose()?,
-            ..Settings::default()
+            control: self.control.as_deref().map(Control::open).transpose()?,
+            ..RecordOptions::default()
         })
     }
 }
@@ -332,23 +316,4 @@ fn compression(text: &str) -> Parsed<Compression> {
         _ if text.is_empty() => Ok(Compression::Zstd(1)),
         _ => Err("expected a level from 1 to 22".into()),
     }
-}
-
-fn control(channel: &str) -> Result<Control> {
-    let (folder, names) = match channel.split_once(':') {
-        Some(("fifo", names)) => ("", names),
-        Some(("fd", numbers)) => ("/proc/self/fd", numbers),
-        _ => {
-            return Err(Failure::usage(format!(
-                "--control '{channel}': expected fifo:PATH[,ACK] or fd:N[,ACK]"
-            )));
-        }
-    };
-    let mut paths = names
-        .splitn(2, ',')
-        .map(|name| Path::new(folder).join(name));
-    Ok(Control::fifos(
-        &paths.next().unwrap_or_default(),
-        paths.next().as_deref(),
-    )?)
 }

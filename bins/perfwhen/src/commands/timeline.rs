@@ -5,7 +5,7 @@ use std::path::Path;
 
 use argh::{ArgsInfo, FromArgs};
 use evspec::Catalog;
-use recorder::{Destination, Recorder, Scheduler, Settings};
+use recorder::{Destination, RecordOptions, Recorder, Scheduler};
 use recording::tracks::TimelineRequest;
 use recording::{Input, drop_in_background};
 use timeline::Timeline;
@@ -96,7 +96,7 @@ fn run(
             // What the workload prints must not end up inside the results.
             rustix::stdio::dup2_stdout(io::stderr())?;
         }
-        let settings = Settings {
+        let settings = RecordOptions {
             scheduler: if args.irq {
                 Scheduler::TasksAndInterrupts
             } else {
@@ -106,7 +106,7 @@ fn run(
             duration: targets.duration,
             ring_pages: rings.mmap_pages,
             symbols: symbols.options(),
-            ..Settings::default()
+            ..RecordOptions::default()
         };
         record(settings, &targets, request)?
     } else {
@@ -151,7 +151,7 @@ fn format(text: &str) -> std::result::Result<Format, String> {
 
 /// Builds the timeline while it is recorded.
 fn record(
-    settings: Settings,
+    settings: RecordOptions,
     targets: &Targets,
     request: TimelineRequest,
 ) -> Result<(Timeline, Outcome)> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use evspec::Catalog;
 use perfring::{Layout, Record};
-use recorder::{Control, Delay, Destination, Recorder, Settings};
+use recorder::{Control, Delay, Destination, RecordOptions, Recorder};
 use session::{Target, TargetSpec};
 use tracefile::Source;
 use tracefile::perf::{Losses, Reader};
@@ -94,20 +94,20 @@ fn a_stalled_destination_costs_stacks_then_samples_then_mappings() {
         })
         .unwrap();
         let catalog = Catalog::new();
-        let settings = Settings {
+        let options = RecordOptions {
             events: catalog.parse("syscalls:sys_enter_getppid").unwrap(),
             call_graph: "dwarf,8192".parse().unwrap(),
             keep_stacks: true,
             ring_pages: Some(8192),
             buffer_limit: Some(limit),
-            ..Settings::default()
+            ..RecordOptions::default()
         };
         let mut stalled = Stalled {
             started: at("started"),
             done: at("done"),
             bytes: Vec::new(),
         };
-        let recorder = Recorder::open(settings, &catalog, &mut target).unwrap();
+        let recorder = Recorder::open(options, &catalog, &mut target).unwrap();
         let summary = recorder
             .run(Destination::Stream(&mut stalled), None, &mut ())
             .unwrap();
@@ -147,15 +147,15 @@ fn a_program_pauses_and_resumes_its_own_recording() {
     let (path, catalog) = (folder.path().join("data"), Catalog::new());
     let (control, mut remote) = Control::pair().unwrap();
     let spec = TargetSpec::this_thread();
-    let settings = Settings {
+    let options = RecordOptions {
         events: catalog.parse("syscalls:sys_enter_getppid").unwrap(),
         delay: Delay::UntilResumed,
         control: Some(control),
-        ..Settings::default()
+        ..RecordOptions::default()
     };
     let recording = std::thread::spawn(move || {
         let mut target = Target::open(&spec).unwrap();
-        let recorder = Recorder::open(settings, &catalog, &mut target).unwrap();
+        let recorder = Recorder::open(options, &catalog, &mut target).unwrap();
         recorder
             .run(Destination::Path(&path), None, &mut ())
             .unwrap()

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use calltree::Profile;
 use evspec::Catalog;
-use recorder::{Control, Destination, Recorder, Settings};
+use recorder::{Control, Destination, RecordOptions, Recorder};
 use recording::profile::{ProfileBuilder, ProfileRequest};
 use recording::{Input, Item, ReadError};
 use session::{Subject, Target, TargetSpec, Tasks};
@@ -62,10 +62,10 @@ fn a_profile_is_read_while_it_grows_and_ends_as_the_files_does() {
     let record = |stream: &mut dyn Write| {
         let own_process = Tasks::new(&[std::process::id()], &[]).unwrap();
         let mut target = Target::open(&TargetSpec::of(Subject::Tasks(own_process))).unwrap();
-        let settings = Settings {
+        let settings = RecordOptions {
             control: Some(control),
             duration: Some(Duration::from_secs(30)),
-            ..Settings::default()
+            ..RecordOptions::default()
         };
         let recorder = Recorder::open(settings, &Catalog::new(), &mut target).unwrap();
         let mut tee = Tee(stream, File::create(&path).unwrap());

@@ -8,7 +8,7 @@ use perfring::{BranchSampleType, SampleId};
 use rustix::time::ClockId;
 use tracefile::perf::Compression;
 
-use super::Control;
+use super::{Control, Error};
 use resolve::{CallGraph, Resolver};
 
 /// The kernel's `TASK_COMM_LEN`, less the terminator.
@@ -16,7 +16,7 @@ const LONGEST_COMM: usize = 15;
 
 /// What to record. The default is cycles, or else cpu-clock, at 4000 Hz and without stacks.
 #[derive(Debug, Default)]
-pub struct Settings {
+pub struct RecordOptions {
     /// The events to sample.
     pub events: Vec<Group>,
     /// The rate of each event that has none of its own. `u64::MAX` Hz is the most that is allowed.
@@ -62,7 +62,17 @@ pub struct Settings {
     pub symbols: ksym::Options,
 }
 
-impl Settings {
+impl RecordOptions {
+    pub(super) fn check(&self) -> Result<(), Error> {
+        if self.keep_stacks && self.call_graph.stack_bytes() == 0 {
+            Err(Error::NoStackCopies)
+        } else if self.delay == Delay::UntilResumed && self.control.is_none() {
+            Err(Error::NoControl)
+        } else {
+            Ok(())
+        }
+    }
+
     pub(super) fn buffer_bytes(&self) -> usize {
         let by_cpus = || (CpuSet::online().map_or(1, |cpus| cpus.len()) * 16).clamp(64, 256) << 20;
         self.buffer_limit.unwrap_or_else(by_cpus)
@@ -83,6 +93,16 @@ pub struct Exclusions {
 }
 
 impl Exclusions {
+    /// Adds the processes of a list of ids and names, such as `1234,sshd`.
+    pub fn add_processes(&mut self, list: &str) {
+        add_ids_and_names(list, &mut self.pids, &mut self.process_names);
+    }
+
+    /// Adds the threads of such a list.
+    pub fn add_threads(&mut self, list: &str) {
+        add_ids_and_names(list, &mut self.tids, &mut self.thread_names);
+    }
+
     pub(super) fn covers(&self, sample: SampleId, resolver: &mut Resolver) -> bool {
         let (Some(pid), Some(tid), Some(time_ns)) = (sample.pid, sample.tid, sample.time_ns) else {
             return false;
@@ -101,6 +121,15 @@ impl Exclusions {
             || self.tids.contains(&tid)
             || is_named(pid, &self.process_names)
             || is_named(tid, &self.thread_names)
+    }
+}
+
+fn add_ids_and_names(list: &str, ids: &mut Vec<u32>, names: &mut Vec<String>) {
+    for item in list.split(',').map(str::trim) {
+        match item.parse() {
+            Ok(id) => ids.push(id),
+            Err(_) => names.push(item.into()),
+        }
     }
 }
 
