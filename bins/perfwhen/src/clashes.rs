@@ -75,7 +75,8 @@ impl Files {
             files.write(DEFAULT_RECORDING, DEFAULT_RECORDING.as_ref(), true);
         }
         let uses_standard_output = match is_record {
-            true => line.has("--json"),
+            // With `-o -`, the command has a better message.
+            true => line.has("--json") && !line.in_order().any(|it| it == ("--output", "-")),
             false => !line.has("--output"),
         };
         if uses_standard_output {

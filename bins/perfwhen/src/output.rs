@@ -208,14 +208,18 @@ impl Destination {
 
     fn write_patiently(&mut self, stream: &NonBlocking, bytes: &[u8]) -> io::Result<usize> {
         let start = Instant::now();
-        while self.discarded_bytes == 0 {
+        let mut has_given_up = self.discarded_bytes > 0;
+        while !has_given_up {
             if let written @ 1.. = stream.try_write(bytes)? {
                 return Ok(written);
             }
-            if (self.gives_up)(start.elapsed()) {
-                break;
-            }
-            stream.wait_for_room(Some(CHECK_EVERY));
+            let has_room = stream.wait_for_room(Some(CHECK_EVERY));
+            // A reader that is merely slow is given up on only after SIGTERM.
+            has_given_up = (self.gives_up)(if has_room {
+                Duration::ZERO
+            } else {
+                start.elapsed()
+            });
         }
         self.discarded_bytes += bytes.len();
         Ok(bytes.len())
