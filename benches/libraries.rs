@@ -10,7 +10,6 @@ use std::path::Path;
 
 use calltree::table::{Key, Table};
 use calltree::{Collector, Frame, Profile, Task, Unit};
-use condexpr::bpf::{Assembler, Register};
 use condexpr::{Condition, Variables};
 use criterion::{BenchmarkId, Criterion, SamplingMode, criterion_group, criterion_main};
 use linux_perf_data::PerfFileReader;
@@ -52,11 +51,9 @@ fn conditions(mut bench: Bench<'_>) {
         condition.eval(black_box(&[1, 2]))
     });
     bench.time("condexpr: compile terms to BPF", OURS, || {
-        let mut asm = Assembler::new();
-        let end = asm.label();
-        condition.emit(&mut asm, Register::R6, 0, end);
-        asm.bind(end).exit();
-        asm.finish().unwrap()
+        let mut code = ebpf::Builder::new(ebpf::Host::Simulation);
+        code.block(|code, failed| _ = condition.emit(code, code.argument(0), failed));
+        code.finish().unwrap()
     });
 }
 

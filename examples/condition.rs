@@ -2,15 +2,16 @@
 //!
 //!     cargo run -p examples --example condition -- 'latency > 5ms && route ~ "/api/*"'
 
-use condexpr::bpf::{Assembler, Register};
 use condexpr::{Condition, Variables, text_slots};
+use ebpf::{Builder, Host};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let text = std::env::args()
         .nth(1)
         .unwrap_or(r#"latency > 5ms && route ~ "/api/*""#.into());
     let mut variables = Variables::new();
-    let (latency, route) = (variables.integer("latency")?, variables.text("route")?);
+    let latency = variables.integer("latency")?;
+    let route = variables.text("route")?;
     let condition = Condition::parse(&text, &variables).unwrap_or_else(|mistake| {
         // It displays with a caret under the mistake, and a hint.
         eprintln!("{mistake}");
@@ -31,11 +32,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         );
     }
 
-    // The same condition for the kernel, with its slots at the address in R6.
-    let mut asm = Assembler::new();
-    let divided_by_zero = asm.label();
-    condition.emit(&mut asm, Register::R6, 0, divided_by_zero);
-    asm.exit().bind(divided_by_zero).mov(Register::R0, 0).exit();
-    println!("{} eBPF instructions", asm.finish()?.instructions().len());
+    // The same condition for the kernel, with a raw tracepoint's arguments as its slots.
+    let mut code = Builder::new(Host::Kernel);
+    code.block(|code, divided_by_zero| {
+        let value = condition.emit(code, code.argument(0), divided_by_zero);
+        code.exit(value);
+    });
+    println!("{} eBPF instructions", code.finish()?.instructions().len());
     Ok(())
 }

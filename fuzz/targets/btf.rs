@@ -1,7 +1,7 @@
 #![no_main]
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let Ok(btf) = sampler::btf::Btf::read(bytes) else {
+    let Ok(btf) = ebpf::btf::Btf::read(bytes, ebpf::btf::Detail::Everything) else {
         return;
     };
     for path in ["comm", "queue.length", "next.next.length", "bits"] {

@@ -1,7 +1,7 @@
 #![no_main]
 
 use condexpr::Condition;
-use condexpr::bpf::{Assembler, Register};
+use ebpf::{Builder, Host};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     let variables = sampler::Context::variables(["x", "sched_switch"]).unwrap();
@@ -14,10 +14,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
         let slots = vec![value; variables.slot_count()];
         assert_eq!(condition.eval(&slots), again.eval(&slots));
     }
-    let mut code = Assembler::default();
-    let exit = code.label();
-    condition.emit(&mut code, Register::R7, 0, exit);
-    code.bind(exit).exit();
+    let mut code = Builder::new(Host::Simulation);
+    code.block(|code, failed| _ = condition.emit(code, code.argument(0), failed));
     if let Some(program) = harness::shown(code.finish()) {
         assert!(!program.to_string().is_empty());
     }

@@ -18,7 +18,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let (name, ids) = ("perfwhen:tick".into(), vec![1]);
     header.events.push(EventDesc { name, attr, ids });
     let (mut one, mut records) = (Vec::new(), Vec::new());
-    sampler::Tick::new(1).to_bytes(&mut one);
+    let format = sampler::TickFormat::of_file(1, &[], 1).unwrap();
+    format.encode(&sampler::Tick::new(1), &mut one);
     for raw in ticks.chunks_exact(one.len()) {
         let fields = SampleFields {
             raw,

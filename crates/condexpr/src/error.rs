@@ -27,7 +27,7 @@ pub struct Error {
     caret: String,
 }
 
-/// An [`Error`] that has not yet met its text.
+/// An [`Error`] without the excerpt of the text.
 #[derive(Debug)]
 pub(crate) struct Fault {
     message: String,
@@ -78,10 +78,8 @@ fn caret(text: &str, span: &Range<usize>) -> String {
     let before = ellipsis(start > 0).to_owned() + &printable(&text[start..span.start]);
     let marked = printable(&text[span.start..marked_end]);
     let after = printable(&text[marked_end..end]) + ellipsis(end < text.len());
-    let (indent, carets) = (
-        " ".repeat(before.width()),
-        "^".repeat(marked.width().max(1)),
-    );
+    let indent = " ".repeat(before.width());
+    let carets = "^".repeat(marked.width().max(1));
     format!("    {before}{marked}{after}\n    {indent}{carets}")
 }
 

@@ -1,7 +1,7 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
-pub mod bpf;
+mod emit;
 mod error;
 mod glob;
 mod hints;
@@ -22,7 +22,8 @@ pub use error::Error;
 pub use variables::{DuplicateVariable, Variables, text_slots};
 pub use vm::DivideByZero;
 
-use bpf::{Assembler, Label, Register};
+use ebpf::{Block, Builder, Place, Var};
+use emit::Emitter;
 use ir::Expr;
 
 /// The most bytes in a condition's text.
@@ -73,17 +74,16 @@ impl Condition {
         vm::eval(&self.root, slots)
     }
 
-    /// Appends code that leaves [`eval`](Self::eval)'s value in `R0`, or jumps to
-    /// `on_divide_by_zero`. Slot `n` is read from `base + offset + 8 * n`.
+    /// Appends code that computes [`eval`](Self::eval)'s value, or leaves `on_divide_by_zero`.
     ///
-    /// The code overwrites `R0` to `R5` and the lowest [`bpf::SCRATCH_BYTES`] of the 512-byte
-    /// stack. It needs nothing newer than Linux 5.3.
-    ///
-    /// # Panics
-    ///
-    /// If `base` is one of the registers that the code overwrites.
-    pub fn emit(&self, asm: &mut Assembler, base: Register, offset: i16, on_divide_by_zero: Label) {
-        bpf::emit::emit(&self.root, asm, base, offset, on_divide_by_zero);
+    /// The slots are the words from `first_slot` on. The code needs nothing newer than Linux 5.3.
+    pub fn emit(&self, code: &mut Builder<'_>, first_slot: Place, on_divide_by_zero: Block) -> Var {
+        let emitter = Emitter {
+            first_slot,
+            on_divide_by_zero,
+        };
+        let value = emitter.value(code, &self.root);
+        code.keep(value)
     }
 }
 

@@ -1,7 +1,6 @@
 #![doc = include_str!("../README.md")]
 
 mod attr;
-pub mod bpf;
 mod bytes;
 mod encode;
 mod event;

@@ -203,7 +203,7 @@ impl Resolver {
 /// Adds the ways to learn about the kernel that `ksym`, which makes no bpf(2) calls, lacks.
 fn with_bpf(options: Options) -> Options {
     Options {
-        bpf_functions: perfring::bpf::loaded_functions,
+        bpf_functions: ebpf::loaded_functions,
         running_kernel: running_kernel::connect,
         ..options
     }

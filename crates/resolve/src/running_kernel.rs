@@ -1,68 +1,87 @@
-//! Asks the kernel about its symbols, through a BPF program that runs only when it is called.
+//! Looks up the kernel's symbols, through a BPF program that runs only when it is called.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use condexpr::bpf::Register::*;
-use condexpr::bpf::{Assembler, Helper, Jump, Size};
+use ebpf::{Array, Builder, Constant, Helper, Host, Program, ProgramType, Value};
 use ksym::RunningKernel;
-use perfring::bpf::{Constant, Program, ProgramType, SharedArray};
 
-/// The shared words: an address, and then a text. The question is one, and the answer the other.
-const TEXT_START: i32 = 8;
 /// Room for the kernel's longest name, of 512 bytes, with its numbers and its module.
-const TEXT_BYTES: i32 = 640;
+const TEXT_BYTES: usize = 640;
 
-struct Questions {
+ebpf::record! {
+    /// The program fills in the text for an address, or the address for a text if that is zero.
+    struct Symbol {
+        address: u64,
+        text: [u64; TEXT_BYTES / 8],
+    }
+}
+
+struct Lookup {
     program: Program,
-    shared: SharedArray,
+    symbol: Array<Symbol>,
 }
 
 /// `None` before Linux 5.16, or without `CAP_BPF` and `CAP_PERFMON`.
 pub(super) fn connect() -> Option<Box<dyn RunningKernel>> {
-    let words = (TEXT_START + TEXT_BYTES) as usize / 8;
-    let shared = SharedArray::new("pw_symbol", words, 1).ok()?;
+    let symbol = Array::<Symbol>::new(Host::Kernel, "pw_symbol", 1).ok()?;
     let format = Constant::new("pw_format", b"%pS\0").ok()?;
-    let mut asm = Assembler::new();
-    let describe = asm.label();
-    asm.load_map_value(R4, &shared, 0)
-        .load(Size::U64, R5, R4, 0);
-    asm.load_map_value(R1, &shared, TEXT_START)
-        .mov(R2, TEXT_BYTES);
-    asm.jump_if(R5, Jump::Ne, 0, describe);
-    asm.mov(R3, 0).call(Helper::KallsymsLookupName).exit();
-    asm.bind(describe).load_map_value(R3, &format, 0).mov(R5, 8);
-    asm.call(Helper::Snprintf).exit();
-    let code = asm.finish().ok()?;
-    let program = Program::load("pw_symbol", ProgramType::Syscall, code.instructions()).ok()?;
-    Some(Box::new(Questions { program, shared }))
+    let mut code = Builder::new(Host::Kernel);
+    let Symbol { address, text } = symbol.first(&mut code);
+    code.when(address.is_zero(), |code| {
+        let arguments = [
+            text[0].address(),
+            TEXT_BYTES.into(),
+            0.into(),
+            address.address(),
+        ];
+        let status = code.call(Helper::KallsymsLookupName, arguments);
+        code.exit(status);
+    });
+    let format = format.address(&mut code);
+    let arguments = [
+        text[0].address(),
+        TEXT_BYTES.into(),
+        format,
+        address.address(),
+        8.into(),
+    ];
+    let length = code.call(Helper::Snprintf, arguments);
+    code.exit(length);
+    let program = Program::load("pw_symbol", ProgramType::Syscall, &code.finish().ok()?).ok()?;
+    Some(Box::new(Lookup { program, symbol }))
 }
 
-impl Questions {
+impl Lookup {
     /// Returns the helper's result, unless that is an error.
-    fn ask(&self, address: u64) -> Option<usize> {
-        self.shared.words()[0].store(address, Relaxed);
+    fn run(&self, address: u64) -> Option<usize> {
+        self.symbol.shared(0).address.store(address, Relaxed);
         usize::try_from(self.program.test_run().ok()?.cast_signed()).ok()
     }
 }
 
-impl RunningKernel for Questions {
+impl RunningKernel for Lookup {
     fn address_of(&mut self, name: &str) -> Option<u64> {
-        let mut text = [0; TEXT_BYTES as usize];
+        let mut text = [0; TEXT_BYTES];
         text.get_mut(..name.len())?.copy_from_slice(name.as_bytes());
-        for (word, bytes) in self.shared.words()[1..].iter().zip(text.as_chunks().0) {
+        let symbol = self.symbol.shared(0);
+        for (word, bytes) in symbol.text.iter().zip(text.as_chunks().0) {
             word.store(u64::from_ne_bytes(*bytes), Relaxed);
         }
-        self.ask(0)?;
-        Some(self.shared.words()[0].load(Relaxed))
+        self.run(0)?;
+        Some(symbol.address.load(Relaxed))
     }
 
     fn describe(&mut self, address: u64) -> Option<String> {
         if address == 0 {
             return None;
         }
-        let len = self.ask(address)?.checked_sub(1)?;
-        let words = self.shared.words()[1..].iter();
-        let bytes = words.flat_map(|word| word.load(Relaxed).to_ne_bytes());
+        let len = self.run(address)?.checked_sub(1)?;
+        let bytes = self
+            .symbol
+            .read(0)
+            .text
+            .into_iter()
+            .flat_map(u64::to_ne_bytes);
         String::from_utf8(bytes.take(len).collect()).ok()
     }
 }

@@ -15,7 +15,7 @@ pub enum Error {
     ReservedVariable(String),
     #[error("{0} counts for a whole package, so it cannot be a variable of one CPU's ticks")]
     NotPerCpu(String),
-    #[error("{event} does not count on CPU {cpu}; watch only the CPUs that have it")]
+    #[error("{event} does not count on CPU {cpu}")]
     NotOnCpu { event: String, cpu: u32 },
     #[error("{0} events are too many; the limit is {max}", max = Schema::MAX_EVENTS)]
     TooManyEvents(usize),
@@ -34,8 +34,6 @@ pub enum Error {
     BpfRefused(String),
     #[error("the hardware events do not fit on CPU {0}'s PMU beside those already pinned there")]
     PmuBusy(u32),
-    #[error("{0}; that could cause false hits, so add --force if its program lets hits through")]
-    Screened(String),
     #[error("version {0} of stored ticks is newer than this release")]
     UnknownTickVersion(u32),
     #[error(transparent)]
@@ -43,7 +41,7 @@ pub enum Error {
     #[error(transparent)]
     Session(#[from] session::Error),
     #[error(transparent)]
-    Bpf(#[from] perfring::bpf::Error),
+    Bpf(#[from] ebpf::Error),
     #[error(transparent)]
     Record(#[from] perfring::RecordError),
     #[error("cannot {action}: {cause}")]
@@ -62,7 +60,7 @@ impl Error {
         match self {
             Self::Event(error) => error.is_usage(),
             Self::Session(error) => error.is_usage(),
-            Self::BpfRefused(_) | Self::Screened(_) | Self::PmuBusy(_) | Self::Bpf(_) => false,
+            Self::BpfRefused(_) | Self::PmuBusy(_) | Self::Bpf(_) => false,
             Self::Record(_) | Self::System { .. } | Self::Sink(_) => false,
             _ => true,
         }

@@ -1,6 +1,5 @@
 //! Why a tick came late. Each cause needs evidence of its own; without any, it is unknown.
 
-use crate::tick::word;
 use crate::{Context, Tick};
 
 /// Why a tick came late.
@@ -33,8 +32,8 @@ impl Tick {
     ///
     /// `function` names the interrupted kernel function, if that is known.
     pub fn cause(&self, period_ns: u64, function: Option<&str>) -> Cause {
-        let stolen_ns = (self.words[word::STEAL] as u64).saturating_sub(1);
-        let code = [0, 1].map(|index| self.words[word::CODE + index].to_ne_bytes());
+        let stolen_ns = self.head.steal.saturating_sub(1);
+        let code = self.head.code.map(u64::to_ne_bytes);
         let names =
             |parts: &[&str]| function.map(|name| parts.iter().any(|part| name.contains(part)));
         if stolen_ns > 0 && stolen_ns >= self.late_ns(period_ns) / 2 {
@@ -90,15 +89,16 @@ mod tests {
     const PERIOD_NS: u64 = 10_000_000;
 
     /// A tick that is 40 ms late.
-    fn late_tick(idle: bool, stolen_ms: i64, unmasked: bool) -> Tick {
+    fn late_tick(idle: bool, stolen_ms: u64, unmasked: bool) -> Tick {
         let mut tick = Tick::new(0);
-        (tick.words[word::INTERVAL], tick.words[word::PERIODS]) = (50_000_000, 1);
-        tick.words[word::STEAL] = stolen_ms * 1_000_000 + 1;
+        tick.head.interval_ns = 50_000_000;
+        tick.head.periods = 1;
+        tick.head.steal = stolen_ms * 1_000_000 + 1;
         tick.set(Context::Idle, idle.into());
         // `msr daifclr, #3` for arm64, then `sti; xor eax, eax` for x86.
         let code = [0xff, 0x43, 0x03, 0xd5, 0x90, 0xfb, 0x31, 0xc0];
-        tick.words[word::CODE + 1] = if unmasked {
-            i64::from_ne_bytes(code)
+        tick.head.code[1] = if unmasked {
+            u64::from_ne_bytes(code)
         } else {
             0
         };

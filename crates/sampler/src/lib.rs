@@ -2,7 +2,6 @@
 #![forbid(unsafe_code)]
 
 mod analyzer;
-pub mod btf;
 mod config;
 mod error;
 mod kernel;

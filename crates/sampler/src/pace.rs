@@ -11,7 +11,7 @@ use session::SETTLE;
 use crate::Config;
 
 /// The wait between reads while ticks keep coming.
-const STEADY: Duration = Duration::from_millis(25);
+pub(crate) const STEADY: Duration = Duration::from_millis(25);
 
 /// For how long after a delivered tick the kernel will not wake us for another on that CPU.
 pub(crate) fn quiet_ns(period_ns: u64) -> u64 {

@@ -1,10 +1,10 @@
 //! A live run: opens the timers, waits for their rings, and feeds a sink.
 
 mod engine;
+mod screening;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
 use std::os::fd::BorrowedFd;
 use std::time::{Duration, Instant};
 
@@ -13,7 +13,9 @@ use perfring::{Layout, Record, Task};
 use session::{Change, Release, RingKind, Session, Target, Tasks, Thread, Warning};
 
 use self::engine::Engine;
-use crate::pace::Pace;
+use self::screening::Screening;
+use crate::kernel::Kernel;
+use crate::pace::{Pace, STEADY};
 use crate::rings;
 use crate::timers::{Reach, Timers};
 use crate::{Analyzer, Config, Context, Error, Notice, Sink, Summary};
@@ -36,8 +38,7 @@ pub struct Sampler<A> {
     side_band: Layout,
     pace: Pace,
     notices: Vec<Notice>,
-    /// The warnings of [`Notice::EventScreened`] that have been given.
-    screened: BTreeSet<String>,
+    screening: Screening,
     has_missed_a_thread: bool,
     last_read_ns: u64,
     started_ns: u64,
@@ -55,17 +56,17 @@ impl<A: Analyzer> Sampler<A> {
         let reach = Reach::of(&target);
         let mut notices = Vec::new();
         let kernel = engine::load_kernel(&config, reach, &analyzer, &mut notices)?;
-        let timers = Timers::new(&config, &target, kernel.is_some());
+        let timers = Timers::new(&config, &target, kernel.as_ref());
         let rings = rings::plan(&config, &target, timers.attaches_at_fork);
         let mut sampler = Self {
             session: Session::open(&target, Some(rings))?,
             pace: Pace::new(&config, kernel.is_some()),
+            screening: Screening::new(&config, &timers, kernel.is_some()),
             engine: Engine::new(&config, reach, analyzer, kernel, &timers),
             side_band: session::side_band_layout(),
             timers,
             target,
             notices,
-            screened: BTreeSet::new(),
             has_missed_a_thread: false,
             last_read_ns: 0,
             started_ns: 0,
@@ -81,11 +82,7 @@ impl<A: Analyzer> Sampler<A> {
                 }
             }
         }
-        let screened = sampler.timers.screened().next();
-        match screened {
-            Some(warning) if !config.allow_screened => Err(Error::Screened(warning)),
-            _ => Ok(sampler),
-        }
+        Ok(sampler)
     }
 
     fn open_tasks(&mut self) -> Result<(), Error> {
@@ -107,7 +104,7 @@ impl<A: Analyzer> Sampler<A> {
     }
 
     /// The program that runs at each tick, if there is one. It displays as a listing.
-    pub fn program(&self) -> Option<&condexpr::bpf::Program> {
+    pub fn program(&self) -> Option<&ebpf::Code> {
         self.engine.kernel().map(|kernel| &kernel.listing)
     }
 
@@ -121,9 +118,11 @@ impl<A: Analyzer> Sampler<A> {
         self.notices
             .drain(..)
             .for_each(|notice| sink.notice(notice));
-        self.warn_of_screening(sink);
+        self.look_for_screening(sink);
         self.started_ns = monotonic_ns();
-        self.timers.start()?;
+        let kernel = self.engine.kernel();
+        self.timers
+            .start(|cpu| kernel.iter().for_each(|it| it.reset(cpu)))?;
         // A suspended command starts no threads.
         if self.timers.attaches_at_fork && !self.target.starts_at_exec() {
             for thread in self.session.tasks().map(Tasks::threads).unwrap_or_default() {
@@ -133,12 +132,9 @@ impl<A: Analyzer> Sampler<A> {
         Ok(self.target.release()?)
     }
 
-    fn warn_of_screening(&mut self, sink: &mut impl Sink) {
-        for warning in self.timers.screened() {
-            if self.screened.insert(warning.clone()) {
-                sink.notice(Notice::EventScreened(warning));
-            }
-        }
+    fn look_for_screening(&mut self, sink: &mut impl Sink) {
+        let until_ns = self.screening.look(&self.timers, sink);
+        self.engine.set_hidden_until(until_ns);
     }
 
     /// Sleeps until [`drain`](Self::drain) has work, `limit` has passed, or one of `others` is
@@ -148,7 +144,12 @@ impl<A: Analyzer> Sampler<A> {
         others: [Option<BorrowedFd<'_>>; N],
         limit: Option<Duration>,
     ) -> Result<[bool; N], Error> {
-        let timeout = limit.into_iter().chain(self.pace.timeout()).min();
+        let timeout = [
+            limit,
+            self.pace.timeout(),
+            self.screening.must_poll().then_some(STEADY),
+        ];
+        let timeout = timeout.into_iter().flatten().min();
         Ok(self.session.wait(others, timeout)?)
     }
 
@@ -173,6 +174,8 @@ impl<A: Analyzer> Sampler<A> {
             let began = Instant::now();
             let found_ticks = self.read(Release::Settled, sink)?;
             self.pace.after_read(began, found_ticks);
+        } else {
+            self.look_for_screening(sink);
         }
         while let Some(change) = self.session.next_change() {
             self.follow(change, sink)?;
@@ -183,15 +186,34 @@ impl<A: Analyzer> Sampler<A> {
         Ok(())
     }
 
+    /// Ends the streaks of the threads, or of a cgroup's CPUs, that have had no tick for
+    /// [`Config::pause_ns`] before `until_ns`. All ticks up to then must have been delivered.
+    ///
+    /// Without this call, such a streak ends at its next tick.
+    pub fn end_paused_streaks(&mut self, until_ns: u64, sink: &mut impl Sink) -> Result<(), Error> {
+        if Reach::of(&self.target) == Reach::Cpus {
+            return Ok(());
+        }
+        self.engine.end_paused_streaks(until_ns, sink)
+    }
+
     fn read(&mut self, which: Release, sink: &mut impl Sink) -> Result<bool, Error> {
         self.last_read_ns = monotonic_ns();
         let mut newborn = Vec::new();
         let attaches = self.timers.attaches_at_fork && self.stopped_ns.is_none();
         let kernel = self.engine.kernel();
-        let found_ticks = self.session.read_timed(
+        let mut throttled =
+            Vec::from_iter(kernel.into_iter().flat_map(Kernel::take_throttled_cpus));
+        let mut found_ticks = false;
+        self.session.read_timed(
             |ring, raw| {
-                let kernel = kernel.filter(|_| ring.kind == RingKind::Samples)?;
-                kernel.tick_time_ns(ring.cpu, raw)
+                if ring.kind != RingKind::Samples {
+                    return None;
+                }
+                let time_ns = kernel.and_then(|it| it.merge_time_ns(ring.cpu, raw));
+                found_ticks |= time_ns != Some(Kernel::WAKE_TIME_NS);
+                self.engine.note_throttling(ring.cpu, raw, &mut throttled);
+                time_ns
             },
             |ring, time_ns, raw| {
                 let record = match ring.kind {
@@ -206,6 +228,11 @@ impl<A: Analyzer> Sampler<A> {
                 }
             },
         )?;
+        // An idle CPU has no scheduler ticks, so the kernel could leave its timer stopped for seconds.
+        for cpu in throttled.into_iter().filter(|_| self.stopped_ns.is_none()) {
+            self.timers.unthrottle(cpu);
+        }
+        self.look_for_screening(sink);
         for thread in newborn {
             self.attach(thread, sink);
         }
@@ -271,7 +298,7 @@ impl<A: Analyzer> Sampler<A> {
         for warning in self.timers.open_tasks(&cpus, &self.session)? {
             sink.notice(Notice::Target(warning));
         }
-        self.timers.start()
+        self.timers.start(|_| {})
     }
 
     /// Gives `cpu` a new timer, and returns whether that worked.
@@ -324,7 +351,6 @@ impl<A: Analyzer> Sampler<A> {
         self.read(Release::All, sink)?;
         self.engine.end_streaks(self.session.cpus().iter(), sink)?;
         self.engine.end_thread_streaks(sink)?;
-        self.warn_of_screening(sink);
         let mut summary = self.summary();
         summary.exit_status = self.target.finish();
         Ok(summary)

@@ -4,7 +4,7 @@ use std::{fmt, io};
 
 use perfring::{Record, Sample};
 
-use crate::{Streak, Tick};
+use crate::{AnalyzerError, Streak, Tick};
 
 /// Receives a run's results in time order. A closure over a tick and its sample is a sink.
 pub trait Sink {
@@ -27,6 +27,9 @@ pub trait Sink {
     /// Each read takes the ticks first, so `/proc` can be consulted here about a sample's process,
     /// and whatever changed it meanwhile is previewed before the sample's turn comes.
     fn preview(&mut self, _record: &Record<'_>, _time_ns: u64) {}
+
+    /// The [`Analyzer`](crate::Analyzer) failed on this tick, in user space. The run goes on.
+    fn analyzer_error(&mut self, _tick: &Tick, _error: AnalyzerError) {}
 
     /// Something that the user should know.
     fn notice(&mut self, _notice: Notice) {}
@@ -58,7 +61,8 @@ pub enum Notice {
     JudgingInUserSpace(String),
     /// Without privileges, ticks and events inside the kernel are hidden.
     KernelHidden,
-    /// Another tool's BPF program can hide an event from us, as this text says.
+    /// Another tool's BPF program can hide an event from us, as this text says. That time is not
+    /// judged, except under [`Config::allow_screened`](crate::Config::allow_screened).
     EventScreened(String),
     /// A part of the target is not covered, or was not for a while.
     Target(session::Warning),

@@ -1,6 +1,8 @@
 //! Ticks as files keep them. A file names its variables, so new ones cannot shift an old file's.
 
-use crate::tick::word;
+use ebpf::Record;
+
+use crate::tick::Head;
 use crate::{Context, Error, Tick};
 
 /// The variables of version 1, which stored each of them whether or not it was measured.
@@ -21,10 +23,27 @@ const VERSION_1_CONTEXT: &str =
 /// Verdicts and streaks are not kept: a [`Judge`](crate::Judge) gives them anew.
 #[derive(Clone, Debug)]
 pub struct TickFormat {
-    /// For each stored word, its place in a [`Tick`], if it has one.
-    places: Vec<Option<usize>>,
+    words: Vec<StoredWord>,
     counts: usize,
 }
+
+#[derive(Clone, Copy, Debug)]
+enum StoredWord {
+    Head(fn(&mut Head) -> &mut u64),
+    Slot(usize),
+    Ignored,
+}
+
+/// What every version stores before the variables, in this order.
+const MEASUREMENTS: [StoredWord; 7] = [
+    StoredWord::Head(|head| &mut head.follows_gap),
+    StoredWord::Head(|head| &mut head.time_ns),
+    StoredWord::Head(|head| &mut head.interval_ns),
+    StoredWord::Head(|head| &mut head.periods),
+    StoredWord::Head(|head| &mut head.steal),
+    StoredWord::Head(|head| &mut head.code[0]),
+    StoredWord::Head(|head| &mut head.code[1]),
+];
 
 impl TickFormat {
     /// The version that [`new`](Self::new) gives.
@@ -33,78 +52,73 @@ impl TickFormat {
     /// The form to write. The file must keep the version, `context`'s names and `counts`.
     pub fn new(context: &[Context], counts: usize) -> Self {
         let names = context.iter().map(|it| it.name());
-        Self::from_parts(MEASUREMENTS.map(Some).into(), names, counts)
+        Self::from_parts(MEASUREMENTS.into(), names, counts)
     }
 
     /// The form of a file that has this version, these variables and so many counts.
     pub fn of_file(version: u32, context: &[String], counts: usize) -> Result<Self, Error> {
-        let measurements = MEASUREMENTS.map(Some);
         match version {
             1 => {
-                // It also held the verdict, and the streak's start and hits.
-                let head = [&[None], &measurements[..], &[None, None]].concat();
+                let verdict = [StoredWord::Ignored];
+                let streak = [StoredWord::Ignored; 2];
+                let head = [&verdict[..], &MEASUREMENTS, &streak].concat();
                 Ok(Self::from_parts(head, VERSION_1_CONTEXT.split(' '), counts))
             }
             Self::VERSION => {
                 let names = context.iter().map(String::as_str);
-                Ok(Self::from_parts(measurements.into(), names, counts))
+                Ok(Self::from_parts(MEASUREMENTS.into(), names, counts))
             }
             _ => Err(Error::UnknownTickVersion(version)),
         }
     }
 
     fn from_parts<'a>(
-        mut places: Vec<Option<usize>>,
+        mut words: Vec<StoredWord>,
         context: impl Iterator<Item = &'a str>,
         counts: usize,
     ) -> Self {
         for name in context {
             let known = Context::ALL.into_iter().find(|it| it.name() == name);
-            let place = known.map(|it| word::SLOTS + it.slot());
-            places.push(place);
+            words.push(known.map_or(StoredWord::Ignored, |it| StoredWord::Slot(it.slot())));
             if known == Some(Context::Comm) {
-                places.push(place.map(|first| first + 1));
+                words.push(StoredWord::Slot(Context::Comm.slot() + 1));
             }
         }
-        places.extend((0..counts).map(|index| Some(word::COUNTS + index)));
-        Self { places, counts }
+        words.extend((Context::SLOTS..).take(counts).map(StoredWord::Slot));
+        Self { words, counts }
     }
 
     /// The bytes that one tick takes.
     pub fn size(&self) -> usize {
-        8 * self.places.len()
+        8 * self.words.len()
     }
 
     /// Appends `tick` to `out`.
     pub fn encode(&self, tick: &Tick, out: &mut Vec<u8>) {
-        let value = |place: &Option<usize>| place.map_or(0, |place| tick.words[place]);
-        out.extend(self.places.iter().map(value).flat_map(i64::to_ne_bytes));
+        let mut head = tick.head;
+        out.extend(self.words.iter().flat_map(|word| match *word {
+            StoredWord::Head(field) => field(&mut head).to_ne_bytes(),
+            StoredWord::Slot(slot) => tick.slots[slot].to_ne_bytes(),
+            StoredWord::Ignored => [0; 8],
+        }));
     }
 
     /// Replaces `tick` with the one that starts `bytes`. Returns the rest, unless they are too few.
     pub fn decode<'a>(&self, bytes: &'a [u8], tick: &mut Tick) -> Option<&'a [u8]> {
         let (stored, rest) = bytes.split_at_checked(self.size())?;
-        tick.words.clear();
-        tick.words.resize(word::COUNTS + self.counts, 0);
-        for (place, bytes) in self.places.iter().zip(stored.as_chunks().0) {
-            if let Some(place) = *place {
-                tick.words[place] = i64::from_ne_bytes(*bytes);
+        tick.head = Head::zeroed();
+        tick.slots.clear();
+        tick.slots.resize(Context::SLOTS + self.counts, 0);
+        for (word, &bytes) in self.words.iter().zip(stored.as_chunks().0) {
+            match *word {
+                StoredWord::Head(field) => *field(&mut tick.head) = u64::from_ne_bytes(bytes),
+                StoredWord::Slot(slot) => tick.slots[slot] = i64::from_ne_bytes(bytes),
+                StoredWord::Ignored => {}
             }
         }
         Some(rest)
     }
 }
-
-/// What every version stores before the variables, in this order.
-const MEASUREMENTS: [usize; 7] = [
-    word::FOLLOWS_GAP,
-    word::TIME,
-    word::INTERVAL,
-    word::PERIODS,
-    word::STEAL,
-    word::CODE,
-    word::CODE + 1,
-];
 
 #[cfg(test)]
 mod tests {

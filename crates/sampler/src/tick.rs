@@ -1,23 +1,25 @@
-//! One judged interval. The kernel's program fills in the same words as user space does.
+//! One judged interval.
+
+use ebpf::Record;
 
 use crate::Context;
 
-/// The words of a tick.
-pub(crate) mod word {
-    pub const VERDICT: usize = 0;
-    /// 1 if the interval does not follow on from the last one, which ends a streak.
-    pub const FOLLOWS_GAP: usize = 1;
-    pub const TIME: usize = 2;
-    pub const INTERVAL: usize = 3;
-    pub const PERIODS: usize = 4;
-    /// The time that the hypervisor took, plus one; zero if that is unknown.
-    pub const STEAL: usize = 5;
-    /// Two words: the kernel's code just before the interrupted instruction.
-    pub const CODE: usize = 6;
-    pub const STREAK_START: usize = 8;
-    pub const STREAK_HITS: usize = 9;
-    pub const SLOTS: usize = 10;
-    pub const COUNTS: usize = SLOTS + crate::Context::SLOTS;
+ebpf::record! {
+    /// A tick without its variables. The kernel's program fills in the same struct.
+    #[derive(PartialEq, Eq)]
+    pub(crate) struct Head {
+        verdict: u64,
+        follows_gap: u64,
+        time_ns: u64,
+        interval_ns: u64,
+        periods: u64,
+        /// The time that the hypervisor took, plus one; zero if that is unknown.
+        steal: u64,
+        /// The kernel's code just before the interrupted instruction.
+        code: [u64; 2],
+        streak_start_ns: u64,
+        streak_hits: u64,
+    }
 }
 
 /// What became of a tick.
@@ -37,7 +39,7 @@ pub enum Verdict {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Streak {
     /// The CPU or the thread.
-    pub lane: u32,
+    pub cpu_or_tid: u32,
     /// When the first true interval began.
     pub start_ns: u64,
     /// The time of the last hit.
@@ -49,35 +51,32 @@ pub struct Streak {
 /// The interval that ended at a timer tick, with what was counted during it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Tick {
-    pub(crate) words: Vec<i64>,
+    pub(crate) head: Head,
+    pub(crate) slots: Vec<i64>,
 }
 
 impl Tick {
     /// A tick of all zeros, with room for this many counts.
     pub fn new(counts: usize) -> Self {
         Self {
-            words: vec![0; word::COUNTS + counts],
+            head: Head::zeroed(),
+            slots: vec![0; Context::SLOTS + counts],
         }
     }
 
-    /// Replaces the tick with what [`to_bytes`](Self::to_bytes) wrote, and returns the bytes that
-    /// follow, unless there are too few.
-    pub fn read<'a>(&mut self, bytes: &'a [u8]) -> Option<&'a [u8]> {
-        let (words, rest) = bytes.split_at_checked(8 * self.words.len())?;
-        for (word, bytes) in self.words.iter_mut().zip(words.as_chunks().0) {
-            *word = i64::from_ne_bytes(*bytes);
+    /// Replaces the tick with one that the kernel's program wrote, unless the bytes are too few.
+    pub(crate) fn read(&mut self, bytes: &[u8]) -> Option<()> {
+        self.head = Head::from_bytes(bytes)?;
+        let words = bytes.as_chunks().0[<Head>::WORDS..].get(..self.slots.len())?;
+        for (slot, bytes) in self.slots.iter_mut().zip(words) {
+            *slot = i64::from_ne_bytes(*bytes);
         }
-        Some(rest)
-    }
-
-    /// Appends the tick to `out`, in this machine's byte order.
-    pub fn to_bytes(&self, out: &mut Vec<u8>) {
-        out.extend(self.words.iter().flat_map(|word| word.to_ne_bytes()));
+        Some(())
     }
 
     /// What became of it. An [`Analyzer`](crate::Analyzer) sees the tick before that is decided.
     pub fn verdict(&self) -> Verdict {
-        match self.words[word::VERDICT] {
+        match self.head.verdict {
             1 => Verdict::Hit,
             2 => Verdict::Capped,
             3 => Verdict::Error,
@@ -87,23 +86,23 @@ impl Tick {
 
     /// Whether a gap that ends a streak came before it: a loss, a long pause, or the run's start.
     pub fn follows_gap(&self) -> bool {
-        self.words[word::FOLLOWS_GAP] != 0
+        self.head.follows_gap != 0
     }
 
     /// The end of the interval, on `CLOCK_MONOTONIC`.
     pub fn time_ns(&self) -> u64 {
-        self.words[word::TIME] as u64
+        self.head.time_ns
     }
 
     /// The whole interval. For a task or a cgroup it is CPU time.
     pub fn interval_ns(&self) -> u64 {
-        self.words[word::INTERVAL] as u64
+        self.head.interval_ns
     }
 
     /// How many times the timer fired. It is more than 1 if the kernel withheld ticks, and then the
     /// counts and [`Context::Period`] are means per period, rounded up. A late tick is one period.
     pub fn periods(&self) -> u64 {
-        self.words[word::PERIODS] as u64
+        self.head.periods
     }
 
     /// By how much the interval exceeded its periods of `period_ns` each.
@@ -146,28 +145,28 @@ impl Tick {
 
     /// The values of all the variables, as a condition reads them.
     pub fn slots(&self) -> &[i64] {
-        &self.words[word::SLOTS..]
+        &self.slots
     }
 
     /// The streak up to this hit. `per_thread` says whether the target is tasks.
     pub fn streak(&self, per_thread: bool) -> Streak {
         Streak {
-            lane: if per_thread { self.tid() } else { self.cpu() },
-            start_ns: self.words[word::STREAK_START] as u64,
+            cpu_or_tid: if per_thread { self.tid() } else { self.cpu() },
+            start_ns: self.head.streak_start_ns,
             end_ns: self.time_ns(),
-            hits: self.words[word::STREAK_HITS] as u64,
+            hits: self.head.streak_hits,
         }
     }
 
     pub(crate) fn set(&mut self, context: Context, value: i64) {
-        self.words[word::SLOTS + context.slot()] = value;
+        self.slots[context.slot()] = value;
     }
 
     pub(crate) fn set_comm(&mut self, comm: [i64; 2]) {
-        self.words[word::SLOTS + Context::Comm.slot()..][..2].copy_from_slice(&comm);
+        self.slots[Context::Comm.slot()..][..2].copy_from_slice(&comm);
     }
 
     pub(crate) fn counts_mut(&mut self) -> &mut [i64] {
-        &mut self.words[word::COUNTS..]
+        &mut self.slots[Context::SLOTS..]
     }
 }

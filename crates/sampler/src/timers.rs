@@ -7,6 +7,7 @@ use evspec::{CpuSet, Kind, Refusal};
 use perfring::{Attr, AttrFlags, Event, ReadFormat, SampleType, Scope};
 use session::{Closer, RingKind, RingSet, Session, Subject, Target, Thread, Warning};
 
+use crate::kernel::Kernel;
 use crate::rings::{stamped, with_sample};
 use crate::{Config, Error};
 
@@ -48,6 +49,7 @@ pub(crate) struct Totals {
 #[derive(Debug)]
 pub(crate) struct Timers {
     reach: Reach,
+    /// The members of each group.
     events: Vec<evspec::EventSpec>,
     pub leader: Attr,
     pub side_band: Attr,
@@ -64,11 +66,14 @@ pub(crate) struct Timers {
 }
 
 impl Timers {
-    /// `is_read_by_program` says that a BPF program reads the groups, and no tick makes a sample.
-    pub fn new(config: &Config, target: &Target, is_read_by_program: bool) -> Self {
+    /// If there is a `kernel`, its program reads the groups, and no tick makes a sample.
+    pub fn new(config: &Config, target: &Target, kernel: Option<&Kernel>) -> Self {
+        let is_read_by_program = kernel.is_some();
         let reach = Reach::of(target);
         let kernel_hidden = reach == Reach::Tasks && !evspec::may_count_kernel();
-        let events = config.schema.events().to_vec();
+        let events = kernel
+            .map_or(config.schema.events(), |it| &it.members)
+            .to_vec();
         let mut leader = Attr::cpu_clock(config.period_ns);
         leader.flags = AttrFlags::DISABLED;
         // Multiplexing would cut every interval. A pinned group is on the PMU always, or never.
@@ -250,7 +255,8 @@ impl Timers {
     }
 
     /// Starts all timers that are stopped, unless the command's exec is to do that.
-    pub fn start(&mut self) -> Result<(), Error> {
+    /// `before_start` gets each timer's CPU.
+    pub fn start(&mut self, before_start: impl Fn(u32)) -> Result<(), Error> {
         if self.leader.flags.contains(AttrFlags::ENABLE_ON_EXEC) {
             // Events that are opened from now on have no exec to wait for.
             self.leader.flags -= AttrFlags::ENABLE_ON_EXEC;
@@ -260,11 +266,24 @@ impl Timers {
         // A thread that is being created copies the old state, and misses the first call.
         let calls = 1 + usize::from(self.leader.flags.contains(AttrFlags::INHERIT));
         (0..calls).try_for_each(|_| {
-            self.groups
-                .values_mut()
-                .flatten()
-                .try_for_each(Group::start)
+            self.groups.values_mut().flatten().try_for_each(|group| {
+                before_start(group.cpu);
+                group.start()
+            })
         })
+    }
+
+    /// Ends the throttling of a CPU's timer, which the kernel does whenever it schedules an event in.
+    pub fn unthrottle(&self, cpu: u32) {
+        for group in self.groups.get(&cpu).into_iter().flatten() {
+            // If this fails, the CPU is gone, or its next scheduler tick does the same.
+            drop(group.leader.disable().and_then(|()| group.leader.enable()));
+        }
+    }
+
+    /// Whether another tool could hide any of the members.
+    pub fn has_tracepoints(&self) -> bool {
+        self.events.iter().any(|event| event.format().is_some())
     }
 
     /// Warnings about the events that other tools' BPF programs can hide from us.

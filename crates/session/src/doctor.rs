@@ -5,16 +5,14 @@ use std::io::{BufRead, BufReader};
 use std::os::fd::AsFd;
 use std::path::Path;
 
+use ebpf::{Array, Builder, Host, Program, ProgramType};
 use evspec::explain::{paranoia_advice, sysctl};
 use evspec::{Catalog, CpuSet, Refusal};
-use perfring::bpf::{Program, ProgramType, SharedArray};
 use perfring::{Attr, AttrFlags, ReadFormat, Ring, SampleType, Scope};
 use rustix::process::{Resource, getrlimit};
 
 use crate::{Cgroup, Error, explain_ring, open_event};
 
-/// `r0 = 0; exit`.
-const EMPTY_PROGRAM: [[u8; 8]; 2] = [[0xb7, 0, 0, 0, 0, 0, 0, 0], [0x95, 0, 0, 0, 0, 0, 0, 0]];
 const RING_BYTES: usize = 512 * 1024;
 const USUAL_FREQUENCY: i64 = 4000;
 const ENOUGH_DESCRIPTORS: u64 = 4096;
@@ -154,16 +152,16 @@ fn hardware(catalog: &Catalog) -> Finding {
 }
 
 fn bpf() -> Finding {
-    let refused = |error: perfring::bpf::Error| {
-        let fix = match error.errno() {
-            Some(libc::EPERM | libc::EACCES) => "run as root, or with CAP_BPF and CAP_PERFMON",
-            _ => "use a kernel with CONFIG_BPF_SYSCALL and CONFIG_BPF_EVENTS",
-        };
+    let refused = |error: ebpf::Error| {
+        let fix = crate::bpf::remedy_for(&error);
+        let fix = fix
+            .as_deref()
+            .unwrap_or("use a kernel with CONFIG_BPF_SYSCALL and CONFIG_BPF_EVENTS");
         format!("conditions run in user space: {error}; {fix}")
     };
-    SharedArray::new("doctor", 1, 1).map_err(refused)?;
-    let program =
-        Program::load("doctor", ProgramType::PerfEvent, &EMPTY_PROGRAM).map_err(refused)?;
+    Array::<u64>::new(Host::Kernel, "doctor", 1).map_err(refused)?;
+    let code = Builder::new(Host::Kernel).finish().map_err(refused)?;
+    let program = Program::load("doctor", ProgramType::PerfEvent, &code).map_err(refused)?;
     let attached = own_timer()?.set_bpf(program.as_fd());
     attached.map_err(|cause| format!("no program attaches ({cause}); use CONFIG_BPF_EVENTS"))?;
     Ok("conditions run in the kernel".into())

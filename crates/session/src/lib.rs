@@ -30,6 +30,7 @@
 //! # Ok(()) }
 //! ```
 
+pub mod bpf;
 mod cgroup_watch;
 mod doctor;
 mod error;

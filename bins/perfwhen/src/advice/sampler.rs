@@ -7,6 +7,7 @@ impl Advise for sampler::Error {
         match self {
             Self::Event(error) => error.advice(),
             Self::Session(error) => error.advice(),
+            Self::NotOnCpu { .. } => Some("choose its CPUs with -C".into()),
             _ => None,
         }
     }

@@ -15,6 +15,7 @@ pub const COMMAND: Command = command!(run(Args, Results));
 struct Args {}
 
 fn run(_: Args, results: Results) -> Result<Outcome> {
+    session::bpf::raise_memlock_limit();
     let checks = session::diagnose();
     let mut output = results.replace(Access::Public)?;
     match results.json {

@@ -152,3 +152,18 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
         std::thread::sleep(Duration::from_millis(10));
     }
 }
+
+/// Hides a tracepoint from every perf event, as another tool would, until the result is dropped.
+pub fn hide_tracepoint(name: &str) -> perfring::Event {
+    let event = evspec::Catalog::new().events(&[name]).unwrap().remove(0);
+    let attr = event.attr(None).unwrap();
+    let mut opened = event
+        .open(&attr, perfring::Scope::THIS_THREAD, None)
+        .unwrap();
+    let returns_zero = ebpf::Builder::new(ebpf::Host::Kernel).finish().unwrap();
+    let program = ebpf::Program::load("hider", ebpf::ProgramType::Tracepoint, &returns_zero);
+    opened
+        .set_bpf(std::os::fd::AsFd::as_fd(&program.unwrap()))
+        .unwrap();
+    opened
+}

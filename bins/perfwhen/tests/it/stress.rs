@@ -1,10 +1,8 @@
 //! Fork storms, pauses, tight limits and odd surroundings: the count is right, or we say why not.
 
-use std::os::fd::AsFd;
 use std::process::Command;
 use std::time::{Duration, SystemTime};
 
-use perfring::bpf::{Program, ProgramType};
 use testkit::{TempDir, require, require_programs, require_root};
 
 use crate::common::{BINARY, Ran, Run, Signal, perfwhen, perfwhen_in};
@@ -121,9 +119,7 @@ fn a_tracepoint_that_a_bpf_program_hides_gets_a_warning() {
     require_root!();
     // No other test counts it.
     let name = "syscalls:sys_enter_getpgrp";
-    let Ok(events) = evspec::Catalog::new().events(&[name]) else {
-        return testkit::skip(name);
-    };
+    testkit::require!(evspec::Catalog::new().events(&[name]).is_ok(), name);
     let commands = ["stat", "record -o /dev/null", "hrtimer -F 100 --force 0"];
     let warnings = |words| {
         let ran = perfwhen(&format!("{words} -e {name} -- true")).run();
@@ -140,15 +136,11 @@ fn a_tracepoint_that_a_bpf_program_hides_gets_a_warning() {
     assert_eq!(commands.map(warnings), [0; 3]);
     assert!(count() > 0);
 
-    let (attr, scope) = (events[0].attr(None).unwrap(), perfring::Scope::THIS_THREAD);
-    let mut event = events[0].open(&attr, scope, None).unwrap();
-    let returns_zero = [0xb7, 0x95].map(|opcode| [opcode, 0, 0, 0, 0, 0, 0, 0]);
-    let program = Program::load("hider", ProgramType::Tracepoint, &returns_zero).unwrap();
-    event.set_bpf(program.as_fd()).unwrap();
+    let _hidden = crate::common::hide_tracepoint(name);
     assert_eq!(commands.map(warnings), [1; 3]);
     assert_eq!(count(), 0);
     let watch = format!("hrtimer -F 100 -e {name} sys_enter_getpgrp==0 -- true");
-    perfwhen(&watch).run().exits(1, "false hits");
+    perfwhen(&watch).run().exits(0, "the time is unobserved");
 }
 
 #[test]

@@ -4,9 +4,8 @@ use std::fmt::Write;
 use std::process::Command;
 use std::sync::atomic::Ordering::Relaxed;
 
-use condexpr::bpf::{self, Assembler, Register::*, Size};
-use condexpr::{Condition, DivideByZero, MAX_OPERATORS};
-use perfring::bpf::{Program, ProgramType, SharedArray};
+use condexpr::{Condition, DivideByZero, MAX_NESTING, MAX_OPERATORS};
+use ebpf::{Array, Builder, Host, Program, ProgramType};
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -69,67 +68,42 @@ fn values() -> impl Strategy<Value = Slots> {
         .prop_map(|(integers, name, stale)| slots(integers, format!("{name}\0{stale}").as_bytes()))
 }
 
-/// With `R6` pointing at a word for the result and then the slots, returns 1 on a division by zero.
-fn finish(mut asm: Assembler, condition: &Condition) -> bpf::Program {
-    let failed = asm.label();
-    asm.mov(R7, 7).mov(R8, 8).mov(R9, -15);
-    condition.emit(&mut asm, R6, 8, failed);
-    asm.store(Size::U64, R6, 0, R0)
-        .mov(R0, R7)
-        .add(R0, R8)
-        .add(R0, R9)
-        .exit();
-    asm.bind(failed).mov(R0, 1).exit();
-    asm.finish().unwrap()
-}
-
-fn outcome(status: u64, value: i64) -> Outcome {
-    assert!(status <= 1, "a preserved register changed");
-    if status == 0 {
-        Ok(value)
-    } else {
-        Err(DivideByZero)
-    }
-}
-
-fn in_rbpf(condition: &Condition, rows: &[Slots]) -> Vec<Outcome> {
-    let mut asm = Assembler::new();
-    asm.mov(R6, R1);
-    let program = finish(asm, condition);
+fn run_emitted(host: Host, condition: &Condition, rows: &[Slots]) -> Vec<Outcome> {
+    // The result, and then the slots.
+    let words = Array::<[u64; 6]>::new(host, "slots", 1).unwrap();
+    let mut code = Builder::new(host);
+    let [result, first_slot, ..] = words.first(&mut code);
+    code.block(|code, divided_by_zero| {
+        let value = condition.emit(code, first_slot, divided_by_zero);
+        code.set(result, value);
+        code.exit(1);
+    });
+    let code = code
+        .finish()
+        .unwrap_or_else(|it| panic!("{condition}: {it}"));
+    let loaded = (host == Host::Kernel).then(|| {
+        let loaded = Program::load("condition", ProgramType::RawTracepoint, &code);
+        loaded.unwrap_or_else(|error| panic!("{condition}: {error}"))
+    });
     let run = |row: &Slots| {
-        let mut memory: Vec<_> = [0]
-            .iter()
-            .chain(row)
-            .map(|word| word.to_ne_bytes())
-            .collect();
-        let vm = rbpf::EbpfVmRaw::new(Some(program.instructions().as_flattened())).unwrap();
-        let status = vm.execute_program(memory.as_flattened_mut()).unwrap();
-        outcome(status, i64::from_ne_bytes(memory[0]))
-    };
-    rows.iter().map(run).collect()
-}
-
-fn in_kernel(condition: &Condition, rows: &[Slots]) -> Vec<Outcome> {
-    let map = SharedArray::new("slots", 6, 1).unwrap();
-    let mut asm = Assembler::new();
-    asm.load_map_value(R6, &map, 0);
-    let code = finish(asm, condition);
-    let program = Program::load("condition", ProgramType::RawTracepoint, code.instructions());
-    let program = program.unwrap_or_else(|error| panic!("{condition}: {error}"));
-    let run = |row: &Slots| {
-        for (word, &value) in map.words()[1..].iter().zip(row) {
+        for (word, &value) in words.shared(0)[1..].iter().zip(row) {
             word.store(value as u64, Relaxed);
         }
-        let status = program.test_run().unwrap();
-        outcome(status.into(), map.words()[0].load(Relaxed) as i64)
+        let has_value = match &loaded {
+            Some(program) => program.test_run().unwrap() == 1,
+            None => ebpf::simulate::run(&code, &mut [], &mut ()) == 1,
+        };
+        has_value
+            .then(|| words.read(0)[0] as i64)
+            .ok_or(DivideByZero)
     };
     rows.iter().map(run).collect()
 }
 
-fn agrees_with_the_vm(engine: fn(&Condition, &[Slots]) -> Vec<Outcome>) {
+fn agrees_with_the_vm(host: Host) {
     let check = |text: &str, rows: &[Slots]| {
         let condition = parse(text);
-        for (row, outcome) in rows.iter().zip(engine(&condition, rows)) {
+        for (row, outcome) in rows.iter().zip(run_emitted(host, &condition, rows)) {
             assert_eq!(outcome, condition.eval(row), "{text} with {row:?}");
         }
     };
@@ -169,19 +143,21 @@ fn largest() -> Vec<String> {
         chain("(a>b)", "+", MAX_OPERATORS / 4) + ">3",
         "!".repeat(MAX_OPERATORS) + "a",
         "a?b:".repeat(MAX_OPERATORS / 2) + "c",
+        chain("a", "==", MAX_OPERATORS + 1),
+        "a?b:1+(".repeat(MAX_NESTING) + "c" + &")".repeat(MAX_NESTING),
         chain("comm~'*abcdefghijklmn*'", "||", 160),
     ]
 }
 
 #[test]
 fn rbpf_agrees_with_the_vm() {
-    agrees_with_the_vm(in_rbpf);
+    agrees_with_the_vm(Host::Simulation);
 }
 
 #[test]
 fn the_kernel_agrees_with_the_vm() {
     testkit::require_root!();
-    agrees_with_the_vm(in_kernel);
+    agrees_with_the_vm(Host::Kernel);
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! Tests of conditions through the public API.
 
-mod assembler;
 mod differential;
 mod language;
 mod mistakes;

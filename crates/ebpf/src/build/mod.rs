@@ -78,6 +78,12 @@ impl<'btf> Builder<'btf> {
         Var(variable)
     }
 
+    /// A new variable that every path must [`set`](Self::set) before it is read. Until then it
+    /// takes no room.
+    pub fn declare(&mut self) -> Var {
+        Var(self.variable())
+    }
+
     /// A record on the stack, zeroed. It lives until the end of this body.
     pub fn local<R: Record>(&mut self) -> R::With<Place> {
         let record = self.reserve(R::WORDS).record();

@@ -1,13 +1,11 @@
 //! Reads the tick's context out of the running kernel's structs.
 
-use condexpr::bpf::Register::*;
-use condexpr::bpf::{Helper, Jump, Size};
+use ebpf::btf::{self, Btf};
+use ebpf::{Builder, Helper, Host, Int, KernelStruct, Test, Value};
+use session::bpf::kernel_release;
 
-use super::code::{ARGUMENT, Code, FIRST_SPILL, KEPT, SECOND_SPILL};
-use super::state::{self, slot};
+use super::state::CpuState;
 use crate::Context;
-use crate::btf::{self, Btf, Member};
-use crate::tick::word;
 
 /// `task_struct.flags`: the task is running a virtual machine's code.
 const PF_VCPU: i32 = 1;
@@ -15,11 +13,10 @@ const PF_VCPU: i32 = 1;
 /// Where `struct pt_regs` keeps the instruction pointer and the privilege level, and the level's
 /// bits. They are part of the ABI.
 struct Registers {
-    ip: i16,
-    level: i16,
+    ip: i32,
+    level: i32,
     level_mask: i32,
-    /// How the masked level compares with zero in the kernel.
-    in_kernel: Jump,
+    user_level_is_zero: bool,
 }
 
 const REGISTERS: Option<Registers> = if cfg!(target_arch = "x86_64") {
@@ -27,210 +24,166 @@ const REGISTERS: Option<Registers> = if cfg!(target_arch = "x86_64") {
         ip: 128,
         level: 136,
         level_mask: 3,
-        in_kernel: Jump::Eq,
+        user_level_is_zero: false,
     })
 } else if cfg!(target_arch = "aarch64") {
     Some(Registers {
         ip: 256,
         level: 264,
         level_mask: 0xf,
-        in_kernel: Jump::Ne,
+        user_level_is_zero: true,
     })
 } else {
     None
 };
 
-/// Emits the reads, from the kernel's BTF. An error says why something cannot be had here.
-pub struct Reader {
-    btf: Btf,
+/// The timer's own `struct perf_event`.
+pub fn timer(code: &mut Builder<'_>) -> KernelStruct {
+    let data = KernelStruct::probed(code.context(), "bpf_perf_event_data_kern");
+    code.pointee(data, "event", "perf_event")
 }
 
-impl Reader {
-    pub fn new() -> Result<Self, String> {
-        Btf::kernel()
-            .map(|btf| Self { btf })
-            .map_err(|error| error.to_string())
-    }
+pub fn is_idle(code: &mut Builder<'_>) -> Test {
+    code.call(Helper::GetCurrentPidTgid, []).is_zero()
+}
 
-    fn find(&self, structure: &str, path: &str) -> Result<Member, String> {
-        self.btf
-            .member(structure, path)
-            .map_err(|error| error.to_string())
-    }
+/// Why this kernel cannot tell `context`, if it cannot.
+pub fn why_unavailable(btf: &Btf, context: Context) -> Option<String> {
+    let mut code = Builder::with_btf(Host::Simulation, btf);
+    let unbuilt = |code: Builder<'_>| Some(code.finish().err()?.to_string());
+    let refusal = value(&mut code, context).err().map(String::from);
+    refusal.or_else(|| unbuilt(code))
+}
 
-    /// `R0` = a member of the timer's own `struct perf_event`.
-    pub fn timer(&self, code: &mut Code, path: &str) -> Result<(), String> {
-        code.member(
-            ARGUMENT,
-            &self.find("bpf_perf_event_data_kern", &format!("event.{path}"))?,
-        );
-        Ok(())
+/// Fills in one variable of the tick. It must be available.
+pub fn read(code: &mut Builder<'_>, state: CpuState, context: Context) {
+    // These two are filled in at every tick.
+    if matches!(context, Context::Period | Context::Cpu) {
+        return;
     }
-
-    /// `R0` = a member of the interrupted task.
-    fn task(&self, code: &mut Code, path: &str) -> Result<(), String> {
-        let member = self.find("task_struct", path)?;
-        code.call(Helper::GetCurrentTask);
-        code.member(R0, &member);
-        Ok(())
+    code.comment(context.name());
+    let slot = state.slot(context);
+    if context == Context::Comm {
+        code.call(Helper::GetCurrentComm, [slot.address(), 16.into()]);
+    } else if let Ok(Some(value)) = value(code, context) {
+        code.set(slot, value);
     }
+}
 
-    pub fn why_unavailable(&self, context: Context) -> Option<String> {
-        self.read(&mut Code::default(), context).err()
-    }
-
-    /// Fills in one slot of the tick. It overwrites [`KEPT`] and the spill slots.
-    pub fn read(&self, code: &mut Code, context: Context) -> Result<(), String> {
-        let slot = slot(context);
-        match context {
-            // These two are filled in at every tick.
-            Context::Period | Context::Cpu => return Ok(()),
-            _ => code.comment(context.name()),
-        };
-        match context {
-            Context::Period | Context::Cpu => {}
-            Context::Pid => self.task_id(code, "group_leader.thread_pid", slot)?,
-            Context::Tid => self.task_id(code, "thread_pid", slot)?,
-            Context::Idle => {
-                code.call(Helper::GetCurrentPidTgid);
-                code.put_whether(slot, R0, Jump::Eq, 0);
-            }
-            Context::InKernel => {
-                let registers = REGISTERS.ok_or("this architecture's registers are not known")?;
-                code.load(Size::U64, R0, ARGUMENT, registers.level)
-                    .and(R0, registers.level_mask);
-                code.put_whether(slot, R0, registers.in_kernel, 0);
-            }
-            Context::InGuest => {
-                if release() < (5, 10) {
-                    return Err("it needs Linux 5.10".into());
-                }
-                self.task(code, "flags")?;
-                code.put_whether(slot, R0, Jump::AnyBits, PF_VCPU);
-            }
-            Context::NrRunning => {
-                self.task(code, "se.cfs_rq.rq.nr_running")
-                    .map_err(|_| "the kernel was built without CONFIG_FAIR_GROUP_SCHED")?;
-                code.put(slot, R0);
-            }
-            Context::NeedResched => {
-                let bit = need_resched_bit(release())
-                    .ok_or("this kernel's TIF_NEED_RESCHED bit is not known")?;
-                self.task(code, "thread_info.flags")?;
-                code.put_whether(slot, R0, Jump::AnyBits, 1 << bit);
-            }
-            Context::Policy | Context::Prio => {
-                self.task(code, context.name())?;
-                // A deadline task's priority is -1.
-                code.lsh(R0, 32).arsh(R0, 32);
-                code.put(slot, R0);
-            }
-            Context::Comm => {
-                code.address(R1, slot)
-                    .mov(R2, 16)
-                    .call(Helper::GetCurrentComm);
+/// There is none for the variables that need nothing from the kernel's structs.
+fn value(code: &mut Builder<'_>, context: Context) -> Result<Option<Int>, &'static str> {
+    Ok(Some(match context {
+        Context::Period | Context::Cpu | Context::Comm => return Ok(None),
+        Context::Pid => task_id(code, "group_leader.thread_pid"),
+        Context::Tid => task_id(code, "thread_pid"),
+        Context::Idle => is_idle(code).into(),
+        Context::InKernel => {
+            let registers = REGISTERS.ok_or("this architecture's registers are not known")?;
+            let level = code.context().at(registers.level) & registers.level_mask;
+            match registers.user_level_is_zero {
+                true => level.is_set().into(),
+                false => level.is_zero().into(),
             }
         }
-        Ok(())
-    }
-
-    /// The task's number in the pid namespace of the timer's owner, as `pid_nr_ns` finds it.
-    ///
-    /// `bpf_get_ns_current_pid_tgid` would miss the tasks of nested namespaces.
-    fn task_id(&self, code: &mut Code, path: &str, slot: usize) -> Result<(), String> {
-        let (our_level, its_level) = (
-            self.find("pid_namespace", "level")?,
-            self.find("pid", "level")?,
-        );
-        let numbers = self.find("pid", "numbers")?.offset as i32;
-        let (number, namespace) = (self.find("upid", "nr")?, self.find("upid", "ns")?);
-        let upid_size = (namespace.offset + namespace.size) as i32;
-        let done = code.label();
-
-        self.task(code, path)?;
-        code.put(slot, 0).mov(KEPT, R0);
-        self.timer(code, "ns")?;
-        code.spill(FIRST_SPILL, R0)
-            .member(R0, &our_level)
-            .spill(SECOND_SPILL, R0);
-        code.member(KEPT, &its_level)
-            .fill(R1, SECOND_SPILL)
-            .jump_if(R0, Jump::Lt, R1, done);
-        code.mul(R1, upid_size).add(R1, numbers).add(KEPT, R1);
-        code.member(KEPT, &namespace)
-            .fill(R1, FIRST_SPILL)
-            .jump_if(R0, Jump::Ne, R1, done);
-        code.member(KEPT, &number).put(slot, R0).bind(done);
-        Ok(())
-    }
-
-    /// Notes how much time KVM has taken since the last tick. Other hypervisors go unnoticed.
-    pub fn steal(&self, code: &mut Code) {
-        let places = || -> Result<_, btf::Error> {
-            let per_cpu = |name| {
-                self.btf
-                    .per_cpu_variable(name)
-                    .map(|variable| variable.offset as i32)
-            };
-            let steal = self.btf.member("kvm_steal_time", "steal")?.offset as i32;
-            let from_run_queue = per_cpu("steal_time")? + steal - per_cpu("runqueues")?;
-            Ok((
-                self.btf.member("task_struct", "se.cfs_rq.rq")?,
-                from_run_queue,
-            ))
-        };
-        let Ok((run_queue, from_run_queue)) = places() else {
-            return;
-        };
-        code.comment("stolen time").call(Helper::GetCurrentTask);
-        code.member(R0, &run_queue).peek(R0, from_run_queue, 8);
-        code.get(R2, state::PREVIOUS_STEAL_NS)
-            .advance(state::PREVIOUS_STEAL_NS, R0)
-            .add(R1, 1);
-        code.put(state::TICK + word::STEAL, 0)
-            .unless(R2, Jump::Eq, 0, |code| {
-                code.put(state::TICK + word::STEAL, R1);
-            });
-    }
-
-    /// Copies the code before the interrupted instruction. A user address reads as zeros.
-    pub fn preceding_code(&self, code: &mut Code) {
-        let Some(registers) = REGISTERS else { return };
-        code.comment("the code that was interrupted")
-            .load(Size::U64, R3, ARGUMENT, registers.ip)
-            .sub(R3, 16);
-        code.address(R1, state::TICK + word::CODE)
-            .mov(R2, 16)
-            .call(Helper::ProbeReadKernel);
-    }
+        Context::InGuest if kernel_release() < (5, 10) => return Err("it needs Linux 5.10"),
+        Context::InGuest => of_task(code, "flags").has_any(PF_VCPU).into(),
+        Context::NrRunning => runnable_tasks(code)?,
+        Context::NeedResched => {
+            let bit =
+                need_resched_bit().ok_or("this kernel's TIF_NEED_RESCHED bit is not known")?;
+            of_task(code, "thread_info.flags").has_any(1 << bit).into()
+        }
+        // A deadline task's priority is -1.
+        Context::Policy | Context::Prio => of_task(code, context.name()).sign_extended(),
+    }))
 }
 
-/// The running kernel's major and minor version.
-fn release() -> (u32, u32) {
-    let uname = rustix::system::uname();
-    let release = uname.release().to_string_lossy();
-    let mut numbers = release
-        .split(|letter: char| !letter.is_ascii_digit())
-        .map(|part| part.parse().unwrap_or(0));
-    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+fn of_task(code: &mut Builder<'_>, path: &str) -> ebpf::Var {
+    let task = code.current_task();
+    code.member(task, path)
+}
+
+/// From Linux 6.12, a task that has overrun its share stays in `rq.nr_running` while it sleeps.
+fn runnable_tasks(code: &mut Builder<'_>) -> Result<Int, &'static str> {
+    if !code.has_member("task_struct", "se.cfs_rq.rq") {
+        return Err("the kernel was built without CONFIG_FAIR_GROUP_SCHED");
+    }
+    let queue = KernelStruct::probed(of_task(code, "se.cfs_rq.rq"), "rq");
+    let queued = code.member(queue, "nr_running");
+    let asleep = if code.has_member("cfs_rq", "h_nr_delayed") {
+        code.member(queue, "cfs.h_nr_delayed").into()
+    } else if code.has_member("cfs_rq", "h_nr_runnable") {
+        code.member(queue, "cfs.h_nr_queued") - code.member(queue, "cfs.h_nr_runnable")
+    } else if code.has_member("sched_entity", "sched_delayed") {
+        return Err("this kernel counts sleeping tasks as runnable; later updates of 6.12 do not");
+    } else {
+        return Ok(queued.into());
+    };
+    Ok(code.keep(queued - asleep).signed_max(0))
+}
+
+/// The task's number in the pid namespace of the timer's owner, as `pid_nr_ns` finds it.
+///
+/// `bpf_get_ns_current_pid_tgid` would miss the tasks of nested namespaces.
+fn task_id(code: &mut Builder<'_>, path: &str) -> Int {
+    let id = code.keep(0);
+    code.block(|code, outside| {
+        let pid = KernelStruct::probed(of_task(code, path), "pid");
+        let timer = timer(code);
+        let ours = code.pointee(timer, "ns", "pid_namespace");
+        let level = code.member(ours, "level");
+        let its_level = code.member(pid, "level");
+        code.leave_if(its_level.below(level), outside);
+        let upid_size = code.ask(|btf| btf.size_of("upid"));
+        let numbers = code.member_address(pid, "numbers");
+        let upid = KernelStruct::probed(code.keep(numbers + level * upid_size), "upid");
+        let its = code.member(upid, "ns");
+        code.leave_if(its.differs(ours.address), outside);
+        let number = code.member(upid, "nr");
+        code.set(id, number);
+    });
+    id.into()
+}
+
+/// Notes how much time KVM has taken since the last tick. Other hypervisors go unnoticed.
+pub fn read_steal(code: &mut Builder<'_>, state: CpuState) {
+    let from_run_queue = |btf: &Btf| -> Result<i64, btf::Error> {
+        btf.member("task_struct", "se.cfs_rq.rq")?;
+        let steal = btf.member("kvm_steal_time", "steal")?.offset;
+        let steal = i64::from(btf.per_cpu_variable("steal_time")?.offset + steal);
+        Ok(steal - i64::from(btf.per_cpu_variable("runqueues")?.offset))
+    };
+    let Some(distance) = code.ask(|btf| Ok(from_run_queue(btf).ok())) else {
+        return;
+    };
+    code.comment("stolen time");
+    let run_queue = of_task(code, "se.cfs_rq.rq");
+    let total_ns = code.read_kernel(run_queue + distance, 8);
+    let before_ns = state.previous.steal_ns;
+    let steal = before_ns.is_set().select(total_ns - before_ns + 1, 0);
+    code.set(state.tick.steal, steal);
+    code.set(before_ns, total_ns);
+}
+
+/// Copies the code before the interrupted instruction. A user address reads as zeros.
+pub fn read_preceding_code(code: &mut Builder<'_>, state: CpuState) {
+    if let Some(registers) = REGISTERS {
+        code.comment("the code that was interrupted");
+        code.copy_from_kernel(state.tick.code, code.context().at(registers.ip) - 16);
+    }
 }
 
 /// The flag is a macro, which BTF does not describe. Linux 6.18 began to move architectures to
 /// common numbers, x86 first; a later arm64 kernel's configuration says whether it has followed.
-fn need_resched_bit(release: (u32, u32)) -> Option<u32> {
+fn need_resched_bit() -> Option<u32> {
     const COMMON: u32 = 4;
     let has_common_numbers = || {
-        let path = format!(
-            "/boot/config-{}",
-            rustix::system::uname().release().to_string_lossy()
-        );
-        Some(
-            std::fs::read_to_string(path)
-                .ok()?
-                .contains("CONFIG_HAVE_GENERIC_TIF_BITS=y"),
-        )
+        let uname = rustix::system::uname();
+        let path = format!("/boot/config-{}", uname.release().to_string_lossy());
+        let config = std::fs::read_to_string(path).ok()?;
+        Some(config.contains("CONFIG_HAVE_GENERIC_TIF_BITS=y"))
     };
-    match (std::env::consts::ARCH, release >= (6, 18)) {
+    match (std::env::consts::ARCH, kernel_release() >= (6, 18)) {
         ("x86_64", true) => Some(COMMON),
         ("x86_64", false) => Some(3),
         ("aarch64", true) => has_common_numbers().map(|common| if common { COMMON } else { 1 }),

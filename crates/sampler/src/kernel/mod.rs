@@ -1,23 +1,28 @@
 //! Measuring, and usually judging, in a BPF program that is attached to each timer.
 
-mod code;
 mod context;
 mod program;
+mod readout;
 mod state;
+#[cfg(test)]
+mod tests;
+mod tracepoints;
 
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
-use evspec::CpuSet;
-use perfring::bpf::{PerfEventArray, Program, ProgramType, SharedArray};
-use perfring::{Attr, Event, Layout, RawRecord, RecordError, Sample, Scope, Words, kind};
+use ebpf::btf::{Btf, Detail};
+use ebpf::{Builder, Host, Link, Program, ProgramType, Record};
+use evspec::{CpuSet, EventSpec};
+use perfring::{Attr, Event, Layout, RawRecord, RecordError, Sample, Scope, kind};
 use session::{RingKind, RingSet};
 
-use self::context::Reader;
-use self::state::{Output, Shape, shared};
+use self::program::TickProgram;
+use self::state::{Maps, Output, StreakEnd};
+use self::tracepoints::Counting;
 use crate::rings::{stamped, with_sample};
-use crate::tick::word;
+use crate::tick::Head;
 use crate::timers::{Group, Reach};
 use crate::{Analyzer, Config, Context, Error, Streak, Tally};
 
@@ -31,15 +36,12 @@ const ALWAYS_DELIVERED: [Context; 6] = [
     Context::Comm,
 ];
 
-#[derive(Debug)]
-struct Maps {
-    states: SharedArray,
-    shared: SharedArray,
-    /// For each CPU, the timer and then its members.
-    counters: PerfEventArray,
-    /// For each CPU, each kind of [`Output`].
-    outputs: PerfEventArray,
-}
+/// The first kernel whose atomic additions return the old value, which shared limits need.
+const HAS_FETCH_ADD: (u32, u32) = if cfg!(target_arch = "aarch64") {
+    (5, 18)
+} else {
+    (5, 12)
+};
 
 /// What the program has written to a ring.
 pub(crate) enum Message<'a> {
@@ -51,109 +53,112 @@ pub(crate) enum Message<'a> {
 #[derive(Debug)]
 pub(crate) struct Kernel {
     program: Program,
-    pub listing: condexpr::bpf::Program,
+    pub listing: ebpf::Code,
     /// Whether the program holds the condition, rather than sending every tick out.
     pub judges: bool,
     pub delivered: Vec<Context>,
+    /// The events that each timer's group must have, since no raw tracepoint counts them.
+    pub members: Vec<EventSpec>,
+    _raw_tracepoints: Vec<Link>,
     maps: Maps,
-    shape: Shape,
-    limits: [(usize, Option<u64>); 2],
+    max_ticks: Option<u64>,
+    max_hits: Option<u64>,
     tick_layout: Layout,
-    note_layout: Layout,
+    /// For the outputs that have no stack.
+    plain_layout: Layout,
     /// By CPU, in the order of [`Output::ALL`].
     outputs: BTreeMap<u32, Vec<Event>>,
+    /// By CPU, the last streak that was ended here, which the program will end again.
+    paused: BTreeMap<u32, Streak>,
+}
+
+fn refused(error: impl Into<ebpf::Error>) -> Error {
+    Error::BpfRefused(session::bpf::explain(&error.into()))
+}
+
+/// The context that delivered ticks will hold.
+fn choose_context(
+    config: &Config,
+    analyzer: &impl Analyzer,
+    btf: &Btf,
+) -> Result<Vec<Context>, Error> {
+    let mut delivered = Vec::new();
+    for context in Context::ALL {
+        let is_used = analyzer.uses(context);
+        let is_needed = ALWAYS_DELIVERED.contains(&context);
+        if !(is_used || is_needed || config.whole_context) {
+            continue;
+        }
+        let variable = context.name();
+        match context::why_unavailable(btf, context) {
+            None => delivered.push(context),
+            Some(reason) if is_used => return Err(Error::Unavailable { variable, reason }),
+            Some(reason) if is_needed => return Err(Error::BpfRefused(reason)),
+            Some(_) => {}
+        }
+    }
+    Ok(delivered)
 }
 
 impl Kernel {
+    /// A record that only wakes us counts as old, so that releasing it takes no second read.
+    pub const WAKE_TIME_NS: u64 = 0;
+
     pub fn load(
         config: &Config,
         reach: Reach,
         analyzer: &impl Analyzer,
         judges: bool,
     ) -> Result<Self, Error> {
-        let shape = Shape {
-            events: config.schema.events().len(),
-        };
-        let cpus = CpuSet::possible()?
-            .iter()
-            .last()
-            .map_or(0, |last| last as usize + 1);
-        let refused = |error: perfring::bpf::Error| match error.errno() {
-            Some(1) => Error::BpfRefused(format!(
-                "{error}; it takes root, or CAP_BPF and CAP_PERFMON"
-            )),
-            _ => Error::BpfRefused(error.to_string()),
-        };
-        let maps = Maps {
-            states: SharedArray::new("perfwhen_state", shape.state_words(), cpus)
-                .map_err(refused)?,
-            shared: SharedArray::new("perfwhen_limits", shared::WORDS, 1).map_err(refused)?,
-            counters: PerfEventArray::new("perfwhen_counts", cpus * shape.counters())
-                .map_err(refused)?,
-            outputs: PerfEventArray::new("perfwhen_rings", cpus * Output::ALL.len())
-                .map_err(refused)?,
-        };
-
-        let reader = Reader::new().map_err(Error::BpfRefused)?;
-        let mut delivered = Vec::new();
-        for context in Context::ALL {
-            let is_used = analyzer.uses(context);
-            if is_used || config.whole_context || ALWAYS_DELIVERED.contains(&context) {
-                match reader.why_unavailable(context) {
-                    None => delivered.push(context),
-                    Some(reason) if is_used => {
-                        return Err(Error::Unavailable {
-                            variable: context.name(),
-                            reason,
-                        });
-                    }
-                    Some(reason) if ALWAYS_DELIVERED.contains(&context) => {
-                        return Err(Error::BpfRefused(reason));
-                    }
-                    Some(_) => {}
-                }
-            }
-        }
-        let condition = analyzer.condition().filter(|_| judges);
-        let source = program::Source {
+        let events = config.schema.events();
+        let last_cpu = CpuSet::possible()?.iter().last().unwrap_or(0);
+        let maps = Maps::new(Host::Kernel, last_cpu as usize + 1, events.len()).map_err(refused)?;
+        let btf = Btf::kernel(Detail::Layouts).map_err(refused)?;
+        let delivered = choose_context(config, analyzer, &btf)?;
+        let (counting, links) = tracepoints::attach(config, reach, &maps, &btf);
+        let source = TickProgram {
             config,
             reach,
-            condition,
+            condition: analyzer.condition().filter(|_| judges),
             delivered: &delivered,
-            reader: &reader,
+            counting: &counting,
             maps: &maps,
-            shape,
         };
-        let listing = source.compile().map_err(Error::BpfRefused)?;
-        drop(reader);
-        let program = Program::load(
-            "perfwhen_tick",
-            ProgramType::PerfEvent,
-            listing.instructions(),
-        );
+        let listing = source
+            .compile(Builder::with_btf(Host::Kernel, &btf))
+            .map_err(refused)?;
+        drop(btf);
+        let program =
+            Program::load("perfwhen_tick", ProgramType::PerfEvent, &listing).map_err(|error| {
+                let has_limit = judges && config.max_ticks.or(config.max_hits).is_some();
+                if !has_limit || session::bpf::kernel_release() >= HAS_FETCH_ADD {
+                    return refused(error);
+                }
+                let (major, minor) = HAS_FETCH_ADD;
+                Error::BpfRefused(format!(
+                    "a limit on ticks or hits needs Linux {major}.{minor}"
+                ))
+            })?;
+        let members = events
+            .iter()
+            .zip(counting)
+            .filter(|(_, counting)| *counting != Counting::Raw);
+        let tick_attr = with_sample(Attr::bpf_output(), &config.sample);
         Ok(Self {
-            program: program.map_err(refused)?,
+            program,
             listing,
             judges,
             delivered,
+            members: members.map(|(event, _)| event.clone()).collect(),
+            _raw_tracepoints: links,
             maps,
-            shape,
-            limits: [
-                (shared::TICKS, config.max_ticks),
-                (shared::HITS, config.max_hits),
-            ],
-            tick_layout: Layout::new(&stamped(
-                with_sample(Attr::bpf_output(), &config.sample),
-                false,
-            )),
-            note_layout: Layout::new(&stamped(Attr::bpf_output(), false)),
+            max_ticks: config.max_ticks,
+            max_hits: config.max_hits,
+            tick_layout: Layout::new(&stamped(tick_attr, false)),
+            plain_layout: Layout::new(&stamped(Attr::bpf_output(), false)),
             outputs: BTreeMap::new(),
+            paused: BTreeMap::new(),
         })
-    }
-
-    fn state(&self, cpu: u32) -> &[AtomicU64] {
-        let words = self.shape.state_words();
-        &self.maps.states.words()[cpu as usize * words..][..words]
     }
 
     /// Puts the program on a timer that is still at zero.
@@ -163,45 +168,32 @@ impl Kernel {
         for output in Output::ALL {
             let attr = match output {
                 Output::Tick => *self.tick_layout.attr(),
-                Output::Note => *self.note_layout.attr(),
+                Output::StreakEnd => *self.plain_layout.attr(),
                 Output::Wake => Attr {
                     wakeup: 1,
-                    ..*self.note_layout.attr()
+                    ..*self.plain_layout.attr()
                 },
             };
             let name = "the event that carries hits";
             let event = rings.open(name, &attr, Scope::Cpu(cpu), RingKind::Samples)?;
-            self.maps
-                .outputs
-                .set(cpu as usize * Output::ALL.len() + output as usize, &event)?;
+            let index = cpu as usize * Output::ALL.len() + output as usize;
+            self.maps.outputs.set(index, &event)?;
             outputs.push(event);
         }
         self.outputs.insert(cpu, outputs);
 
-        let state = self.state(cpu);
-        for (index, counter) in [&group.leader]
-            .into_iter()
-            .chain(&group.members)
-            .enumerate()
-        {
-            self.maps
-                .counters
-                .set(cpu as usize * self.shape.counters() + index, counter)?;
-            state[self.shape.total(index)].store(0, Relaxed);
+        let counters = [&group.leader].into_iter().chain(&group.members);
+        for (index, counter) in (cpu as usize * (1 + self.maps.events)..).zip(counters) {
+            self.maps.counters.set(index, counter)?;
         }
-        for word in [
-            state::PREVIOUS_NS,
-            state::PREVIOUS_LATE_NS,
-            state::PREVIOUS_STEAL_NS,
-            state::WAS_THROTTLED,
-        ] {
-            state[word].store(0, Relaxed);
-        }
-        state[state::TICK + word::FOLLOWS_GAP].store(1, Relaxed);
-        group
-            .leader
-            .set_bpf(self.program.as_fd())
-            .map_err(Error::during("attach the BPF program"))
+        self.maps.reset(cpu);
+        let attached = group.leader.set_bpf(self.program.as_fd());
+        attached.map_err(Error::during("attach the BPF program"))
+    }
+
+    /// Forgets what raw tracepoints counted on `cpu` before its timer, which is about to start.
+    pub fn reset(&self, cpu: u32) {
+        self.maps.reset(cpu);
     }
 
     /// Decodes a sample from `cpu`'s ring.
@@ -210,90 +202,70 @@ impl Kernel {
         cpu: u32,
         record: RawRecord<'a>,
     ) -> Result<Message<'a>, RecordError> {
-        let id = self.note_layout.event_id(record);
-        let is = |output: Output| {
-            self.outputs
-                .get(&cpu)
-                .map(|events| events[output as usize].id())
-                == id
-        };
+        let id = self.plain_layout.event_id(record);
+        let events = self.outputs.get(&cpu);
+        let is = |output: Output| events.map(|events| events[output as usize].id()) == id;
         if is(Output::Tick) {
             return self.tick_layout.sample(record).map(Message::Tick);
         }
-        if !is(Output::Note) {
+        if !is(Output::StreakEnd) {
             return Ok(Message::Wake);
         }
-        let words = Words::new(self.note_layout.sample(record)?.raw());
-        let [start_ns, end_ns, hits] = [0, 1, 2].map(|index| words.get(index).unwrap_or(0));
-        Ok(Message::StreakEnd(Streak {
-            lane: cpu,
-            start_ns,
-            end_ns,
-            hits,
-        }))
+        let end = StreakEnd::from_bytes(self.plain_layout.sample(record)?.raw());
+        let streak = end.map(|end| end.on(cpu)).filter(|it| self.is_news(it));
+        Ok(streak.map_or(Message::Wake, Message::StreakEnd))
     }
 
-    /// The time that a tick is shown with. Its record is stamped up to some microseconds later.
-    pub fn tick_time_ns(&self, cpu: u32, record: RawRecord<'_>) -> Option<u64> {
+    fn is_news(&self, streak: &Streak) -> bool {
+        self.paused.get(&streak.cpu_or_tid) != Some(streak)
+    }
+
+    /// The time to merge a record by. A tick's record is stamped some microseconds after the tick.
+    pub fn merge_time_ns(&self, cpu: u32, record: RawRecord<'_>) -> Option<u64> {
         match (record.kind() == kind::SAMPLE).then(|| self.message(cpu, record))? {
-            Ok(Message::Tick(sample)) => Words::new(sample.raw()).get(word::TIME),
+            Ok(Message::Tick(sample)) => Some(<Head>::from_bytes(sample.raw())?.time_ns),
+            Ok(Message::Wake) => Some(Self::WAKE_TIME_NS),
             _ => None,
         }
     }
 
+    /// The time of `cpu`'s last tick, judged or not.
+    pub fn last_tick_ns(&self, cpu: u32) -> u64 {
+        self.maps.state(cpu).previous.time_ns.load(Relaxed)
+    }
+
+    /// Ends the streaks of the CPUs that have had no tick since `since_ns`.
+    pub fn take_paused_streaks(&mut self, since_ns: u64) -> Vec<Streak> {
+        let cpus = self.outputs.keys();
+        let paused = cpus.filter_map(|&cpu| self.maps.paused_streak(cpu, since_ns));
+        let streaks: Vec<_> = paused.filter(|it| self.is_news(it)).collect();
+        self.paused
+            .extend(streaks.iter().map(|it| (it.cpu_or_tid, *it)));
+        streaks
+    }
+
     /// The streaks of a stopped timer whose ends have not been written out.
     pub fn take_streaks(&self, cpu: u32) -> impl Iterator<Item = Streak> {
-        let state = self.state(cpu);
-        let ended = [
-            state::NOTE_IS_PENDING,
-            state::NOTE_START_NS,
-            state::NOTE_END_NS,
-            state::NOTE_HITS,
-        ];
-        let (start, hits) = (
-            state::TICK + word::STREAK_START,
-            state::TICK + word::STREAK_HITS,
-        );
-        let open = [
-            state::STREAK_WAS_DELIVERED,
-            start,
-            state::STREAK_END_NS,
-            hits,
-        ];
-        [ended, open]
-            .into_iter()
-            .filter_map(move |[is_there, rest @ ..]| {
-                let [start_ns, end_ns, hits] = rest.map(|word| state[word].load(Relaxed));
-                (state[is_there].swap(0, Relaxed) != 0).then_some(Streak {
-                    lane: cpu,
-                    start_ns,
-                    end_ns,
-                    hits,
-                })
-            })
+        self.maps.take_streaks(cpu).filter(|it| self.is_news(it))
+    }
+
+    /// The idle CPUs whose timers the kernel has throttled since the last call.
+    pub fn take_throttled_cpus(&self) -> impl Iterator<Item = u32> {
+        let needs_restart = |cpu: &u32| {
+            // Loading first leaves the cache line with the CPU that ticks.
+            let flag = self.maps.state(*cpu).previous.needs_restart;
+            flag.load(Relaxed) != 0 && flag.swap(0, Relaxed) != 0
+        };
+        self.outputs.keys().copied().filter(needs_restart)
     }
 
     pub fn has_reached_a_limit(&self) -> bool {
-        let taken = |word: usize| self.maps.shared.words()[word].load(Relaxed);
-        self.limits
-            .iter()
-            .any(|&(word, limit)| limit.is_some_and(|limit| taken(word) >= limit))
+        let taken = self.maps.taken.read(0);
+        self.max_ticks.is_some_and(|max| taken.ticks >= max)
+            || self.max_hits.is_some_and(|max| taken.hits >= max)
     }
 
     pub fn tally(&self, cpu: u32, now_ns: u64) -> Tally {
-        let get = |word: usize| self.state(cpu)[word].load(Relaxed);
-        let still_throttled_ns =
-            get(state::WAS_THROTTLED) * now_ns.saturating_sub(get(state::PREVIOUS_NS));
-        Tally {
-            ticks: get(state::TICKS),
-            hits: get(state::HITS),
-            capped: get(state::CAPPED),
-            lost: get(state::LOST),
-            errors: get(state::ERRORS),
-            skipped: get(state::SKIPPED),
-            observed_ns: get(state::OBSERVED_NS),
-            throttled_ns: get(state::THROTTLED_NS) + still_throttled_ns,
-            ..Tally::default()
-        }
+        self.maps.tally(cpu, now_ns)
     }
 }

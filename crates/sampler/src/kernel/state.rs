@@ -1,111 +1,183 @@
-//! The words that the program keeps for each CPU, and that we read through a mapping.
+//! The maps: what the programs keep for each CPU, and what all CPUs share.
+
+use std::sync::atomic::AtomicU64;
+
+use ebpf::{Array, Builder, Host, PerfEventArray, Place, Record, Span};
 
 use crate::Context;
-use crate::tick::word;
+use crate::tick::Head;
 
-/// Numbers the constants from zero.
-macro_rules! words {
-    ($($(#[$doc:meta])* $name:ident,)*) => {
-        #[allow(non_camel_case_types, clippy::upper_case_acronyms)]
-        enum Order { $($name,)* }
-        $($(#[$doc])* pub const $name: usize = Order::$name as usize;)*
-    };
-}
+ebpf::record! {
+    /// What a timer's last tick left for the next one. It is all zeros before the first.
+    pub(crate) struct Previous {
+        time_ns: u64,
+        /// How late in its period it ran.
+        late_ns: u64,
+        /// By how much the clock outran the wall.
+        lead_ns: u64,
+        steal_ns: u64,
+        was_throttled: u64,
+        /// 1 if the kernel stopped the timer on an idle CPU, where it may stay stopped for long.
+        needs_restart: u64,
+        was_unreadable: u64,
+        /// Not zero if another tool had a program on one of our events.
+        had_other_program: u64,
+        /// The address of the timer's `struct perf_event`, if a raw tracepoint's program needs it.
+        timer: u64,
+    }
 
-words! {
-    /// The time of the last tick; zero before the first.
-    PREVIOUS_NS,
-    /// How late in its period the last tick ran.
-    PREVIOUS_LATE_NS,
-    PREVIOUS_STEAL_NS,
-    /// 1 if the kernel stopped the timer at the last tick.
-    WAS_THROTTLED,
-    /// 1 if the last tick could not read its counters.
-    WAS_UNREADABLE,
-    LAST_OUTPUT_NS,
-    /// The time from which the next hit may be delivered.
-    ALLOWED_FROM_NS,
-    TRUE_TICKS,
-    STREAK_END_NS,
-    STREAK_WAS_DELIVERED,
-    /// 1 while the next three words, which tell of a finished streak, are yet to be written out.
-    NOTE_IS_PENDING,
-    NOTE_START_NS,
-    NOTE_END_NS,
-    NOTE_HITS,
-    TICKS,
-    HITS,
-    CAPPED,
-    LOST,
-    ERRORS,
-    SKIPPED,
-    OBSERVED_NS,
-    THROTTLED_NS,
-    /// The words of a [`Tick`](crate::Tick). The last totals of the clock and the events follow.
-    TICK,
-}
+    /// A streak that has ended, as the program writes it out.
+    pub(crate) struct StreakEnd {
+        start_ns: u64,
+        end_ns: u64,
+        hits: u64,
+    }
 
-/// The size of the note at [`NOTE_START_NS`].
-pub const NOTE_WORDS: usize = 3;
+    /// The parts of a [`Tally`](crate::Tally) that the program counts.
+    pub(crate) struct Counted {
+        ticks: u64,
+        hits: u64,
+        capped: u64,
+        lost: u64,
+        errors: u64,
+        skipped: u64,
+        observed_ns: u64,
+        throttled_ns: u64,
+    }
 
-/// The words of the map that all CPUs share.
-pub mod shared {
-    pub const TICKS: usize = 0;
-    pub const HITS: usize = 1;
-    pub const WORDS: usize = 2;
+    /// One CPU's state. The tick's slots follow it, and then an [`EventState`] for each event.
+    pub(crate) struct State {
+        previous: Previous,
+        clock_total_ns: u64,
+        /// 1 if a hit since the last tick met another tool's program.
+        hit_met_other_program: u64,
+        last_output_ns: u64,
+        /// The time from which the next hit may be delivered.
+        allowed_from_ns: u64,
+        true_ticks: u64,
+        streak_end_ns: u64,
+        streak_was_delivered: u64,
+        /// 1 while `ended` is yet to be written out.
+        has_ended: u64,
+        ended: StreakEnd,
+        counted: Counted,
+        tick: Head,
+    }
+
+    pub(crate) struct EventState {
+        /// Its total at the last tick.
+        total: u64,
+        /// Its total now, if a raw tracepoint counts it.
+        raw_total: u64,
+        /// The address at which the kernel lists the programs on its tracepoint, once that is known.
+        program_list: u64,
+    }
+
+    /// How much of the run's limits has been taken.
+    pub(crate) struct Taken {
+        ticks: u64,
+        hits: u64,
+    }
 }
 
 /// The events through which the program writes to a CPU's ring.
 #[derive(Clone, Copy, Debug)]
-pub enum Output {
+pub(crate) enum Output {
     /// A tick, with its stack.
     Tick,
-    /// The end of a streak, without a stack.
-    Note,
+    /// A [`StreakEnd`], without a stack.
+    StreakEnd,
     /// Nothing, but it wakes the reader.
     Wake,
 }
 
 impl Output {
-    pub const ALL: [Self; 3] = [Self::Tick, Self::Note, Self::Wake];
+    pub const ALL: [Self; 3] = [Self::Tick, Self::StreakEnd, Self::Wake];
 }
 
-/// The sizes that depend on the number of events.
-#[derive(Clone, Copy, Debug)]
-pub struct Shape {
+#[derive(Debug)]
+pub(crate) struct Maps {
+    pub states: Array<State>,
+    pub taken: Array<Taken>,
+    /// For each CPU, the timer and then its members.
+    pub counters: PerfEventArray,
+    /// For each CPU, each kind of [`Output`].
+    pub outputs: PerfEventArray,
     pub events: usize,
 }
 
-impl Shape {
-    pub fn tick_words(self) -> usize {
-        word::SLOTS + Context::SLOTS + self.events
+impl Maps {
+    pub fn new(host: Host, cpus: usize, events: usize) -> Result<Self, ebpf::Error> {
+        let tail_words = event_offset(events, events);
+        Ok(Self {
+            states: Array::with_tail(host, "perfwhen_state", cpus, tail_words)?,
+            taken: Array::new(host, "perfwhen_limits", 1)?,
+            counters: PerfEventArray::new(host, "perfwhen_counts", cpus * (1 + events))?,
+            outputs: PerfEventArray::new(host, "perfwhen_rings", cpus * Output::ALL.len())?,
+            events,
+        })
     }
 
-    /// The clock and the events.
-    pub fn counters(self) -> usize {
-        1 + self.events
+    /// An event's own memory on one CPU.
+    pub fn event(&self, cpu: u32, index: usize) -> EventState<&AtomicU64> {
+        let tail = self.states.tail(cpu as usize);
+        let mut words = tail[event_offset(self.events, index)..].iter();
+        Record::build(&mut || words.next().expect("the tail holds every event"))
     }
 
-    /// Where counter `index` keeps its last total.
-    pub fn total(self, index: usize) -> usize {
-        TICK + self.tick_words() + index
-    }
-
-    /// Where counter `index` leaves its delta.
-    pub fn delta(self, index: usize) -> usize {
-        match index {
-            0 => TICK + word::INTERVAL,
-            _ => TICK + word::SLOTS + Context::SLOTS + index - 1,
-        }
-    }
-
-    /// Whole cache lines, so that CPUs share none.
-    pub fn state_words(self) -> usize {
-        self.total(self.counters()).next_multiple_of(16)
+    /// In a program: the state of the CPU that it runs on, and that CPU.
+    pub fn this_cpu(&self, code: &mut Builder<'_>) -> (CpuState, ebpf::Var) {
+        let cpu = code.cpu();
+        let state = CpuState {
+            fixed: self.states.get(code, cpu),
+            events: self.events,
+        };
+        (state, cpu)
     }
 }
 
-/// Where a part of the context lies.
-pub const fn slot(context: Context) -> usize {
-    TICK + word::SLOTS + context.slot()
+fn event_offset(events: usize, index: usize) -> usize {
+    Context::SLOTS + events + index * <EventState>::WORDS
+}
+
+/// A [`State`] and what follows it, inside a program.
+#[derive(Clone, Copy)]
+pub(crate) struct CpuState {
+    fixed: State<Place>,
+    events: usize,
+}
+
+impl std::ops::Deref for CpuState {
+    type Target = State<Place>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.fixed
+    }
+}
+
+impl CpuState {
+    pub fn first_slot(self) -> Place {
+        Span::from(self.tick).first.after(<Head>::WORDS)
+    }
+
+    pub fn slot(self, context: Context) -> Place {
+        self.first_slot().after(context.slot())
+    }
+
+    pub fn count(self, index: usize) -> Place {
+        self.first_slot().after(Context::SLOTS + index)
+    }
+
+    pub fn event(self, index: usize) -> EventState<Place> {
+        let offset = event_offset(self.events, index);
+        self.first_slot().after(offset).record()
+    }
+
+    /// The tick with its slots.
+    pub fn whole_tick(self) -> Span {
+        Span {
+            first: Span::from(self.tick).first,
+            words: <Head>::WORDS + Context::SLOTS + self.events,
+        }
+    }
 }

@@ -41,38 +41,40 @@ pub(super) fn load_kernel(
     if !judges && lacking.is_none() {
         return Ok(None);
     }
-    match Kernel::load(config, reach, analyzer, judges) {
-        Err(Error::BpfRefused(why)) if !insists => match unavailable(&why) {
-            Some(error) => Err(error),
-            None => {
-                notices.push(Notice::JudgingInUserSpace(why));
-                Ok(None)
-            }
-        },
-        loaded => loaded.map(Some),
-    }
+    let why = match Kernel::load(config, reach, analyzer, judges) {
+        Err(Error::BpfRefused(why)) if !insists => why,
+        loaded => return loaded.map(Some),
+    };
+    // A kernel that refuses the judging may still take a program that only measures.
+    let measuring = match unavailable(&why) {
+        Some(error) => Some(Kernel::load(config, reach, analyzer, false).map_err(|_| error)?),
+        None => None,
+    };
+    notices.push(Notice::JudgingInUserSpace(why));
+    Ok(measuring)
 }
 
 /// Where intervals come from.
 #[derive(Debug)]
 enum Source {
     Program(Box<Kernel>),
-    GroupReads(Box<(Deltas, Layout)>),
+    GroupReads(Box<Deltas>, Box<Layout>),
 }
 
 #[derive(Debug)]
 pub(super) struct Engine<A> {
     source: Source,
-    court: Court<A>,
+    judging: UserJudging<A>,
     measured: Vec<Context>,
     per_thread: bool,
-    /// Births are announced even where the new threads are not watched, and their exits are not.
+    pause_ns: u64,
+    /// Whether new threads are watched. Otherwise their forks are reported, but never their exits.
     follows_births: bool,
 }
 
-/// The user-space judge, with the tick that is before it.
+/// The user-space judge, with the run's limits and the latest tick.
 #[derive(Debug)]
-struct Court<A> {
+struct UserJudging<A> {
     judge: Judge<A>,
     tick: Tick,
     every_tick: bool,
@@ -80,17 +82,20 @@ struct Court<A> {
     max_hits: Option<u64>,
 }
 
-impl<A: Analyzer> Court<A> {
-    fn is_closed(&self) -> bool {
+impl<A: Analyzer> UserJudging<A> {
+    fn has_reached_a_limit(&self) -> bool {
         self.judge.has_reached(self.max_ticks, self.max_hits)
     }
 
-    fn hear(&mut self, sample: &Sample<'_>, sink: &mut impl Sink) -> Result<(), Error> {
-        if self.is_closed() {
+    fn judge_tick(&mut self, sample: &Sample<'_>, sink: &mut impl Sink) -> Result<(), Error> {
+        if self.has_reached_a_limit() {
             return Ok(());
         }
         if let Some(streak) = self.judge.judge(&mut self.tick) {
             sink.streak_end(streak)?;
+        }
+        if let Some(error) = self.judge.take_error() {
+            sink.analyzer_error(&self.tick, error);
         }
         if self.every_tick || self.tick.verdict() == Verdict::Hit {
             sink.tick(&self.tick, sample)?;
@@ -118,13 +123,11 @@ impl<A: Analyzer> Engine<A> {
             None => {
                 let deltas = Deltas::new(config, reach, timers.kernel_hidden);
                 let measured = Context::ALL.into_iter().filter(in_samples).collect();
-                (
-                    measured,
-                    Source::GroupReads(Box::new((deltas, Layout::new(&timers.leader)))),
-                )
+                let layout = Layout::new(&timers.leader);
+                (measured, Source::GroupReads(deltas.into(), layout.into()))
             }
         };
-        let court = Court {
+        let judging = UserJudging {
             judge: Judge::new(analyzer, config.rule, per_thread),
             tick: Tick::new(config.schema.events().len()),
             every_tick: config.every_tick,
@@ -133,9 +136,10 @@ impl<A: Analyzer> Engine<A> {
         };
         Self {
             source,
-            court,
+            judging,
             measured,
             per_thread,
+            pause_ns: config.pause_ns(),
             follows_births: timers.side_band.flags.contains(AttrFlags::INHERIT),
         }
     }
@@ -143,7 +147,7 @@ impl<A: Analyzer> Engine<A> {
     pub fn kernel(&self) -> Option<&Kernel> {
         match &self.source {
             Source::Program(kernel) => Some(kernel),
-            Source::GroupReads(_) => None,
+            Source::GroupReads(..) => None,
         }
     }
 
@@ -155,14 +159,14 @@ impl<A: Analyzer> Engine<A> {
     pub fn add_cpu(&mut self, group: &mut Group, rings: &session::RingSet) -> Result<(), Error> {
         match &mut self.source {
             Source::Program(kernel) => kernel.attach(group, rings)?,
-            Source::GroupReads(reads) => reads.0.start(group.cpu, 0),
+            Source::GroupReads(deltas, _) => deltas.start(group.cpu, 0),
         }
         Ok(())
     }
 
     pub fn add_thread(&mut self, tid: u32, born_ns: u64) {
-        if let Source::GroupReads(reads) = &mut self.source {
-            reads.0.start(tid, born_ns);
+        if let Source::GroupReads(deltas, _) = &mut self.source {
+            deltas.start(tid, born_ns);
         }
     }
 
@@ -172,9 +176,9 @@ impl<A: Analyzer> Engine<A> {
             (Record::Fork(task), _) if self.follows_births => {
                 self.add_thread(task.tid, task.time_ns)
             }
-            (Record::Exit(task), Source::GroupReads(reads)) if self.per_thread => {
-                reads.0.forget(task.tid);
-                self.court
+            (Record::Exit(task), Source::GroupReads(deltas, _)) if self.per_thread => {
+                deltas.forget(task.tid);
+                self.judging
                     .judge
                     .end(task.tid)
                     .map(|streak| sink.streak_end(streak))
@@ -189,11 +193,32 @@ impl<A: Analyzer> Engine<A> {
     pub fn sample<'a>(&'a self, cpu: u32, record: RawRecord<'a>) -> Option<Sample<'a>> {
         match &self.source {
             _ if record.kind() != kind::SAMPLE => None,
-            Source::GroupReads(reads) => reads.1.sample(record).ok(),
+            Source::GroupReads(_, layout) => layout.sample(record).ok(),
             Source::Program(kernel) => match kernel.message(cpu, record) {
                 Ok(Message::Tick(sample)) => Some(sample),
                 _ => None,
             },
+        }
+    }
+
+    /// Keeps `idle_cpus` to those whose timers are throttled, by the records that user space gets.
+    pub fn note_throttling(&self, cpu: u32, record: RawRecord<'_>, idle_cpus: &mut Vec<u32>) {
+        match (&self.source, record.kind()) {
+            _ if self.per_thread => {}
+            (Source::GroupReads(_, layout), kind::THROTTLE)
+                if layout.sample_id(record).tid == Some(0) =>
+            {
+                idle_cpus.push(cpu)
+            }
+            (_, kind::UNTHROTTLE) => idle_cpus.retain(|it| *it != cpu),
+            _ => {}
+        }
+    }
+
+    /// Drops the intervals that began before `time_ns`. The kernel's program does that by itself.
+    pub fn set_hidden_until(&mut self, time_ns: u64) {
+        if let Source::GroupReads(deltas, _) = &mut self.source {
+            deltas.hidden_until_ns = time_ns;
         }
     }
 
@@ -204,40 +229,37 @@ impl<A: Analyzer> Engine<A> {
         record: RawRecord<'_>,
         sink: &mut impl Sink,
     ) -> Result<(), Error> {
-        let court = &mut self.court;
+        let judging = &mut self.judging;
         match &mut self.source {
             // The program counts its own losses.
             Source::Program(_) if record.kind() != kind::SAMPLE => {}
             Source::Program(kernel) => match kernel.message(cpu, record)? {
-                Message::Tick(sample) if court.tick.read(sample.raw()).is_some() => {
+                Message::Tick(sample) if judging.tick.read(sample.raw()).is_some() => {
                     match kernel.judges {
-                        true => sink.tick(&court.tick, &sample)?,
-                        false => court.hear(&sample, sink)?,
+                        true => sink.tick(&judging.tick, &sample)?,
+                        false => judging.judge_tick(&sample, sink)?,
                     }
                 }
                 Message::StreakEnd(streak) => sink.streak_end(streak)?,
                 Message::Tick(_) | Message::Wake => {}
             },
-            Source::GroupReads(reads) => {
-                let (deltas, layout) = &mut **reads;
-                match layout.decode(record)? {
-                    Record::Sample(sample) if deltas.measure(cpu, &sample, &mut court.tick) => {
-                        if self.measured.last() == Some(&Context::Comm) {
-                            court.tick.set_comm([0; 2]);
-                            court.tick.set_comm(sink.comm(&court.tick));
-                        }
-                        court.hear(&sample, sink)?;
+            Source::GroupReads(deltas, layout) => match layout.decode(record)? {
+                Record::Sample(sample) if deltas.measure(cpu, &sample, &mut judging.tick) => {
+                    if self.measured.last() == Some(&Context::Comm) {
+                        judging.tick.set_comm([0; 2]);
+                        judging.tick.set_comm(sink.comm(&judging.tick));
                     }
-                    Record::Lost { count, .. } => {
-                        deltas.lose(cpu, count, layout.time_ns(record).unwrap_or(0));
-                    }
-                    Record::Throttle(throttle) => deltas.throttle(cpu, throttle),
-                    Record::Unthrottle(throttle) => {
-                        deltas.unthrottle(cpu, layout.sample_id(record).tid.unwrap_or(0), throttle);
-                    }
-                    _ => {}
+                    judging.judge_tick(&sample, sink)?;
                 }
-            }
+                Record::Lost { count, .. } => {
+                    deltas.lose(cpu, count, layout.time_ns(record).unwrap_or(0));
+                }
+                Record::Throttle(throttle) => deltas.throttle(cpu, throttle),
+                Record::Unthrottle(throttle) => {
+                    deltas.unthrottle(cpu, layout.sample_id(record).tid.unwrap_or(0), throttle);
+                }
+                _ => {}
+            },
         }
         Ok(())
     }
@@ -249,7 +271,7 @@ impl<A: Analyzer> Engine<A> {
         sink: &mut impl Sink,
     ) -> Result<(), Error> {
         for cpu in cpus.into_iter().filter(|_| !self.per_thread) {
-            let in_user_space = self.court.judge.end(cpu);
+            let in_user_space = self.judging.judge.end(cpu);
             let in_kernel = self
                 .kernel()
                 .into_iter()
@@ -261,22 +283,37 @@ impl<A: Analyzer> Engine<A> {
         Ok(())
     }
 
+    pub fn end_paused_streaks(&mut self, until_ns: u64, sink: &mut impl Sink) -> Result<(), Error> {
+        let since_ns = until_ns.saturating_sub(self.pause_ns);
+        let judge = &mut self.judging.judge;
+        let streaks = match &mut self.source {
+            Source::Program(kernel) if kernel.judges => kernel.take_paused_streaks(since_ns),
+            Source::Program(kernel) => judge.end_where(|cpu| kernel.last_tick_ns(cpu) < since_ns),
+            Source::GroupReads(deltas, _) => {
+                judge.end_where(|id| deltas.last_tick_ns(id) < since_ns)
+            }
+        };
+        Ok(streaks
+            .into_iter()
+            .try_for_each(|streak| sink.streak_end(streak))?)
+    }
+
     pub fn end_thread_streaks(&mut self, sink: &mut impl Sink) -> Result<(), Error> {
-        let mut streaks = self.court.judge.end_all().into_iter();
+        let mut streaks = self.judging.judge.end_all().into_iter();
         Ok(streaks.try_for_each(|streak| sink.streak_end(streak))?)
     }
 
     pub fn has_reached_a_limit(&self) -> bool {
-        self.court.is_closed() || self.kernel().is_some_and(Kernel::has_reached_a_limit)
+        self.judging.has_reached_a_limit() || self.kernel().is_some_and(Kernel::has_reached_a_limit)
     }
 
     pub fn tally(&self, cpu: u32, now_ns: u64) -> Tally {
-        let judged = self.court.judge.tally(cpu);
+        let judged = self.judging.judge.tally(cpu);
         match &self.source {
             Source::Program(kernel) => kernel.tally(cpu, now_ns) + judged,
-            Source::GroupReads(reads) => Tally {
-                lost: reads.0.lost(cpu),
-                throttled_ns: reads.0.throttled_ns(cpu, now_ns),
+            Source::GroupReads(deltas, _) => Tally {
+                lost: deltas.lost(cpu),
+                throttled_ns: deltas.throttled_ns(cpu, now_ns),
                 ..judged
             },
         }

@@ -81,3 +81,49 @@ impl Sink for Times {
         }
     }
 }
+
+/// Fails on every tick.
+struct Broken;
+
+impl Analyzer for Broken {
+    type Error = std::fmt::Error;
+
+    fn holds(&mut self, _: &Tick) -> Result<bool, Self::Error> {
+        Err(std::fmt::Error)
+    }
+}
+
+struct Errors(Vec<crate::AnalyzerError>);
+
+impl Sink for Errors {
+    fn tick(&mut self, _: &Tick, _: &Sample<'_>) -> std::io::Result<()> {
+        panic!("a tick that failed is no hit")
+    }
+
+    fn analyzer_error(&mut self, _: &Tick, error: crate::AnalyzerError) {
+        self.0.push(error);
+    }
+}
+
+#[test]
+fn an_analyzers_own_error_reaches_the_sink_and_the_run_goes_on() {
+    testkit::require_perf!();
+    let config = Config {
+        max_ticks: Some(3),
+        ..Config::new(Schema::new(Vec::new()).unwrap(), 1_000_000)
+    };
+    let target = Target::open(&TargetSpec::launch(["sh", "-c", "while :; do :; done"])).unwrap();
+    let mut errors = Errors(Vec::new());
+    let summary = Sampler::open(config, Broken, target)
+        .unwrap()
+        .run(&mut errors);
+    assert_eq!(summary.unwrap().total().errors, 3);
+    assert_eq!(
+        errors
+            .0
+            .iter()
+            .filter(|it| it.is::<std::fmt::Error>())
+            .count(),
+        3
+    );
+}

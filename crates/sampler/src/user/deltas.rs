@@ -4,7 +4,6 @@ use perfring::{CpuMode, Sample, Throttle};
 use rustc_hash::FxHashMap;
 
 use crate::config::{GAP_SHIFT, GAP_SLACK_NS};
-use crate::tick::word;
 use crate::timers::Reach;
 use crate::{Config, Context, Tick};
 
@@ -190,15 +189,15 @@ impl Deltas {
             return false;
         }
 
-        tick.words[word::FOLLOWS_GAP] = std::mem::take(&mut baseline.has_gap).into();
+        tick.head.follows_gap = std::mem::take(&mut baseline.has_gap).into();
         let periods = self.periods(clock_ns, sample.tid() == Some(0));
         for count in tick.counts_mut() {
             *count = (*count as u64).div_ceil(periods) as i64;
         }
 
-        tick.words[word::TIME] = now_ns as i64;
-        tick.words[word::INTERVAL] = clock_ns as i64;
-        tick.words[word::PERIODS] = periods as i64;
+        tick.head.time_ns = now_ns;
+        tick.head.interval_ns = clock_ns;
+        tick.head.periods = periods;
         tick.set(Context::Period, clock_ns.div_ceil(periods) as i64);
         tick.set(Context::Cpu, cpu.into());
         tick.set(Context::Pid, pid.into());

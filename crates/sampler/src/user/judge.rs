@@ -2,7 +2,6 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::tick::word;
 use crate::{Analyzer, AnalyzerError, Rule, Streak, Tally, Tick, Verdict};
 
 #[derive(Debug, Default)]
@@ -51,7 +50,7 @@ impl<A: Analyzer> Judge<A> {
     /// Gives `tick` its verdict. Returns the streak that ended before it, if one did.
     pub fn judge(&mut self, tick: &mut Tick) -> Option<Streak> {
         let outcome = self.analyzer.holds(tick);
-        let key = tick.streak(self.per_thread).lane;
+        let key = tick.streak(self.per_thread).cpu_or_tid;
         let goes_on = matches!(outcome, Ok(true)) && !tick.follows_gap();
         let ended = if goes_on { None } else { self.end(key) };
 
@@ -68,7 +67,7 @@ impl<A: Analyzer> Judge<A> {
                 .or_default()
                 .extend(key, tick, self.rule, cpu),
         };
-        tick.words[word::VERDICT] = verdict as i64;
+        tick.head.verdict = verdict as u64;
 
         let hits = u64::from(matches!(verdict, Verdict::Hit | Verdict::Capped));
         self.ticks += 1;
@@ -127,7 +126,7 @@ impl OpenStreak {
         if self.true_ticks == 0 {
             let start_ns = now_ns.saturating_sub(tick.interval_ns());
             self.streak = Streak {
-                lane: cpu_or_tid,
+                cpu_or_tid,
                 start_ns,
                 ..Streak::default()
             };
@@ -138,8 +137,8 @@ impl OpenStreak {
         }
         self.streak.hits += 1;
         self.streak.end_ns = now_ns;
-        tick.words[word::STREAK_START] = self.streak.start_ns as i64;
-        tick.words[word::STREAK_HITS] = self.streak.hits as i64;
+        tick.head.streak_start_ns = self.streak.start_ns;
+        tick.head.streak_hits = self.streak.hits;
         if let Some(cost_ns) = rule.hit_cost_ns() {
             if cpu.allowed_from_ns > now_ns {
                 return Verdict::Capped;
@@ -170,9 +169,10 @@ mod tests {
         let (mut verdicts, mut streaks) = (String::new(), Vec::new());
         for (index, letter) in pattern.chars().enumerate() {
             let mut tick = Tick::new(1);
-            tick.words[word::TIME] = ((1001 + index as u64) * MS) as i64;
-            (tick.words[word::INTERVAL], tick.words[word::PERIODS]) = (MS as i64, 1);
-            tick.words[word::FOLLOWS_GAP] = (letter == 'g').into();
+            tick.head.time_ns = (1001 + index as u64) * MS;
+            tick.head.interval_ns = MS;
+            tick.head.periods = 1;
+            tick.head.follows_gap = (letter == 'g').into();
             tick.counts_mut()[0] = match letter {
                 'e' => 0,
                 '0' => 2,

@@ -138,9 +138,7 @@ impl Trigger for Timer {
         self.sampler.drain(&mut sink)?;
         let delivered_ns = written_ns.min(self.sampler.pending_since_ns().unwrap_or(u64::MAX));
         if may_pause {
-            let pause_ns = 2 * sink.pipeline.source.period_ns + 50_000_000;
-            let since_ns = delivered_ns.saturating_sub(pause_ns);
-            sink.pipeline.streaks.end_paused(since_ns, sink.reporter);
+            self.sampler.end_paused_streaks(delivered_ns, &mut sink)?;
         }
         sink.use_journal(|journal, _, resolver| match journal.timeout() {
             Some(Duration::ZERO) => journal.checkpoint(resolver),

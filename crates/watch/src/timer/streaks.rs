@@ -72,16 +72,16 @@ impl Streaks {
     /// Ends the incidents that are over by the time of this hit of `streak`.
     pub fn end_before(&mut self, streak: Streak, reporter: &mut Reporter<'_, Timer>) {
         // The end of the streak before it was lost.
-        let open = self.streaks.get(&streak.lane);
+        let open = self.streaks.get(&streak.cpu_or_tid);
         if open.is_some_and(|open| open.start_ns != streak.start_ns) {
-            self.close(streak.lane);
+            self.close(streak.cpu_or_tid);
         }
         self.expire(streak.end_ns, reporter);
     }
 
     /// Counts a hit, and the capped ones before it, in its incident. Returns that incident's key.
     pub fn add(&mut self, tick: &Tick, streak: Streak, reporter: &mut Reporter<'_, Timer>) -> u64 {
-        if !self.streaks.contains_key(&streak.lane) {
+        if !self.streaks.contains_key(&streak.cpu_or_tid) {
             self.open(tick, streak, reporter);
         }
         let key = self.count(streak, reporter);
@@ -93,21 +93,11 @@ impl Streaks {
 
     /// Takes the sampler's word that a streak is over.
     pub fn end(&mut self, streak: Streak, reporter: &mut Reporter<'_, Timer>) {
-        let open = self.streaks.get(&streak.lane);
+        let open = self.streaks.get(&streak.cpu_or_tid);
         if open.is_some_and(|open| open.start_ns == streak.start_ns) {
             self.count(streak, reporter);
-            self.close(streak.lane);
+            self.close(streak.cpu_or_tid);
             self.expire(streak.end_ns, reporter);
-        }
-    }
-
-    /// Ends the streaks whose incidents have had no hit since `time_ns`.
-    pub fn end_paused(&mut self, time_ns: u64, reporter: &mut Reporter<'_, Timer>) {
-        for cpu_or_tid in Vec::from_iter(self.streaks.keys().copied()) {
-            let incident = reporter.incident_mut(self.streaks[&cpu_or_tid].incident);
-            if incident.is_some_and(|it| it.end_ns < time_ns) {
-                self.close(cpu_or_tid);
-            }
         }
     }
 
@@ -148,7 +138,7 @@ impl Streaks {
             hits: 0,
             incident: key,
         };
-        self.streaks.insert(streak.lane, open);
+        self.streaks.insert(streak.cpu_or_tid, open);
     }
 
     /// The incident that the tick's thread has brought along from another CPU.
@@ -162,7 +152,10 @@ impl Streaks {
     }
 
     fn count(&mut self, streak: Streak, reporter: &mut Reporter<'_, Timer>) -> u64 {
-        let open = self.streaks.get_mut(&streak.lane).expect("it is open");
+        let open = self
+            .streaks
+            .get_mut(&streak.cpu_or_tid)
+            .expect("it is open");
         if let Some(incident) = reporter.incident_mut(open.incident) {
             incident.detail.count += streak.hits.saturating_sub(open.hits);
             incident.end_ns = incident.end_ns.max(streak.end_ns);

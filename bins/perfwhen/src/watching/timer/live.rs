@@ -38,6 +38,7 @@ pub fn run(question: &Question, schema: Schema, flags: &LiveFlags) -> Result<Out
     };
     let target = flags.watch.targets.open()?;
     step_aside(&target);
+    session::bpf::raise_memlock_limit();
     let timer = Timer::open(config, condition.clone(), target, options)?;
     match timer.sampler().program() {
         Some(program) => ui::detail(format_args!("at each tick, the kernel runs:\n{program}")),

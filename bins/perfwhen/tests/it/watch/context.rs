@@ -1,7 +1,7 @@
 //! The variables that describe a tick, and the flags that stand for them.
 
 use super::*;
-use crate::common::Run;
+use crate::common::{Run, json_lines};
 
 /// The share of the worker's ticks, in percent, that are hits with `flags` and `condition`.
 fn share(lab: &Lab, flags: &str, condition: &str, steps: &str) -> usize {
@@ -98,4 +98,54 @@ fn nothing_asks_a_real_time_task_to_leave() {
             "fifo=90 name=worker spin=60"
         ) >= 80
     );
+}
+
+/// From Linux 6.12, a task that has overrun its share stays on the run queue while it sleeps.
+#[test]
+fn a_sleeping_task_does_not_count_as_runnable() {
+    let lab = root_lab!();
+    testkit::require_programs!("taskset");
+    testkit::compile_c(
+        lab.path(),
+        "lone",
+        include_str!("../../programs/lone.c"),
+        &["-O1"],
+    );
+    let script = "$PERFWHEN record -q --sched -a -- $PERFWHEN hrtimer -C $CPU -F 100 -o hits.json \
+                  'nr_running > 1 && policy == 1' -- taskset -c $CPU ./lone && $PERFWHEN script --json";
+    let mut rows = json_lines(&lab.shell("", script).run().succeeds().stdout);
+    let log = json_lines(&lab.wait_for("hits.json", "summary"));
+    assert!(number(log.last().unwrap(), "ticks") > 100);
+    rows.extend(log.into_iter().filter(|row| row["type"] == "hit"));
+    rows.sort_by_key(|row| number(row, "time_ns"));
+
+    // The CPU of each runnable task, by the scheduler's own events.
+    let mut cpus = std::collections::BTreeMap::new();
+    let mut lone_hits = 0;
+    for row in &rows {
+        let field = |name| number(&row["fields"], name);
+        let cpu = number(row, "cpu");
+        match row["event"].as_str() {
+            None => {
+                let runnable = cpus.iter().filter(|&(&tid, &on)| tid != 0 && on == cpu);
+                lone_hits += usize::from(runnable.count() == 1);
+            }
+            Some("sched:sched_switch") => {
+                cpus.insert(field("prev_pid"), cpu);
+                if field("prev_state") & 0xff != 0 {
+                    cpus.remove(&field("prev_pid"));
+                }
+                cpus.insert(field("next_pid"), cpu);
+            }
+            Some("sched:sched_migrate_task") => {
+                cpus.entry(field("pid"))
+                    .and_modify(|on| *on = field("dest_cpu"));
+            }
+            Some(name) if name.contains("sched_wak") => {
+                _ = cpus.insert(field("pid"), field("target_cpu"))
+            }
+            Some(_) => {}
+        }
+    }
+    assert!(lone_hits < 15, "{lone_hits}");
 }

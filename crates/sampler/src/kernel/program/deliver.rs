@@ -1,0 +1,79 @@
+//! Writes ticks and the ends of streaks to the ring, and wakes the reader.
+
+use ebpf::{Builder, Span, Value, Var};
+
+use super::judge::{HITS, TICKS};
+use super::{TickProgram, UNJUDGED};
+use crate::kernel::context;
+use crate::kernel::state::{CpuState, Output};
+use crate::{Context, Verdict};
+
+impl TickProgram<'_> {
+    pub(super) fn deliver(&self, code: &mut Builder<'_>, state: CpuState, must_wake: Var) {
+        code.comment("tell of a streak that has ended");
+        let has_written = code.keep(state.has_ended);
+        code.when(has_written.is_set(), |code| {
+            let failure = self.output(code, state, Output::StreakEnd, state.ended.into());
+            code.set(state.has_ended, failure.is_set());
+        });
+        code.when(state.tick.verdict.differs(UNJUDGED), |code| {
+            let is_wanted = state.tick.verdict.equals(Verdict::Hit as u32);
+            code.branch(
+                ebpf::Test::from(self.every_tick()) | is_wanted,
+                |code| {
+                    self.write_tick(code, state);
+                    code.set(has_written, 1);
+                },
+                |code| code.set(state.tick.follows_gap, 0),
+            );
+        });
+
+        if self.config.watermark_percent.is_some() {
+            code.set(must_wake, 0);
+        } else {
+            code.comment("wake the reader after a quiet spell");
+            code.when(has_written.is_set(), |code| {
+                let now_ns = code.keep(state.tick.time_ns);
+                let quiet_ns = code.advance(state.last_output_ns, now_ns);
+                let is_long = quiet_ns.above(crate::pace::quiet_ns(self.config.period_ns));
+                code.when(is_long, |code| code.set(must_wake, 1));
+            });
+        }
+        let mut wakes = must_wake.is_set();
+        if self.condition.is_some() {
+            wakes = wakes | self.has_reached(code, TICKS, self.config.max_ticks);
+            wakes = wakes | self.has_reached(code, HITS, self.config.max_hits);
+        }
+        code.when(wakes, |code| {
+            self.output(code, state, Output::Wake, state.has_ended.into());
+        });
+    }
+
+    fn every_tick(&self) -> bool {
+        self.config.every_tick || self.condition.is_none()
+    }
+
+    fn write_tick(&self, code: &mut Builder<'_>, state: CpuState) {
+        let was_read = |context: Context| self.condition.is_some_and(|it| it.uses(context.slot()));
+        for &context in self.delivered.iter().filter(|it| !was_read(**it)) {
+            context::read(code, state, context);
+        }
+        if self.config.explain_lateness {
+            context::read_preceding_code(code, state);
+        }
+        code.comment("write the tick, and with it the stack");
+        let failure = self.output(code, state, Output::Tick, state.whole_tick());
+        code.set(state.tick.follows_gap, 0);
+        code.when(failure.is_set(), |code| {
+            code.add(state.counted.lost, 1);
+            // Whoever judges the ticks later must know that one is missing.
+            code.set(state.tick.follows_gap, u32::from(self.every_tick()));
+        });
+    }
+
+    /// Writes to this CPU's ring. The result is 0 if it fitted.
+    fn output(&self, code: &mut Builder<'_>, state: CpuState, output: Output, words: Span) -> Var {
+        let index = state.slot(Context::Cpu) * Output::ALL.len() + output as usize;
+        self.maps.outputs.output(code, index, words)
+    }
+}
