@@ -107,6 +107,7 @@ fn a_command_that_fails_to_start_leaves_the_old_output_alone() {
         "timeline -o out -- ./missing",
         "hrtimer --period 5ms --format folded -o out 1 -- ./missing",
         "hrtimer --period 5ms --record out 1 -- ./missing",
+        "hrtimer --period 5ms --metrics out 1 -- ./missing",
         "hrtimer -i perf.data -o out nonsense",
         "script -i missing -o out",
         "script -e nonsense -o out",

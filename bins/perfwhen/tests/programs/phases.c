@@ -1,6 +1,7 @@
 // A workload with known answers. Each argument is one step, and they run in order:
 //   cpu=N name=TEXT fifo=PRIORITY nice=N batch     change the calling thread
 //   sleep=MS spin=MS faults=MS kernel=MS           take that long, in the function of that name
+//   deep=MS                                        spin, under a thousand nested calls
 //   calls=N                                        call getppid N times
 //   lookups=MS udp=MS                              BPF map lookups; datagrams to itself on loopback
 //   thread fork                                    run the remaining steps in a new thread or child
@@ -44,6 +45,11 @@ STEP spin(long long end) {
     while (now() < end)
         for (volatile int i = 0; i < 20000; i++) {}
     fprintf(stderr, "spin %lld %lld\n", start, now());
+}
+
+STEP descend_through_a_function_with_a_long_name(int depth, long long end) {
+    if (depth) descend_through_a_function_with_a_long_name(depth - 1, end);
+    else spin(end);
 }
 
 STEP faults(long long end) {
@@ -103,6 +109,7 @@ static void *run(void *argument) {
         else if (IS("nice=")) need(!setpriority(PRIO_PROCESS, 0, number), "nice");
         else if (IS("sleep=")) usleep(number * 1000);
         else if (IS("spin=")) spin(end);
+        else if (IS("deep=")) descend_through_a_function_with_a_long_name(1000, end);
         else if (IS("faults=")) faults(end);
         else if (IS("kernel=")) kernel(end);
         else if (IS("lookups=")) lookups(end);

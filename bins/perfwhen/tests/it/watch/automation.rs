@@ -87,3 +87,19 @@ fn sighup_reopens_a_file_and_otherwise_ends_the_run() {
         .succeeds();
     assert_eq!(summary(&ran)["hits"], 0);
 }
+
+#[test]
+fn a_hook_gets_the_innermost_frames_of_a_stack_that_is_too_deep() {
+    let lab = root_lab!();
+    let script = r#"$PERFWHEN hrtimer -F 100 --call-graph dwarf --json 'comm=="worker"' \
+        --exec 'printf "%s\n" "$PERFWHEN_JSON" >> json' -- ./phases name=worker deep=100"#;
+    let ran = lab.shell("", script).run().succeeds();
+    let whole = &ran.json("incident")[0];
+    let given = json_lines(&lab.wait_for("json", "\n"));
+    let cut = given.iter().find(|it| it["start_ns"] == whole["start_ns"]);
+    let cut = cut.unwrap();
+    let frames = |incident: &Value| incident["stack"].as_array().unwrap().clone();
+    assert!(frames(whole).len() > 1000 && frames(cut).len() > 300);
+    assert!(frames(whole).starts_with(&frames(cut)));
+    assert!(cut["truncated"] == true && cut["tasks"] == whole["tasks"]);
+}

@@ -122,3 +122,71 @@ fn an_idle_machine_reports_no_stall_with_interrupts_off() {
         number(tick, "late_ns") < 10 * MS && number(tick, "period_ns") > MS
     });
 }
+
+/// Steps that spin for `count` stays of 40 ms, on two CPUs in turn. `None` if there is only one.
+fn hops(lab: &Lab, count: usize) -> Option<String> {
+    let allowed = rustix::thread::sched_getaffinity(None).unwrap();
+    let other = (0..lab.cpu).find(|cpu| allowed.is_set(*cpu as usize))?;
+    let cpus = [other, lab.cpu].into_iter().cycle().take(count);
+    Some(cpus.map(|cpu| format!("cpu={cpu} spin=40 ")).collect())
+}
+
+#[test]
+fn an_incident_follows_its_thread_to_another_cpu_live_and_replayed() {
+    let lab = root_lab!();
+    let Some(hops) = hops(&lab, 6) else {
+        return testkit::skip("two CPUs");
+    };
+    for eval in EVALUATIONS {
+        let words = format!(
+            "hrtimer -a --period 10ms --json --eval {eval} --record ticks comm==\"worker\" \
+             -- ./phases fifo=90 repeat=3 name=worker {hops} name=resting sleep=150"
+        );
+        let ran = perfwhen_in(lab.path(), &words).run().succeeds();
+        let spans = |ran: &Ran| -> Vec<_> {
+            let span = |it: &Value| ["start_ns", "end_ns", "hits"].map(|field| number(it, field));
+            ran.json("incident").iter().map(span).collect()
+        };
+        let incidents = spans(&ran);
+        assert_eq!(incidents.len(), 3, "{eval}: {incidents:?}");
+        let hits: u64 = incidents.iter().map(|[.., hits]| hits).sum();
+        assert_eq!(hits, number(&summary(&ran), "hits"));
+        let mut replay = perfwhen_in(lab.path(), "hrtimer -i ticks --json");
+        assert_eq!(spans(&replay.arg(WORKER).run()), incidents);
+    }
+}
+
+#[test]
+fn an_incident_is_reported_once_although_its_hits_pause() {
+    let lab = root_lab!();
+    let Some(hops) = hops(&lab, 12) else {
+        return testkit::skip("two CPUs");
+    };
+    // The first tick after each move is not judged, and a capped hit is not delivered.
+    let moving = hops.replace("spin=40", "spin=15");
+    for (flags, steps) in [
+        ("", format!("spin=60 {moving} {moving} spin=60")),
+        ("--max-rate 2", "spin=900".into()),
+    ] {
+        let words = format!("hrtimer --period 15ms --json {flags} 1 -- ./phases fifo=90 {steps}");
+        let ran = perfwhen_in(lab.path(), &words).run().succeeds();
+        let incidents = ran.json("incident");
+        let field = |name| incidents.iter().map(move |it| number(it, name));
+        assert!(
+            field("start_ns").is_sorted_by(|a, b| a < b),
+            "{incidents:?}"
+        );
+        assert_eq!(field("hits").sum::<u64>(), number(&summary(&ran), "hits"));
+    }
+}
+
+#[test]
+fn a_task_that_falls_asleep_has_its_incident_reported_meanwhile() {
+    let lab = root_lab!();
+    let words = "hrtimer --period 5ms --json -o log 1 -- ./phases spin=100 sleep=60000";
+    let mut watch = perfwhen_in(lab.path(), words).start();
+    let log = lab.wait_for("log", "\"incident\"");
+    assert!(!log.contains("summary"));
+    watch.signal(crate::common::Signal::TERM);
+    watch.wait().succeeds();
+}

@@ -4,6 +4,7 @@ mod automation;
 mod bad_input;
 mod context;
 mod coverage;
+mod endings;
 mod fleet;
 mod incidents;
 mod intervals;

@@ -252,3 +252,15 @@ fn a_format_gives_the_aggregate_of_the_hits() {
             .starts_with("<!doctype html")
     );
 }
+
+#[test]
+fn capped_hits_are_not_called_lost() {
+    let lab = root_lab!();
+    let words = "hrtimer -F 500 --max-rate 20 --format table 1 -- ./phases spin=200";
+    let ran = perfwhen_in(lab.path(), words).run().succeeds();
+    let table = ran.stdout;
+    assert!(
+        table.contains("beyond the rate limit") && !table.contains(" lost"),
+        "{table}"
+    );
+}

@@ -83,3 +83,23 @@ fn the_ticks_of_a_killed_watch_can_be_replayed() {
     watch.wait();
     assert!(number(&summary(&replay().exits(0, "cut off")), "ticks") > 0);
 }
+
+#[test]
+fn a_replay_refuses_each_flag_that_it_would_ignore() {
+    for flags in [
+        "--before 1s",
+        "--snapshot-size 1M",
+        "--watermark 50",
+        "-m 16",
+        "--usage-self 1s",
+        "--force",
+        "--call-graph dwarf",
+        "-e cs",
+        "--exec true",
+        "--record other",
+        "-- true",
+    ] {
+        let mut replay = crate::common::perfwhen(&format!("hrtimer -i ticks 1 {flags}"));
+        replay.run().exits(2, "does not go with -i");
+    }
+}

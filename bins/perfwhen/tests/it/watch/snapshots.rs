@@ -132,3 +132,25 @@ fn a_full_disk_costs_snapshots_and_the_watch_goes_on() {
         ran.stderr
     );
 }
+
+#[test]
+fn each_scheduler_event_has_the_name_that_its_thread_had_then() {
+    let lab = root_lab!();
+    let mut old = lab
+        .phases("repeat=9000 name=even sleep=1 sleep=1 name=odd sleep=1")
+        .start();
+    let words = "hrtimer --period 5ms --snapshot saved";
+    let steps = "sleep=300 fifo=90 name=worker spin=40";
+    let ran = lab.watch(words, WORKER, steps).run().succeeds();
+    let mut script = perfwhen_in(lab.path(), &format!("script --json -t {} -i", old.pid()));
+    let samples = script.arg(&snapshots(&ran)[0]).run().json("sample");
+    let switches = samples
+        .iter()
+        .filter(|it| it["event"] == "sched:sched_switch");
+    assert!(switches.clone().count() > 20);
+    for switch in switches {
+        assert_eq!(switch["comm"], switch["fields"]["prev_comm"]);
+    }
+    let is_named = |sample: &Value| sample["comm"] == "even" || sample["comm"] == "odd";
+    assert!(samples.iter().all(is_named));
+}
