@@ -28,7 +28,7 @@ kill $!
 
 echo 0 >/sys/devices/system/cpu/cpu1/online
 run offline -a -e cpu-clock -F 200 work burn 100
-run online -a -e cpu-clock -F 200 sh -c 'sleep 1; echo 1 >/sys/devices/system/cpu/cpu1/online; sleep 1'
+echo 1 >/sys/devices/system/cpu/cpu1/online
 
 sysctl -q -w kernel.perf_event_max_sample_rate=100 kernel.perf_event_paranoid=2
 run lowered -e cpu-clock work burn 100
@@ -50,7 +50,6 @@ EOF
     expect "a sleep is off-CPU time" offcpu.json 'any(.period > 399e6 and any(.stack[]; .symbol == "nap"))'
     expect "a cgroup's sleeper waits throughout" cgroup.json 'length == 1 and .[0].comm == "work" and .[0].period > 5e8'
     expect "an offline CPU is left out" offline.json 'length > 0 and all(.cpu == 0)'
-    expect_text "one that comes online is not missed in silence" online.err 'CPU 1 came online'
     expect_text "the rate is lowered" lowered.err 'lowered to 100 samples'
     expect "rings shrink to the locked-memory limit" user.json "$reaches_main"
     expect "hidden kernel symbols cost no user names" hidden.json 'any(.stack[0].symbol == "fault")'

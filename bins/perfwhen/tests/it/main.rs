@@ -18,6 +18,7 @@ mod stalled_readers;
 mod stat;
 mod stored;
 mod stress;
+mod targets;
 mod timeline;
 mod trace_dat;
 mod watch;

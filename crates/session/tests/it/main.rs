@@ -1,3 +1,4 @@
 //! Targets, rings and changes, on the running kernel.
 
+mod rings;
 mod targets;

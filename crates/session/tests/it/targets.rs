@@ -1,6 +1,7 @@
 use std::process::Command;
 
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Resource, getrlimit, setrlimit};
 use session::{Error, Subject, Target, TargetSpec, Tasks};
 
 fn launch(words: &[&str]) -> Target {
@@ -71,4 +72,17 @@ fn a_run_ends_with_its_last_task() {
     let error = Tasks::parse(&pids, &[]).unwrap_err();
     assert!(matches!(error, Error::NoSuchProcess(_)) && !error.is_usage());
     assert!(Tasks::parse(&[], &["abc".into()]).unwrap_err().is_usage());
+}
+
+#[test]
+fn the_limit_on_descriptors_is_raised_only_when_asked() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum.map(|most| most - 1);
+    setrlimit(Resource::Nofile, limit).unwrap();
+    let mut spec = TargetSpec::default();
+    Target::open(&spec).unwrap();
+    assert_eq!(getrlimit(Resource::Nofile), limit);
+    spec.raise_descriptor_limit = true;
+    Target::open(&spec).unwrap();
+    assert_eq!(getrlimit(Resource::Nofile).current, limit.maximum);
 }
