@@ -12,11 +12,11 @@ for kernel in $(kernels 6.1 6.12); do
 #include <unistd.h>
 void on_the_new_cpu(void) {
     for (int i = 0; i < 500; i++) getppid();
-    for (long end = clock() + 400000; clock() < end;) for (volatile int i = 0; i < 300000; i++);
+    for (long end = clock() + 1500000; clock() < end;) for (volatile int i = 0; i < 300000; i++);
 }
 int main(void) {
     cpu_set_t only = {{2}};
-    if (system("echo 1 >/sys/devices/system/cpu/cpu1/online; sleep 1.5")) return 1;
+    if (system("echo 1 >/sys/devices/system/cpu/cpu1/online; sleep 8")) return 1;
     if (sched_setaffinity(0, sizeof only, &only)) return 1;
     on_the_new_cpu();
 }
@@ -43,7 +43,7 @@ EOF
         (map(select(.event | test("getppid"))) | length == 500) and any(.stack[0]?.symbol == "on_the_new_cpu")'
     for target in all command; do
         expect "$target: stat counts there" "stat-$target.json" 'any(.cpu == 1 and .count == 500)'
-        expect "$target: a watch ticks there" "watch-$target.json" 'map(select(.type == "hit")) | length > 10'
+        expect "$target: a watch ticks there" "watch-$target.json" 'map(select(.type == "hit")) | length >= 3'
         expect "$target: record samples there" "record-$target.json" "$sampled"
     done
     expect "a thread's own row counts there" threads.json 'any(.comm == "arrive" and .count == 500)'

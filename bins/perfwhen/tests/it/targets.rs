@@ -102,7 +102,10 @@ fn a_cgroup_that_is_made_again_is_followed_by_every_command() {
         let hits = watched.json("hit");
         assert!(named(&hits, "before") > 20 && named(&hits, "after") > 20);
         let summary = &watched.json("summary")[0];
-        assert!(summary["unobserved_ns"].as_u64() > Some(300_000_000), "{summary}");
+        assert!(
+            summary["unobserved_ns"].as_u64() > Some(300_000_000),
+            "{summary}"
+        );
     }
 }
 
@@ -112,16 +115,22 @@ fn the_cgroup_of_a_hit_can_be_the_next_target() {
     let folder = with_spin();
     // Where v1 is mounted too, this is a hierarchy that perf events do not use.
     let slices = [
-        Slice::new(Path::new("/sys/fs/cgroup/cpu/."), "name").filter(|it| it.0.join("tasks").exists()),
+        Slice::new(Path::new("/sys/fs/cgroup/cpu/."), "name")
+            .filter(|it| it.0.join("tasks").exists()),
         Slice::for_perf("name"),
     ];
     testkit::require!(slices[1].is_some(), "a writable cgroup hierarchy");
     for slice in slices.iter().flatten() {
         let service = slice.service();
-        let script = format!("echo $$ >{}/cgroup.procs; exec ./spin named 300", service.display());
+        let script = format!(
+            "echo $$ >{}/cgroup.procs; exec ./spin named 300",
+            service.display()
+        );
         let watch = |target: &str| {
             let mut command = perfwhen_in(folder.path(), "hrtimer --json -F 100 comm==\"named\"");
-            command.args(target.split(' ')).args(["--", "sh", "-c", &script]);
+            command
+                .args(target.split(' '))
+                .args(["--", "sh", "-c", &script]);
             command.run().succeeds().json("hit")
         };
         let name = watch("-a")[0]["cgroup"].as_str().unwrap().to_owned();
@@ -173,7 +182,10 @@ fn perfwhen_never_measures_itself_as_a_descendant() {
     let rows = shell(folder.path(), script).run().succeeds().json("count");
     let names = Vec::from_iter(rows.iter().map(|row| row["comm"].as_str().unwrap()));
     assert!(names.contains(&"sibling"), "{names:?}");
-    assert!(!names.contains(&"perfwhen") && !names.contains(&"timer"), "{names:?}");
+    assert!(
+        !names.contains(&"perfwhen") && !names.contains(&"timer"),
+        "{names:?}"
+    );
 }
 
 #[test]
@@ -205,8 +217,14 @@ fn a_watermark_holds_after_the_first_wake_up() {
     // A quarter of this ring takes some 0.2 s to fill. Steady reading wakes 40 times a second.
     let script = "sleep 1; grep ^vol /proc/$PPID/status; sleep 2; grep ^vol /proc/$PPID/status";
     let words = "hrtimer -C 0 -F 500 -m 64 --watermark 25 -o /dev/null 1 -- sh -c";
-    let ran = perfwhen_in(folder.path(), words).arg(script).run().succeeds();
-    let numbers = ran.stdout.split_whitespace().filter_map(|it| it.parse().ok());
+    let ran = perfwhen_in(folder.path(), words)
+        .arg(script)
+        .run()
+        .succeeds();
+    let numbers = ran
+        .stdout
+        .split_whitespace()
+        .filter_map(|it| it.parse().ok());
     let [before, after]: [u64; 2] = Vec::from_iter(numbers).try_into().unwrap();
     assert!((1..45).contains(&(after - before)), "{before} {after}");
 }
@@ -271,9 +289,14 @@ fn a_kernel_without_pidfds_is_named_as_the_cause() {
 /// How often the calling thread forks while it opens and drops each user of a session.
 fn forks_of_libraries(close_in_background: bool) -> Vec<u64> {
     let catalog = evspec::Catalog::new();
-    let fork = catalog.events(&["sched:sched_process_fork"]).unwrap().remove(0);
+    let fork = catalog
+        .events(&["sched:sched_process_fork"])
+        .unwrap()
+        .remove(0);
     let attr = fork.attr(None).unwrap();
-    let mut forks = fork.open(&attr, perfring::Scope::THIS_THREAD, None).unwrap();
+    let mut forks = fork
+        .open(&attr, perfring::Scope::THIS_THREAD, None)
+        .unwrap();
     let spec = session::TargetSpec {
         close_in_background,
         ..session::TargetSpec::this_thread()
@@ -291,7 +314,7 @@ fn forks_of_libraries(close_in_background: bool) -> Vec<u64> {
         drop(sampler::Sampler::open(config, never, target()).unwrap());
     };
     let recorder = || {
-        let settings = recorder::Settings {
+        let settings = recorder::RecordOptions {
             events: groups(),
             ..Default::default()
         };
