@@ -86,7 +86,8 @@ impl<L: Copy + Eq + Hash> Collector<L> {
     /// Counts a sample.
     pub fn add(&mut self, sample: Sample<'_, L>) {
         let task = self.profile.intern_task(sample.task);
-        let (mut stack, last) = (ROOT, &mut self.last[task as usize % RECENT_TASKS]);
+        let mut stack = ROOT;
+        let last = &mut self.last[task as usize % RECENT_TASKS];
         let keys = sample.stack.iter().rev().map(|&location| Some(location));
         for (depth, key) in sample
             .truncated

@@ -65,7 +65,8 @@ pub fn write(profile: &Profile, mut out: impl Write) -> io::Result<()> {
 
 fn data<'a>(profile: &'a Profile, outline: &'a Outline<'a>) -> Data<'a> {
     let events = profile.events();
-    let (mut tasks, mut modules) = (Set::default(), Set::default());
+    let mut tasks = Set::default();
+    let mut modules = Set::default();
     let mut weights = Map::<[u64; 3], Weight>::default();
     for &(context, weight) in &outline.weights {
         let event = events

@@ -59,7 +59,8 @@ impl<'a> Outline<'a> {
         if with_tasks {
             weights.sort_by_key(|(context, _)| context.task);
         }
-        let (mut labels, mut nodes) = (Set::default(), Trie::default());
+        let mut labels = Set::default();
+        let mut nodes = Trie::default();
         let mut frame_labels = vec![None; profile.frames.len()];
         let mut task_roots = vec![None; profile.tasks.len()];
         let mut copier = Copier::new(&profile.stacks);

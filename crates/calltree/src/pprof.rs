@@ -143,7 +143,8 @@ impl<'a> Tables<'a> {
 ///
 /// Samples carry the labels `host`, `comm`, `pid`, `tid` and `cpu`. A comparison's base is left out.
 pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
-    let (mut tables, mut document) = (Tables::default(), Document::default());
+    let mut tables = Tables::default();
+    let mut document = Document::default();
     tables.string("");
     // pprof takes the first mapping for the program.
     if let Some(frame) = profile.frames().find(|frame| {
@@ -182,7 +183,9 @@ pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
     document.default_sample_type = document.sample_types.first().map_or(0, |first| first.name);
 
     let mut out = GzEncoder::new(out, Compression::fast());
-    let (mut labels, mut frames, mut bytes) = (crate::Map::default(), Vec::new(), Vec::new());
+    let mut labels = crate::Map::default();
+    let mut frames = Vec::new();
+    let mut bytes = Vec::new();
     let is_inline: Vec<bool> = profile.frames().map(|frame| frame.inline).collect();
     // Messages that follow each other merge, so samples need not all be in memory.
     let mut one = Document {

@@ -89,7 +89,8 @@ impl Profile {
     /// Adds `other`'s samples. Events of one name and unit are the same event.
     pub fn merge(&mut self, mut other: Self) {
         if self.is_empty() {
-            let (lost, warnings) = (self.lost, std::mem::take(&mut self.warnings));
+            let lost = self.lost;
+            let warnings = std::mem::take(&mut self.warnings);
             *self = other;
             self.note_losses(lost, warnings);
         } else {
@@ -230,7 +231,8 @@ impl Profile {
         let mut old = std::mem::take(self);
         old.weights
             .sort_by_cached_key(|_, weight| Reverse(weight.value));
-        let (mut kept, mut used) = (vec![false; old.stacks.len()], 0);
+        let mut kept = vec![false; old.stacks.len()];
+        let mut used = 0;
         let mut dropped = vec![None; old.events.len()];
         self.absorb(
             &old,
@@ -243,7 +245,9 @@ impl Profile {
                 let mut node = context.stack;
                 while let Some((parent, _)) = old.stacks.edge(node).filter(|_| !kept[node as usize])
                 {
-                    (kept[node as usize], node, used) = (true, parent, used + 1);
+                    kept[node as usize] = true;
+                    node = parent;
+                    used = used + 1;
                 }
                 used += 1;
                 Some((context, weight))

@@ -106,7 +106,8 @@ impl EventTotals<'_> {
             } else {
                 format!("{}: ", file_name(module))
             };
-            let (own, any) = (share(self.unnamed), share(self.partly_unnamed));
+            let own = share(self.unnamed);
+            let any = share(self.partly_unnamed);
             doubts.push(format!(
                 "unnamed: {own} self, {any} total (mostly {module}{reason})"
             ));

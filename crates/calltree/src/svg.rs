@@ -46,11 +46,9 @@ pub fn write(profile: &Profile, event: EventId, mut out: impl Write) -> io::Resu
     begin(&profile.title, &notes, bottom + ROW, &mut out)?;
 
     let mut draw = |label: &Label<'_>, node: Node, x: f64, row: usize| {
-        let (weight, width, y) = (
-            totals[node as usize],
-            width(node),
-            bottom - row * ROW - ROW / 2,
-        );
+        let weight = totals[node as usize];
+        let width = width(node);
+        let y = bottom - row * ROW - ROW / 2;
         let mut tip = format!(
             "{} ({}, {:.2}%",
             label.name,
@@ -68,7 +66,8 @@ pub fn write(profile: &Profile, event: EventId, mut out: impl Write) -> io::Resu
             file_name(label.module),
             if label.inline { ", inlined" } else { "" }
         );
-        let (tip, height) = (markup(tip.trim_end()), ROW - 1);
+        let tip = markup(tip.trim_end());
+        let height = ROW - 1;
         let gap = (width / 4.0).min(0.7);
         write!(
             out,
@@ -133,7 +132,8 @@ fn begin(title: &str, notes: &[String], height: usize, out: &mut impl Write) -> 
         markup(title)
     )?;
     for (row, note) in (2..).zip(notes) {
-        let (y, note) = (row * ROW + 6, markup(note));
+        let y = row * ROW + 6;
+        let note = markup(note);
         writeln!(
             out,
             r##"<text x="{MARGIN}" y="{y}" fill="#555">{note}</text>"##

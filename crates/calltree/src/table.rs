@@ -138,8 +138,10 @@ impl<'a> Table<'a> {
             .collect();
 
         let (groups, stacks, whole) = stacks_by_group(profile, event, keys);
-        let (mut sums, mut touched) = (vec![Sums::default(); places.len()], Vec::new());
-        let (mut rows, mut number) = (Vec::new(), 0);
+        let mut sums = vec![Sums::default(); places.len()];
+        let mut touched = Vec::new();
+        let mut rows = Vec::new();
+        let mut number = 0;
         for stacks in stacks.chunk_by(|a, b| a.0 == b.0) {
             for &(_, stack, weight) in stacks {
                 number += 1;
@@ -198,8 +200,10 @@ fn stacks_by_group<'a>(
     event: EventId,
     keys: &[Key],
 ) -> (Groups<'a>, Vec<(usize, Node, Weight)>, Weight) {
-    let (mut groups, mut known) = (Groups::default(), Map::default());
-    let (mut stacks, mut whole) = (Vec::new(), Weight::default());
+    let mut groups = Groups::default();
+    let mut known = Map::default();
+    let mut stacks = Vec::new();
+    let mut whole = Weight::default();
     for (context, weight) in profile.weights_of(event) {
         let group = *known.entry((context.task, context.cpu)).or_insert_with(|| {
             let task = &profile.tasks[context.task as usize];

@@ -66,7 +66,8 @@ pub fn callers(profile: &Profile, event: EventId, threshold: f64) -> Vec<Line<'_
     let leaves = (0..)
         .zip(own.iter().copied())
         .filter(|(_, weight)| *weight != Weight::default());
-    let (mut pending, mut lines) = (group(leaves.collect(), 0), Vec::new());
+    let mut pending = group(leaves.collect(), 0);
+    let mut lines = Vec::new();
     while let Some((label, total, depth, members)) = pending.pop() {
         let own = if depth == 0 { total } else { Weight::default() };
         lines.push(Line {

@@ -17,7 +17,8 @@ pub fn text(out: &mut impl Write, info: &Info, build_ids: bool) -> io::Result<()
         .trim();
     let cpus = known(host.cpus_online).map(|count| format!("{count} online"));
     let span = info.span_ns.as_ref().map(|span| {
-        let (first, last) = (*span.start(), *span.end());
+        let first = *span.start();
+        let last = *span.end();
         format!(
             "{} s, from {} to {}",
             seconds(last - first),

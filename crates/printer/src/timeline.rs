@@ -88,7 +88,8 @@ pub fn text(out: &mut impl Write, timeline: &Timeline) -> io::Result<()> {
             cpu.softirq_ns,
         ]
         .map(milliseconds);
-        let (number, switches) = (cpu.number.unwrap_or_default(), cpu.switches);
+        let number = cpu.number.unwrap_or_default();
+        let switches = cpu.switches;
         write!(
             out,
             "{number:>8} {share:>7.1}% {busy:>12} {idle:>12} {unknown:>12} {switches:>9}"
@@ -134,7 +135,8 @@ pub fn json(out: &mut impl Write, timeline: &Timeline) -> io::Result<()> {
         });
         crate::json::line(out, &object)?;
     }
-    let (span, inferred) = (&timeline.span_ns, timeline.is_inferred);
+    let span = &timeline.span_ns;
+    let inferred = timeline.is_inferred;
     let object = json!({"type": "summary", "start_ns": span.start, "end_ns": span.end, "inferred": inferred});
     crate::json::line(out, &object)
 }

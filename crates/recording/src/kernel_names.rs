@@ -15,7 +15,8 @@ pub struct KernelNames<'a> {
 
 impl tracefs::Kernel for KernelNames<'_> {
     fn write_symbol(&mut self, address: u64, out: &mut Vec<u8>) -> Option<u64> {
-        let (mut stack, idle) = (Stack::default(), Task { pid: 0, tid: 0 });
+        let mut stack = Stack::default();
+        let idle = Task { pid: 0, tid: 0 };
         let mut builder = self.symbolizer.stack(idle, self.time_ns, &mut stack);
         builder.push_kernel(Address::Instruction(address));
         let frame = self.symbolizer.frames(*stack.locations().first()?).last()?;

@@ -98,9 +98,12 @@ impl TraceDat {
         let header = self.header();
         let mut host = Host::default();
         if let [_system, name, kernel, arch] = header.uname.split(' ').collect::<Vec<_>>()[..] {
-            (host.name, host.kernel, host.arch) = (name.into(), kernel.into(), arch.into());
+            host.name = name.into();
+            host.kernel = kernel.into();
+            host.arch = arch.into();
         }
-        (host.cpus_available, host.cpus_online) = (header.cpus, header.cpus);
+        host.cpus_available = header.cpus;
+        host.cpus_online = header.cpus;
         host.recorder_version.clone_from(&header.recorder_version);
         host
     }
@@ -138,13 +141,16 @@ impl TraceDat {
             counts[usize::from(event.id)] += 1;
             // A CPU's clock can step back.
             let (first_ns, last_ns) = span_ns.get_or_insert((u64::MAX, 0));
-            (*first_ns, *last_ns) = (event.time_ns.min(*first_ns), event.time_ns.max(*last_ns));
+            *first_ns = event.time_ns.min(*first_ns);
+            *last_ns = event.time_ns.max(*last_ns);
         }
         let named = (0..=u16::MAX).zip(&counts).filter(|it| *it.1 > 0);
         let named: BTreeMap<_, _> = named
             .map(|(id, &count)| (self.event_name(id), count))
             .collect();
-        let (abi, ending, buffers) = (header.tracing.abi, events.ending(), header.buffers.len());
+        let abi = header.tracing.abi;
+        let ending = events.ending();
+        let buffers = header.buffers.len();
         let traits = [
             (true, format!("version {}", header.version)),
             (header.compression == Some(Compression::Zstd), "zstd".into()),

@@ -135,9 +135,11 @@ impl Texts {
     }
 
     pub fn add(&mut self, text: &str) -> FieldsId {
-        let (bytes, template) = (text.as_bytes(), &mut self.scratch);
+        let bytes = text.as_bytes();
+        let template = &mut self.scratch;
         template.clear();
-        let (mut copied, mut position) = (0, 0);
+        let mut copied = 0;
+        let mut position = 0;
         while let Some(skipped) = bytes[position..]
             .iter()
             .position(|&it| it.is_ascii_digit() || it == 0)

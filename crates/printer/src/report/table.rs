@@ -60,7 +60,8 @@ fn weight_columns(listing: &Listing<'_>, rows: &[Row<'_>]) -> Vec<Column> {
         is_number: true,
         cells: rows.iter().map(cell).collect(),
     };
-    let (whole, unit) = (listing.summary.whole, listing.summary.event.unit);
+    let whole = listing.summary.whole;
+    let unit = listing.summary.event.unit;
     let own = column("self", &|row| listing.percent(row.own));
     let total = column("total", &|row| listing.percent(row.total));
     if listing.profile.is_comparison() {

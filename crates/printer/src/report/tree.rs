@@ -43,7 +43,8 @@ pub(super) fn write(listing: &Listing<'_>, out: &mut impl Write) -> io::Result<(
     )?;
 
     // An only child is not indented, or a deep stack would run off the screen.
-    let (mut margin, mut margin_ends) = (String::new(), vec![0]);
+    let mut margin = String::new();
+    let mut margin_ends = vec![0];
     let mut has_sibling = vec![false];
     for (line, has_next) in lines.iter().zip(later_siblings(&lines)) {
         let has_previous = has_sibling[line.depth];
@@ -68,7 +69,8 @@ pub(super) fn write(listing: &Listing<'_>, out: &mut impl Write) -> io::Result<(
             ""
         };
         let inline = if line.label.inline { " (inlined)" } else { "" };
-        let (total, name) = (listing.percent(line.total), escape(&line.label.name));
+        let total = listing.percent(line.total);
+        let name = escape(&line.label.name);
         writeln!(
             out,
             "  {total:>7}  {second:>7}  {margin}{branch}{name}{kernel}{inline}"
@@ -81,7 +83,8 @@ pub(super) fn write(listing: &Listing<'_>, out: &mut impl Write) -> io::Result<(
 
 /// For each line, whether a sibling follows it.
 fn later_siblings(lines: &[Line<'_>]) -> Vec<bool> {
-    let (mut seen, mut answers) = (Vec::new(), vec![false; lines.len()]);
+    let mut seen = Vec::new();
+    let mut answers = vec![false; lines.len()];
     for (line, answer) in lines.iter().zip(&mut answers).rev() {
         seen.resize(line.depth + 1, false);
         *answer = std::mem::replace(&mut seen[line.depth], true);

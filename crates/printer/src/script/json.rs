@@ -13,8 +13,11 @@ pub(super) fn string(text: &str) -> String {
 
 impl<W: Write> Printer<W> {
     pub(super) fn write_json(&mut self, row: &Row<'_>, symbolizer: &mut Symbolizer) {
-        let (abi, event, out) = (self.abi(), &self.events[row.event], &mut self.buffer);
-        let (pid, tid) = (row.pid.map(u32::cast_signed), row.tid.map(u32::cast_signed));
+        let abi = self.abi();
+        let event = &self.events[row.event];
+        let out = &mut self.buffer;
+        let pid = row.pid.map(u32::cast_signed);
+        let tid = row.tid.map(u32::cast_signed);
         write_number(out, br#"{"type":"sample","time_ns":"#, row.time_ns);
         write_number(out, br#","cpu":"#, row.cpu);
         write_number(out, br#","pid":"#, pid);

@@ -121,7 +121,8 @@ impl<W: Write> Printer<W> {
 
     /// Prints a sample of a perf.data, whose events were added in the recording's order.
     pub fn sample(&mut self, sample: &Sample<'_>, resolver: &mut Resolver) -> io::Result<()> {
-        let (data, attr) = (&sample.data, &sample.event.attr);
+        let data = &sample.data;
+        let attr = &sample.event.attr;
         while self.events.len() <= sample.event_index {
             self.add_event(&sample.event.name, sample.event.tracepoint());
         }
@@ -169,7 +170,8 @@ impl<W: Write> Printer<W> {
                 .flatten(),
         };
         let written = self.row(&row, resolver.symbolizer());
-        (self.stack, self.comm) = (stack, comm);
+        self.stack = stack;
+        self.comm = comm;
         written
     }
 
@@ -178,7 +180,8 @@ impl<W: Write> Printer<W> {
         match self.settings.json {
             true => self.write_json(row, symbolizer),
             false => {
-                let (tracing, time_ns) = (self.tracing.as_ref(), row.time_ns.unwrap_or(0));
+                let tracing = self.tracing.as_ref();
+                let time_ns = row.time_ns.unwrap_or(0);
                 let mut kernel = KernelNames {
                     symbolizer,
                     tracing,

@@ -14,7 +14,8 @@ pub(super) fn write_line(
     kernel: &mut dyn tracefs::Kernel,
     payloads: &mut Payloads,
 ) {
-    let (start, shows) = (out.len(), |column| settings.columns.contains(column));
+    let start = out.len();
+    let shows = |column| settings.columns.contains(column);
     if shows(Columns::COMM) {
         write_comm(out, row);
     }
@@ -118,7 +119,8 @@ fn write_branch(out: &mut Vec<u8>, branch: Branch) {
     } else {
         mark(branch.predicted, 'P')
     };
-    let (transaction, abort) = (mark(branch.in_transaction, 'X'), mark(branch.aborted, 'A'));
+    let transaction = mark(branch.in_transaction, 'X');
+    let abort = mark(branch.aborted, 'A');
     let Branch {
         from, to, cycles, ..
     } = branch;

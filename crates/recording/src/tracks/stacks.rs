@@ -27,7 +27,8 @@ impl Stacks {
         self.stack.clear();
         for &location in locations {
             let range = self.locations.entry(location).or_insert_with(|| {
-                let (start, named) = (self.frames.len(), resolver.frames(location).iter());
+                let start = self.frames.len();
+                let named = resolver.frames(location).iter();
                 self.frames.extend(named.map(|it| builder.frame(frame(it))));
                 start..self.frames.len()
             });

@@ -58,7 +58,8 @@ fn follow_events(
                 format.map(|it| Tracepoint::new(it, tracing.abi)),
             )
         });
-        let (time_ns, payload) = (event.time_ns, event.payload);
+        let time_ns = event.time_ns;
+        let payload = event.payload;
         let mut added =
             TimelineEvent::new(time_ns, Some(event.cpu), *kind, event.tid, Action::Trace);
         if let Some(tracepoint) = tracepoint {

@@ -124,7 +124,8 @@ impl Tracepoint {
     /// Sets `action` if the payload means anything. Filling it in place saves a slow copy.
     #[inline(always)]
     pub fn read_action<'a>(&'a mut self, payload: &'a [u8], action: &mut Action<'a>) -> Option<()> {
-        let (abi, renderer) = (self.abi, &self.renderer);
+        let abi = self.abi;
+        let renderer = &self.renderer;
         let text = || {
             let mut text = Vec::new();
             renderer.render(payload, &mut (), &mut text);

@@ -73,7 +73,8 @@ impl TimelineBuilder {
             self.forget(core, last_event_ns);
             self.leave_interrupts(core, last_event_ns);
             let core = &mut self.cpu_states[core];
-            (core.opening, core.logger) = (Some(Opening::Broken), None);
+            core.opening = Some(Opening::Broken);
+            core.logger = None;
             core.blind_until_ns = self.patchy_until_ns;
             if core.has_switched {
                 self.blind_until_ns = self.patchy_until_ns;
@@ -129,8 +130,10 @@ impl TimelineBuilder {
         } = self.cpu_states[core];
         let at_ns = at_ns.max(since_ns);
         let length_ns = self.clip(at_ns) - self.clip(since_ns);
-        let (time_ns, occupant) = (self.track_time(at_ns), self.occupant(runner));
-        let (cpu, core) = (&mut self.timeline.cpus[core], &mut self.cpu_states[core]);
+        let time_ns = self.track_time(at_ns);
+        let occupant = self.occupant(runner);
+        let cpu = &mut self.timeline.cpus[core];
+        let core = &mut self.cpu_states[core];
         match before {
             Runner::Unknown => {}
             Runner::Idle => {
@@ -139,7 +142,8 @@ impl TimelineBuilder {
             }
             Runner::Thread(_) => cpu.busy_ns += length_ns,
         }
-        (core.runner, core.since_ns) = (runner, at_ns);
+        core.runner = runner;
+        core.since_ns = at_ns;
         if runner == Runner::Idle {
             core.idled_ns = at_ns;
         }
@@ -201,7 +205,8 @@ impl TimelineBuilder {
         if !self.settings.has_switches {
             return self.infer(core, runner, action);
         }
-        let (now_ns, core) = (self.now_ns, &mut self.cpu_states[core]);
+        let now_ns = self.now_ns;
+        let core = &mut self.cpu_states[core];
         // Samples may come through another ring than switches do.
         if !matches!(action, Action::Sample { .. } | Action::Mark { .. }) {
             core.last_event_ns = now_ns;
@@ -243,7 +248,8 @@ impl TimelineBuilder {
             self.start_run(core, runner, self.now_ns);
         }
         let core = &mut self.cpu_states[core];
-        (core.last_event_ns, core.reach_ns) = (self.now_ns, next_reach_ns);
+        core.last_event_ns = self.now_ns;
+        core.reach_ns = next_reach_ns;
     }
 
     /// Where CPUs are not recorded, each thread's own events stand in for a CPU's.
@@ -251,7 +257,8 @@ impl TimelineBuilder {
         let Runner::Thread(id) = runner else {
             return;
         };
-        let (now_ns, running) = (self.now_ns, State::Running(core as u16));
+        let now_ns = self.now_ns;
+        let running = State::Running(core as u16);
         if now_ns > self.thread(id).reach_ns {
             self.end_inferred_run(id);
         }
@@ -259,7 +266,8 @@ impl TimelineBuilder {
             self.set_state(id, running, now_ns);
         }
         let thread = self.thread_mut(id);
-        (thread.last_event_ns, thread.reach_ns) = (now_ns, next_reach_ns);
+        thread.last_event_ns = now_ns;
+        thread.reach_ns = next_reach_ns;
     }
 
     pub(super) fn end_inferred_run(&mut self, id: ThreadId) {
@@ -334,11 +342,10 @@ impl TimelineBuilder {
     ) {
         let since_ns = self.cpu_states[core].interrupted_ns;
         let at_ns = at_ns.max(since_ns);
-        let (length_ns, time_ns) = (
-            self.clip(at_ns) - self.clip(since_ns),
-            self.track_time(at_ns),
-        );
-        let (cpu, core) = (&mut self.timeline.cpus[core], &mut self.cpu_states[core]);
+        let length_ns = self.clip(at_ns) - self.clip(since_ns);
+        let time_ns = self.track_time(at_ns);
+        let cpu = &mut self.timeline.cpus[core];
+        let core = &mut self.cpu_states[core];
         match core.interrupts.last() {
             Some(Interrupt { is_soft: true, .. }) => cpu.softirq_ns += length_ns,
             Some(_) => cpu.irq_ns += length_ns,

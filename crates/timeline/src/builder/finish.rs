@@ -32,7 +32,8 @@ impl TimelineBuilder {
         for cpu in &mut timeline.cpus {
             cpu.unknown_ns = span_ns.end - span_ns.start - cpu.busy_ns - cpu.idle_ns;
         }
-        (timeline.span_ns, timeline.notes) = (span_ns, notes);
+        timeline.span_ns = span_ns;
+        timeline.notes = notes;
         timeline.is_inferred = !self.settings.has_switches;
         select(&mut timeline, selection);
         timeline
@@ -87,7 +88,8 @@ impl TimelineBuilder {
     }
 
     fn notes(&self) -> Vec<String> {
-        let (seen, has_switches) = (&self.seen, self.settings.has_switches);
+        let seen = &self.seen;
+        let has_switches = self.settings.has_switches;
         let advice = "; a recording of whole CPUs (-a), without filters, has them all";
         let missing_switches = format!(
             "context switches are missing in {} place{}, where the time is unknown{}",

@@ -188,7 +188,9 @@ impl TimelineBuilder {
         if !self.keeps(self.now_ns) {
             return;
         }
-        let (cpu, task, stack) = (core as u16, self.occupant(runner), event.stack);
+        let cpu = core as u16;
+        let task = self.occupant(runner);
+        let stack = event.stack;
         if let Action::Mark {
             length_ns,
             is_incident,
@@ -248,7 +250,8 @@ impl TimelineBuilder {
     #[inline]
     fn advance(&mut self, time_ns: u64) {
         if self.first_ns.is_none() {
-            (self.first_ns, self.start_ns) = (Some(time_ns), self.start_ns.max(time_ns));
+            self.first_ns = Some(time_ns);
+            self.start_ns = self.start_ns.max(time_ns);
         }
         self.now_ns = self.now_ns.max(time_ns);
     }

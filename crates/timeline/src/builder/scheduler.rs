@@ -20,7 +20,8 @@ impl TimelineBuilder {
 
     pub(super) fn switch_in(&mut self, core: usize, runner: Runner) {
         self.seen.partial_switches = true;
-        (self.cpu_states[core].opening, self.cpu_states[core].logger) = (None, None);
+        self.cpu_states[core].opening = None;
+        self.cpu_states[core].logger = None;
         self.forget(core, 0);
         self.arrive(core, runner);
     }
@@ -64,7 +65,8 @@ impl TimelineBuilder {
                 self.blind_until_ns = now_ns;
             }
         }
-        (self.cpu_states[core].logger, self.cpu_states[core].departed) = (None, prev);
+        self.cpu_states[core].logger = None;
+        self.cpu_states[core].departed = prev;
         // On PREEMPT_RT, a softirq can be switched out.
         self.leave_interrupts(core, now_ns);
         self.timeline.cpus[core].switches += u64::from(counts);
@@ -150,7 +152,8 @@ impl TimelineBuilder {
     /// Whether a gap in the recording could hide a run of a thread that seems to be off all CPUs.
     #[inline]
     fn may_have_run_unseen(&self, id: ThreadId, core: usize) -> bool {
-        let (thread, queue) = (self.thread(id), &self.cpu_states[core]);
+        let thread = self.thread(id);
+        let queue = &self.cpu_states[core];
         let since_ns = thread.since_ns;
         let lacks_cpus = !self.settings.covers_all_cpus || since_ns < self.patchy_until_ns;
         since_ns < self.blind_until_ns
@@ -181,12 +184,12 @@ impl TimelineBuilder {
         let (Runner::Thread(id), true) = (woken, self.settings.has_switches) else {
             return (Role::Plain, woken);
         };
-        let (queue, is_repeat) = (
-            cpu.map(|_| self.core(cpu)),
-            stage == Wake::Done && self.seen.wakings,
-        );
-        let (now_ns, thread) = (self.now_ns, self.thread(id));
-        let (state, since_ns) = (thread.state, thread.since_ns);
+        let queue = cpu.map(|_| self.core(cpu));
+        let is_repeat = stage == Wake::Done && self.seen.wakings;
+        let now_ns = self.now_ns;
+        let thread = self.thread(id);
+        let state = thread.state;
+        let since_ns = thread.since_ns;
         let is_doubtful = self.may_have_run_unseen(id, thread.queue.unwrap_or(0));
         self.thread_mut(id).join_queue(queue, now_ns, false);
         match state {

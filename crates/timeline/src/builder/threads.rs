@@ -190,7 +190,8 @@ impl TimelineBuilder {
         }
         let now_ns = self.now_ns;
         let thread = self.thread_mut(id);
-        (thread.life, thread.left_ns) = (Life::Newborn, now_ns);
+        thread.life = Life::Newborn;
+        thread.left_ns = now_ns;
         self.with_name(id, child.comm)
     }
 
@@ -266,15 +267,16 @@ impl TimelineBuilder {
 
     #[cold]
     fn name(&mut self, id: ThreadId, comm: &[u8], at_ns: u64) {
-        let (thread, comm) = (self.thread(id), &comm[..comm.len().min(LONGEST_COMM)]);
-        let (tid, state, old_task) = (thread.tid, thread.state, thread.task);
+        let thread = self.thread(id);
+        let comm = &comm[..comm.len().min(LONGEST_COMM)];
+        let tid = thread.tid;
+        let state = thread.state;
+        let old_task = thread.task;
         if thread.is_named && thread.comm != comm {
             self.task_of_name
                 .insert((id, thread.comm.clone()), old_task);
-            let (earlier, pid) = (
-                self.task_of_name.get(&(id, comm.into())).copied(),
-                self.task_mut(id).pid,
-            );
+            let earlier = self.task_of_name.get(&(id, comm.into())).copied();
+            let pid = self.task_mut(id).pid;
             self.set_state(id, State::Absent, at_ns);
             self.thread_mut(id).task = earlier.unwrap_or_else(|| self.new_task(id, tid, pid));
             self.set_state(id, state, at_ns);

@@ -97,20 +97,23 @@ impl<'a> Pending<'a> {
                     self.codes[index].into(),
                 ],
             );
-            (last, last_ns) = (index, time_ns);
+            last = index;
+            last_ns = time_ns;
         }
     }
 }
 
 impl Columns {
     pub fn new(timeline: &Timeline) -> Self {
-        let (log, mut columns) = (&timeline.log, Self::default());
+        let log = &timeline.log;
+        let mut columns = Self::default();
         columns.used.stacks.insert(StackId::default());
         let mut tracks = tracks(timeline, &mut columns.used);
         let first_task = 2 * timeline.cpus.len();
         let track_of = |who: Occupant| who.task().map_or(NO_TRACK, |task| first_task + task);
         let mut steps = Set::<(u32, [u32; 4])>::default();
-        let (mut last_fields, mut last_ns) = (Vec::new(), timeline.span_ns.start);
+        let mut last_fields = Vec::new();
+        let mut last_ns = timeline.span_ns.start;
         let mut sent_fields = vec![None; log.texts.len() + 1];
         sent_fields[0] = Some(0);
         // By shape: the last changes that it made, and their step.
@@ -174,10 +177,8 @@ impl Columns {
         let flags = shape
             .flags
             .map_or(0, |flags| u32::from(u16::from_le_bytes(flags)) + 1);
-        let (task, other) = (
-            self.used.occupant(shape.task),
-            self.used.occupant(shape.other),
-        );
+        let task = self.used.occupant(shape.task);
+        let other = self.used.occupant(shape.other);
         let stack = self.used.stacks.insert_full(shape.stack).0 as u32;
         let parts = [
             shape.kind.0,

@@ -8,7 +8,9 @@ use crate::{Set, Timeline};
 const NS_PER_SECOND: u64 = 1_000_000_000;
 
 pub(super) fn describe(timeline: &Timeline, columns: &Columns) -> Value {
-    let (log, used, span_ns) = (&timeline.log, &columns.used, &timeline.span_ns);
+    let log = &timeline.log;
+    let used = &columns.used;
+    let span_ns = &timeline.span_ns;
     let offset = |time_ns: u64| time_ns.saturating_sub(span_ns.start);
     let cpus = timeline.cpus.iter().map(|cpu| {
         json!({"number": cpu.number, "selected": cpu.is_selected, "busy": cpu.busy_ns, "idle": cpu.idle_ns})

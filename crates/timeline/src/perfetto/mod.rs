@@ -76,7 +76,8 @@ impl<W: Write> Writer<'_, W> {
     }
 
     fn cpu(&mut self, index: usize, cpu: &Cpu, entries: &[&Entry]) -> io::Result<()> {
-        let (timeline, number) = (self.timeline, cpu.number.unwrap_or(0));
+        let timeline = self.timeline;
+        let number = cpu.number.unwrap_or(0);
         let mut switches = switches(timeline, cpu).peekable();
         let mut others = entries
             .iter()
@@ -162,7 +163,8 @@ impl<W: Write> Writer<'_, W> {
             return Ok(());
         }
         self.tracks += 1;
-        let (uuid, mut last_ns) = (self.tracks, 0);
+        let uuid = self.tracks;
+        let mut last_ns = 0;
         self.packet(|packet| {
             packet.track_descriptor = Some(schema::TrackDescriptor { uuid, name })
         })?;
@@ -278,7 +280,8 @@ fn event(timeline: &Timeline, cpu: &Cpu, entry: &Entry) -> Option<FtraceEvent> {
 
 /// Ends a thread just before another takes its id, or Perfetto would join the two.
 fn reused_ids(timeline: &Timeline) -> Vec<FtraceEvent> {
-    let (mut latest, mut events) = (FxHashMap::default(), Vec::new());
+    let mut latest = FxHashMap::default();
+    let mut events = Vec::new();
     for task in timeline.tasks.iter().filter(|task| task.is_selected) {
         if let Some(&start_ns) = task.states.times_ns.first()
             && latest

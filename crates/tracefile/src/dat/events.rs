@@ -80,7 +80,8 @@ pub struct Events<'a> {
 
 impl<'a> Events<'a> {
     pub(super) fn new(storage: &'a Storage, header: &'a Header) -> Self {
-        let (layout, mut streams) = (Layout::new(&header.tracing), Vec::new());
+        let layout = Layout::new(&header.tracing);
+        let mut streams = Vec::new();
         for (index, buffer) in header.buffers.iter().enumerate() {
             let statistics = header.statistics.get(index).map_or(&[][..], Vec::as_slice);
             for (position, &extent) in buffer.extents.iter().enumerate() {
@@ -115,11 +116,13 @@ impl<'a> Events<'a> {
         let Some(&Reverse((timestamp, index))) = self.heap.peek() else {
             return Ok(None);
         };
-        let (stream, abi) = (&mut self.streams[index], self.header.tracing.abi);
+        let stream = &mut self.streams[index];
+        let abi = self.header.tracing.abi;
         let missed = std::mem::take(&mut stream.pages.missed);
         let is_trimmed = std::mem::take(&mut stream.is_trimmed);
         stream.lost = stream.lost.saturating_add(missed);
-        let (gap, time_ns) = (stream.gap, self.header.timing.nanoseconds(timestamp));
+        let gap = stream.gap;
+        let time_ns = self.header.timing.nanoseconds(timestamp);
         stream.gap.after_ns = time_ns;
         // Every kernel since 2.6.31 starts an event with its type, two bytes of flags and the thread.
         let payload = stream.pages.payload();
@@ -179,7 +182,8 @@ impl<'a> Events<'a> {
             ..Ending::default()
         };
         for stream in &self.streams {
-            let (pages, counted) = (&stream.pages, stream.statistics);
+            let pages = &stream.pages;
+            let counted = stream.statistics;
             let overwritten = stream
                 .lost
                 .saturating_add(pages.missed)

@@ -98,7 +98,8 @@ impl Pages {
                 Some(true) => return Ok(true),
                 Some(false) => {}
                 None if self.data.end > self.bytes.len() => {
-                    (self.is_cut, self.data) = (true, 0..0);
+                    self.is_cut = true;
+                    self.data = 0..0;
                 }
                 None => return Err(self.damage(self.data.start, "an event runs past its page")),
             }
@@ -108,7 +109,8 @@ impl Pages {
     /// Passes one entry, and returns whether it is an event. `None` if it does not fit.
     #[inline]
     fn step(&mut self) -> Option<bool> {
-        let (abi, start) = (self.layout.abi, self.data.start);
+        let abi = self.layout.abi;
+        let start = self.data.start;
         let data = self.bytes.get(start..self.data.end.min(self.bytes.len()))?;
         let word = |index: usize| abi.unsigned(data.get(4 * index..4 * index + 4)?);
         let (kind, delta) = match (word(0)?, abi.big_endian) {
@@ -133,7 +135,8 @@ impl Pages {
             words => (4 + 4 * words as usize, Some(4), later(delta)),
         };
         data.get(..size)?;
-        (self.timestamp, self.data.start) = (timestamp, start + size);
+        self.timestamp = timestamp;
+        self.data.start = start + size;
         self.payload = start + payload_start.unwrap_or(size)..start + size;
         Some(payload_start.is_some())
     }
@@ -162,7 +165,8 @@ impl Pages {
             let count = number(end, abi.long_size).filter(|_| commit & MISSED_STORED != 0);
             self.missed = self.missed.saturating_add(count.unwrap_or(1).max(1));
         }
-        (self.timestamp, self.data) = (timestamp, start + data_offset..start + end);
+        self.timestamp = timestamp;
+        self.data = start + data_offset..start + end;
         Ok(true)
     }
 
@@ -170,7 +174,8 @@ impl Pages {
         if self.is_cut || self.unread.is_empty() && self.chunks_left.is_none() {
             return Ok(false);
         }
-        (self.offset, self.next_page) = (self.unread.start, 0);
+        self.offset = self.unread.start;
+        self.next_page = 0;
         self.bytes.clear();
         if !self.is_compressed {
             let size = (self.unread.end - self.offset).min(READ_SIZE.max(self.page_size as u64));
@@ -188,7 +193,8 @@ impl Pages {
             Some(0) => return Ok(false),
             Some(left) => match storage.unpack(self.offset)? {
                 Some((bytes, end)) => {
-                    (self.bytes, self.unread.start) = (bytes, end);
+                    self.bytes = bytes;
+                    self.unread.start = end;
                     self.chunks_left = Some(left - 1);
                 }
                 None => self.is_cut = true,

@@ -65,7 +65,8 @@ impl Storage {
             return Ok(None);
         };
         let mut sizes = self.cursor(&sizes, offset);
-        let (packed_size, size) = (u64::from(sizes.u32()?), u64::from(sizes.u32()?));
+        let packed_size = u64::from(sizes.u32()?);
+        let size = u64::from(sizes.u32()?);
         within_limit(packed_size, offset)?;
         let Some(packed) = self.read(offset + 8, packed_size)? else {
             return Ok(None);

@@ -28,7 +28,8 @@ fn read_within(storage: &Storage, size: u64) -> Result<Header> {
     let mut header = Header::new(6, TracingData::read(cursor)?);
     let cpus = cursor.u32()?;
     header.count_cpus(cpus, cursor.offset - 4)?;
-    let (mut tables, mut has_clocks) = (Vec::new(), false);
+    let mut tables = Vec::new();
+    let mut has_clocks = false;
     if cursor.rest.starts_with(b"options") {
         cursor.bytes(MARKER_SIZE)?;
         while let id @ 1.. = cursor.u16()? {
@@ -72,7 +73,8 @@ fn read_extents(table: &mut Cursor<'_>, cpus: u32) -> Result<Vec<Extent>> {
         _ => return Err(missing),
     }
     let extent = |cpu| {
-        let (offset, size) = (table.u64()?, table.u64()?);
+        let offset = table.u64()?;
+        let size = table.u64()?;
         Ok(Extent { cpu, offset, size })
     };
     (0..cpus).map(extent).collect()

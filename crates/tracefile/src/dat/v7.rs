@@ -31,7 +31,10 @@ impl Section {
             return Ok(None);
         };
         let mut cursor = storage.cursor(&bytes, offset);
-        let (id, flags, _name, size) = (cursor.u16()?, cursor.u16()?, cursor.u32()?, cursor.u64()?);
+        let id = cursor.u16()?;
+        let flags = cursor.u16()?;
+        let _name = cursor.u32()?;
+        let size = cursor.u64()?;
         Ok(Some(Self {
             id,
             is_compressed: flags & 1 != 0,
@@ -76,10 +79,12 @@ pub(super) fn read(
         b"zlib" => Some(Compression::Zlib),
         _ => return Err(unknown),
     };
-    let (_library_version, mut next) = (start.c_bytes(), start.u64()?);
+    let _library_version = start.c_bytes();
+    let mut next = start.u64()?;
     let mut header = Header::new(7, tracing);
     header.compression = storage.compression;
-    let (mut visited, mut last_end) = (std::collections::BTreeSet::new(), None);
+    let mut visited = std::collections::BTreeSet::new();
+    let mut last_end = None;
     while next != 0 {
         if !visited.insert(next) {
             return Err(Error::damaged(next, "the options form a loop"));
@@ -104,7 +109,8 @@ pub(super) fn read(
 /// Returns where the next options are.
 fn read_options(storage: &Storage, header: &mut Header, mut cursor: Cursor<'_>) -> Result<u64> {
     loop {
-        let (id, mut data) = (cursor.u16()?, cursor.sized32()?);
+        let id = cursor.u16()?;
+        let mut data = cursor.sized32()?;
         let read = match id {
             options::DONE => return data.u64(),
             options::BUFFER => {
@@ -142,7 +148,9 @@ fn read_buffer(storage: &Storage, header: &mut Header, mut data: Cursor<'_>) -> 
         clock: data.c_string(),
         page_size: data.u32()?,
         extents: data.list(|data| {
-            let (cpu, offset, size) = (data.u32()?, data.u64()?, data.u64()?);
+            let cpu = data.u32()?;
+            let offset = data.u64()?;
+            let size = data.u64()?;
             Ok(Extent { cpu, offset, size })
         })?,
         is_compressed: section.is_some_and(|section| section.is_compressed),
@@ -194,7 +202,8 @@ fn salvage(storage: &Storage, header: &mut Header, section: Section) -> Result<(
     } else {
         storage.size
     };
-    let (page_size, mut offset) = (u64::from(buffer.page_size.max(1 << 8)), section.start);
+    let page_size = u64::from(buffer.page_size.max(1 << 8));
+    let mut offset = section.start;
     for cpu in cpus {
         offset = offset.next_multiple_of(page_size);
         if offset >= end {

@@ -58,7 +58,9 @@ pub(super) fn is_end(body: &[u8]) -> bool {
 /// Adds a part to `unfinished`, and returns the blob if that was its last.
 pub(super) fn join(mut body: Cursor<'_>, unfinished: &mut Vec<u8>) -> Result<Option<Blob>> {
     body.bytes(MAGIC.len() as u64)?;
-    let (name, version, parts_left) = (body.c_string(), body.u32()?, body.u32()?);
+    let name = body.c_string();
+    let version = body.u32()?;
+    let parts_left = body.u32()?;
     unfinished.extend_from_slice(body.sized32()?.rest);
     Ok((parts_left == 0).then(|| Blob {
         name,

@@ -39,12 +39,15 @@ pub(super) fn read(header: &mut Header, feature: u32, mut section: Cursor<'_>) -
     if section.is_empty() {
         return Ok(());
     }
-    let (host, cursor) = (&mut header.host, &mut section);
+    let host = &mut header.host;
+    let cursor = &mut section;
     match feature {
         TRACING_DATA => header.tracing = Some(TracingData::read(cursor)?),
         BUILD_ID => {
             while !cursor.is_empty() {
-                let (_kind, misc, size) = (cursor.u32()?, cursor.u16()?, cursor.u16()?);
+                let _kind = cursor.u32()?;
+                let misc = cursor.u16()?;
+                let size = cursor.u16()?;
                 let body = cursor.section(size.saturating_sub(8).into())?;
                 header.build_ids.extend(read_build_id(misc, body)?);
             }
@@ -64,7 +67,9 @@ pub(super) fn read(header: &mut Header, feature: u32, mut section: Cursor<'_>) -
         EVENT_DESCRIPTIONS => read_event_names(header, cursor)?,
         GROUPS => {
             header.groups = cursor.list(|cursor| {
-                let (_name, leader, size) = (string(cursor)?, cursor.u32()?, cursor.u32()?);
+                let _name = string(cursor)?;
+                let leader = cursor.u32()?;
+                let size = cursor.u32()?;
                 Ok(Group { leader, size })
             })?;
         }
@@ -100,11 +105,13 @@ pub(super) fn read_attr(cursor: &mut Cursor<'_>, size: u64) -> Result<Attr> {
 }
 
 fn read_event_names(header: &mut Header, cursor: &mut Cursor<'_>) -> Result<()> {
-    let (count, attr_size) = (cursor.u32()?, cursor.u32()?);
+    let count = cursor.u32()?;
+    let attr_size = cursor.u32()?;
     let in_step = count as usize == header.events.len();
     for index in 0..count as usize {
         cursor.bytes(attr_size.into())?;
-        let (id_count, name) = (cursor.u32()?, string(cursor)?);
+        let id_count = cursor.u32()?;
+        let name = string(cursor)?;
         let first_id = cursor.section(u64::from(id_count) * 8)?.u64();
         match first_id {
             _ if in_step => header.events[index].name = name,
@@ -117,7 +124,8 @@ fn read_event_names(header: &mut Header, cursor: &mut Cursor<'_>) -> Result<()> 
 
 /// `None` for a guest's file, which could be taken for the host's of the same path.
 pub(super) fn read_build_id(misc: u16, mut body: Cursor<'_>) -> Result<Option<BuildId>> {
-    let (_pid, id) = (body.u32()?, body.bytes(24)?);
+    let _pid = body.u32()?;
+    let id = body.bytes(24)?;
     let size = match misc & HAS_BUILD_ID_SIZE {
         0 => LONGEST_BUILD_ID,
         _ => LONGEST_BUILD_ID.min(id[LONGEST_BUILD_ID].into()),
@@ -193,7 +201,8 @@ fn list_bytes<T>(items: &[T], write: impl Fn(&T) -> Vec<u8>) -> Vec<u8> {
 
 /// The sections that are known when recording starts.
 pub(super) fn write(header: &Header) -> BTreeMap<u32, Vec<u8>> {
-    let (host, attr_size) = (&header.host, attr_size(header));
+    let host = &header.host;
+    let attr_size = attr_size(header);
     let mut events = numbers(&[header.events.len() as u32, attr_size as u32]);
     for event in &header.events {
         events.extend(attr_bytes(&event.attr, attr_size));

@@ -37,7 +37,8 @@ impl StackTable {
     /// The call chain that `sample` refers to in its last word.
     pub fn callchain(&self, sample: &Sample<'_>) -> impl Iterator<Item = u64> {
         let reference = Words::new(sample.record().body()).iter().next_back();
-        let (reference, pid) = (reference.unwrap_or(0), sample.pid().unwrap_or(0));
+        let reference = reference.unwrap_or(0);
+        let pid = sample.pid().unwrap_or(0);
         let node_number = |bits: u64| (bits & ((1 << NODE_NUMBER_BITS) - 1)) as u32;
         let node = move |bits| self.nodes.get(&(pid, node_number(bits))).copied();
         let nodes = std::iter::successors(node(reference), move |it| node(it >> ADDRESS_BITS));
@@ -59,7 +60,8 @@ pub(super) fn read_feature(
         SYMBOLS => header.symbols = cursor.list(read_file)?,
         STACK_TABLE => {
             for _ in 0..cursor.u32()? {
-                let (pid, _room) = (cursor.u32()?, cursor.u32()?);
+                let pid = cursor.u32()?;
+                let _room = cursor.u32()?;
                 let nodes = cursor.list(|cursor| Ok(((pid, cursor.u32()?), cursor.u64()?)))?;
                 header.stack_table.nodes.extend(nodes);
             }
@@ -70,8 +72,11 @@ pub(super) fn read_feature(
 }
 
 fn read_file(cursor: &mut Cursor<'_>) -> Result<ModuleSymbols> {
-    let (path, kind) = (cursor.sized32()?.c_bytes().into(), cursor.u32()?);
-    let (address, offset, _build_id) = (cursor.u64()?, cursor.u64()?, cursor.sized32()?);
+    let path = cursor.sized32()?.c_bytes().into();
+    let kind = cursor.u32()?;
+    let address = cursor.u64()?;
+    let offset = cursor.u64()?;
+    let _build_id = cursor.sized32()?;
     let mut symbols = cursor.list(|cursor| {
         Ok(Symbol {
             address: cursor.u64()?,

@@ -40,7 +40,8 @@ impl Note {
 /// Reads an `ATTR` record.
 pub(super) fn read_event(mut body: Cursor<'_>) -> Result<EventDesc> {
     let mut start = body;
-    let (_kind, size) = (start.u32()?, start.u32()?.max(FIRST_ATTR_SIZE));
+    let _kind = start.u32()?;
+    let size = start.u32()?.max(FIRST_ATTR_SIZE);
     Ok(EventDesc {
         name: String::new(),
         attr: features::read_attr(&mut body, size.into())?,
@@ -92,8 +93,11 @@ impl Notes {
             simpleperf::SPLIT_END => {
                 let record = std::mem::take(&mut self.unfinished);
                 let mut record = Cursor::new(&record, note.offset, header.big_endian);
-                let (kind, _size) = (record.u32()?, record.u32()?);
-                let (body, misc, offset) = (record.rest.into(), 0, note.offset);
+                let kind = record.u32()?;
+                let _size = record.u32()?;
+                let body = record.rest.into();
+                let misc = 0;
+                let offset = note.offset;
                 self.apply(
                     &Note {
                         kind,

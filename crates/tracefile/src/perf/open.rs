@@ -58,7 +58,8 @@ impl Section {
 pub(super) fn open(source: Source, header: &mut Header, notes: &mut Notes) -> Result<Stream> {
     header.big_endian = is_big_endian(&source.start).ok_or_else(|| source.refusal())?;
     let mut start = Cursor::new(&source.start, 0, header.big_endian);
-    let (_magic, header_size) = (start.u64()?, start.u64()?);
+    let _magic = start.u64()?;
+    let header_size = start.u64()?;
     header.is_pipe = header_size == PIPE_HEADER_SIZE;
     if !header.is_pipe {
         return Sections::new(source.into_file()?, header)?.open_file(header, notes);
@@ -111,9 +112,12 @@ impl Sections {
     fn open_file(mut self, header: &mut Header, notes: &mut Notes) -> Result<Stream> {
         let start = Section::new(0, FILE_HEADER_SIZE);
         let (data, features) = self.parse(start, "the header", |mut cursor| {
-            let (_magic, _size, entry_size) = (cursor.u64()?, cursor.u64()?, cursor.u64()?);
+            let _magic = cursor.u64()?;
+            let _size = cursor.u64()?;
+            let entry_size = cursor.u64()?;
             header.events = self.read_events(Section::read(&mut cursor)?, entry_size)?;
-            let (data, _names) = (Section::read(&mut cursor)?, Section::read(&mut cursor)?);
+            let data = Section::read(&mut cursor)?;
+            let _names = Section::read(&mut cursor)?;
             Ok((data, feature_numbers(cursor)))
         })?;
         if data.offset > self.size || data.size > LARGEST_DATA {
@@ -168,7 +172,8 @@ impl Sections {
             ));
         }
         self.parse(table, "the attrs", |mut cursor| {
-            let (mut events, mut id_bytes) = (Vec::new(), 0_u64);
+            let mut events = Vec::new();
+            let mut id_bytes = 0_u64;
             while !cursor.is_empty() {
                 let attr = features::read_attr(&mut cursor, entry_size - 16)?;
                 let ids = Section::read(&mut cursor)?;
@@ -264,10 +269,13 @@ impl Sections {
     fn find_blobs(&self, mut offset: u64, header: &mut Header, notes: &mut Notes) -> Result<()> {
         let mut input = BufReader::with_capacity(1 << 16, &self.file);
         input.seek(SeekFrom::Start(offset))?;
-        let (mut offsets, mut start) = (Vec::new(), [0; 16]);
+        let mut offsets = Vec::new();
+        let mut start = [0; 16];
         while input.read_exact(&mut start).is_ok() {
             let mut cursor = Cursor::new(&start, offset, self.big_endian);
-            let (kind, _misc, mut size) = (cursor.u32()?, cursor.u16()?, u64::from(cursor.u16()?));
+            let kind = cursor.u32()?;
+            let _misc = cursor.u16()?;
+            let mut size = u64::from(cursor.u16()?);
             let is_foreign = offsets.is_empty() && kind < user::ATTR;
             if size < 8 || offset + size > self.size || is_foreign {
                 break;

@@ -253,7 +253,9 @@ mod tests {
     fn a_copy_is_not_kept_as_a_spare_whatever_its_size() {
         let mut queue = Queue::default();
         for bytes in [Buffer::Copy(vec![0; READ_BYTES]), Buffer::small()] {
-            let (slot, offset, was_compressed) = (queue.reserve(), 0, false);
+            let slot = queue.reserve();
+            let offset = 0;
+            let was_compressed = false;
             queue.store(
                 slot,
                 Chunk {

@@ -46,7 +46,8 @@ enum State {
 impl Reader {
     /// Reads the header. For a pipe, that waits for the first samples.
     pub fn new(source: Source) -> Result<Self> {
-        let (mut header, mut notes) = (Header::default(), Notes::default());
+        let mut header = Header::default();
+        let mut notes = Notes::default();
         let stream = open::open(source, &mut header, &mut notes)?;
         let mut scanner = Box::new(Scanner::new(stream, &header)?);
         let (first, ending) = loop {

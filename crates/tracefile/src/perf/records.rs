@@ -126,7 +126,8 @@ impl Records {
 
     /// The hot loop: takes the kernel's records until something else comes.
     fn scan_kernel_records(&mut self, window: &mut Window) {
-        let (bytes, mut position) = (&window.bytes[..window.end], window.start);
+        let bytes = &window.bytes[..window.end];
+        let mut position = window.start;
         while let Some(record) = RawRecord::first(&bytes[position..])
             && (1..=LAST_KERNEL_RECORD).contains(&record.kind())
             && let Some(first) = self.layouts.first()
@@ -200,7 +201,8 @@ impl Records {
     }
 
     fn add_user_record(&mut self, kind: u32, misc: u16, body: Cursor<'_>) -> Result<Option<Stop>> {
-        let (mut fields, offset) = (body, body.offset);
+        let mut fields = body;
+        let offset = body.offset;
         match kind {
             user::FINISHED_ROUND => {
                 self.queue.finish_round();
@@ -223,7 +225,8 @@ impl Records {
             user::EVENT_TYPE => self.has_blobs |= blob::is_part(body.rest),
             simpleperf::EVENT_IDS => {
                 for _ in 0..fields.u64()? {
-                    let (event, id) = (fields.u64()?, fields.u64()?);
+                    let event = fields.u64()?;
+                    let id = fields.u64()?;
                     if event < self.layouts.len() as u64 {
                         self.event_of_id.insert(id, event as u16);
                     }

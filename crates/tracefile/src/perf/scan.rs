@@ -101,7 +101,8 @@ impl Scanner {
             Ok(Stop::End) => return Ok(false),
             Ok(Stop::Compressed(bytes)) => {
                 self.inflated.offset = position;
-                (self.inflater.input, self.inflater.used) = (bytes, 0);
+                self.inflater.input = bytes;
+                self.inflater.used = 0;
                 self.is_inflating = true;
             }
             // A crash can leave the end of an unfinished file as zeros.

@@ -73,7 +73,9 @@ pub(super) fn read_feature(
 }
 
 fn read_file(mut cursor: Cursor<'_>) -> Result<File> {
-    let (path, kind, lowest_address) = (cursor.c_bytes().into(), cursor.u32()?, cursor.u64()?);
+    let path = cursor.c_bytes().into();
+    let kind = cursor.u32()?;
+    let lowest_address = cursor.u64()?;
     let symbols = cursor.list(|cursor| {
         Ok(Symbol {
             address: cursor.u64()?,
@@ -131,7 +133,9 @@ fn read_fact(header: &mut Header, key: &str, value: String) {
             for line in value.lines() {
                 let mut parts = line.rsplitn(3, ',');
                 let mut number = || parts.next()?.parse::<u64>().ok();
-                let (config, kind, name) = (number(), number(), parts.next().unwrap_or(""));
+                let config = number();
+                let kind = number();
+                let name = parts.next().unwrap_or("");
                 for event in &mut header.events {
                     if (Some(event.attr.kind.into()), Some(event.attr.config)) == (kind, config) {
                         event.name = name.into();

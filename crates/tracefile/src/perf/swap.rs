@@ -32,9 +32,12 @@ impl Fields<'_> {
     /// The other machine's compiler fills a word's bit fields from its other end.
     fn bit_fields(&mut self, widths: impl Iterator<Item = u32>) -> Option<()> {
         let word: &mut [u8; 8] = self.skip(8)?.try_into().ok()?;
-        let (foreign, mut ours, mut used) = (u64::from_ne_bytes(*word).swap_bytes(), 0, 0);
+        let foreign = u64::from_ne_bytes(*word).swap_bytes();
+        let mut ours = 0;
+        let mut used = 0;
         for width in widths {
-            let (low, high) = (used, 64 - used - width);
+            let low = used;
+            let high = 64 - used - width;
             let (from, to) = if is_foreign(true) {
                 (high, low)
             } else {

@@ -46,7 +46,8 @@ impl Window {
         let Some(slot) = self.slot.take() else {
             return;
         };
-        let (offset, was_compressed) = (self.offset, self.is_decompressed);
+        let offset = self.offset;
+        let was_compressed = self.is_decompressed;
         let bytes = if self.start < self.bytes.len() / 2 {
             Buffer::Copy(self.bytes[..self.start].to_vec())
         } else {
