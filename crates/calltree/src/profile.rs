@@ -247,7 +247,7 @@ impl Profile {
                 {
                     kept[node as usize] = true;
                     node = parent;
-                    used = used + 1;
+                    used += 1;
                 }
                 used += 1;
                 Some((context, weight))

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use resolve::Resolver;
 use rustc_hash::FxHashMap;
+use tracefile::TracingData;
 use tracefs::{Abi, Format};
 
 use crate::task_fields::TaskFields;
@@ -48,6 +49,18 @@ impl TaskNames {
         }));
     }
 
+    /// For a trace.dat, whose events go by their tracepoints' ids.
+    pub fn by_tracepoint(tracing: &TracingData) -> Self {
+        let mut names = Self::default();
+        for id in 0..=u16::MAX {
+            if tracing.formats.range(u64::from(id)..).next().is_none() {
+                break;
+            }
+            names.add_event(tracing.formats.get(&id.into()), tracing.abi);
+        }
+        names
+    }
+
     /// Saves the work, for a reader that asks for no names.
     pub fn disable(&mut self) {
         self.events.fill_with(|| None);
@@ -61,7 +74,7 @@ impl TaskNames {
     /// Takes the payload of a sample of the thread `tid`.
     #[inline(never)]
     pub fn learn(&mut self, event: usize, tid: Option<u32>, payload: &[u8]) {
-        let Some(NamedTasks { abi, own, other }) = &self.events[event] else {
+        let Some(Some(NamedTasks { abi, own, other })) = self.events.get(event) else {
             return;
         };
         let mut learn = |tid, comm: &[u8]| {
@@ -90,6 +103,11 @@ impl TaskNames {
         }
     }
 
+    /// The name that the latest event gave the thread.
+    pub fn get(&self, tid: u32) -> Option<&Arc<str>> {
+        self.names.get(&tid)
+    }
+
     /// The name that the recording's own records give a task, or else the scheduler's events.
     #[inline]
     pub fn of<'a>(
@@ -101,6 +119,6 @@ impl TaskNames {
     ) -> Option<&'a Arc<str>> {
         resolver
             .thread_name(pid, tid, time_ns)
-            .or_else(|| self.names.get(&tid))
+            .or_else(|| self.get(tid))
     }
 }

@@ -7,6 +7,7 @@ use tracefile::Error;
 use tracefile::dat::{Compression, Ending, Header, Reader, TraceEvent};
 use tracefile::perf::Host;
 
+use super::task_names::TaskNames;
 use super::{Filter, Info, Input, ReadError, ReadObserver, ReadProblem, ReadWarning};
 
 /// An open trace.dat.
@@ -34,7 +35,7 @@ impl TraceDat {
     }
 
     /// Says what is missing from the events that came to `ending`.
-    pub fn warn_about(&self, ending: &Ending, observer: &mut dyn ReadObserver) {
+    pub(crate) fn warn_about(&self, ending: &Ending, observer: &mut dyn ReadObserver) {
         if !ending.is_complete {
             observer.warn(ReadWarning::Incomplete(self.name.clone()));
         }
@@ -72,15 +73,27 @@ impl TraceDat {
         checked.map_err(|error| self.error(error))
     }
 
-    /// The name that the tracer remembered for the event's thread: its last one.
-    pub fn comm(&self, event: &TraceEvent<'_>) -> Option<&str> {
-        match event.tid {
-            0 => Some("swapper"),
-            tid => {
-                let name = self.header().tracing.task_names.get(&tid)?;
-                Some(name.utf8_chunks().next()?.valid())
-            }
+    /// Reads the recording to its end, and gives `sink` each event with its task's name. That is the
+    /// last one that the tracer remembered, or else the one that the scheduler's events last gave.
+    pub fn read<E: From<ReadError>>(
+        &self,
+        observer: &mut dyn ReadObserver,
+        mut sink: impl FnMut(&TraceEvent<'_>, Option<&str>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let tracing = &self.header().tracing;
+        let mut names = TaskNames::by_tracepoint(tracing);
+        let mut events = self.reader.events();
+        while let Some(event) = events.next_event().map_err(|error| self.error(error))? {
+            names.learn(event.id.into(), Some(event.tid), event.payload);
+            let comm = match tracing.task_names.get(&event.tid) {
+                _ if event.tid == 0 => Some("swapper"),
+                Some(name) => name.utf8_chunks().next().map(|chunk| chunk.valid()),
+                None => names.get(event.tid).map(|name| &**name),
+            };
+            sink(&event, comm)?;
         }
+        self.warn_about(&events.ending(), observer);
+        Ok(())
     }
 
     /// Names kernel addresses by the recording's own symbols.

@@ -69,28 +69,25 @@ impl<W: Write> Printer<W> {
         observer: &mut dyn ReadObserver,
     ) -> Result<u64, ScriptError> {
         recording.check(filter)?;
-        let mut events = recording.reader.events();
+
         let mut symbolizer = recording.symbolizer();
         // By id: the printer's number for the event, if the filter lets it pass.
         let mut numbers = vec![None; 1 << u16::BITS];
         let mut printed = 0;
-        while let Some(event) = events
-            .next_event()
-            .map_err(|error| recording.error(error))?
-        {
+        recording.read(observer, |event, comm| {
             let number = *numbers[usize::from(event.id)].get_or_insert_with(|| {
                 let name = recording.event_name(event.id);
                 filter
                     .admits_event(&name)
                     .then(|| self.add_event(&name, Some(event.id.into())))
             });
-            let Some(number) = number else { continue };
+            let Some(number) = number else { return Ok(()) };
             let row = Row {
                 event: number,
                 time_ns: Some(event.time_ns),
                 cpu: Some(event.cpu),
                 tid: Some(event.tid),
-                comm: recording.comm(&event),
+                comm,
                 period: Some(1),
                 payload: event.payload,
                 ..Row::default()
@@ -104,8 +101,8 @@ impl<W: Write> Printer<W> {
                 self.row(&row, &mut symbolizer)?;
                 printed += 1;
             }
-        }
-        recording.warn_about(&events.ending(), observer);
+            Ok::<_, ScriptError>(())
+        })?;
         Ok(printed)
     }
 }

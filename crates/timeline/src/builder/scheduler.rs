@@ -91,7 +91,11 @@ impl TimelineBuilder {
         let thread = self.thread_mut(id);
         thread.life = life;
         thread.left_ns = now_ns;
-        thread.join_queue(Some(core), now_ns, state == State::Waiting);
+        // Older kernels show a thread that is woken on its way to sleep as preempted.
+        let is_racing = thread
+            .early_wake_ns
+            .is_some_and(|it| now_ns - it <= LONGEST_RACE_NS);
+        thread.join_queue(Some(core), now_ns, state == State::Waiting && !is_racing);
     }
 
     #[inline]

@@ -14,6 +14,8 @@ use crate::State;
 const SHORTEST_IDLE_NS: u64 = 50_000;
 /// Together they cover at least 200 ms, twice a quota's usual period.
 const MOST_IDLE_SPANS: usize = 4096;
+/// Less than this could be a race with a wake-up that was not recorded.
+const SHORTEST_THROTTLING_NS: u64 = 1_000_000;
 /// In a virtual machine, an idle CPU can take nearly this long to answer a wake-up.
 const LONGEST_WAKING_NS: u64 = 10_000_000;
 
@@ -77,10 +79,11 @@ impl TimelineBuilder {
         let queued_ns = thread.queued_ns.max(thread.since_ns);
         let current = (cpu.runner == Runner::Idle).then_some(cpu.since_ns..self.now_ns);
         let (span, idled_ns) = cpu.idle_spans.after(queued_ns, current)?;
+        let length_ns = span.end.saturating_sub(span.start);
         // A preempted thread never left the queue. A woken or moved one joins it after its event.
         let is_proven = thread.is_preempted
             || idled_ns >= queued_ns.saturating_add(LONGEST_RACE_NS)
-            || thread.was_throttled && span.end.saturating_sub(span.start) >= LONGEST_WAKING_NS;
-        (is_proven && !span.is_empty()).then_some(span)
+            || thread.was_throttled && length_ns >= LONGEST_WAKING_NS;
+        (is_proven && length_ns >= SHORTEST_THROTTLING_NS).then_some(span)
     }
 }

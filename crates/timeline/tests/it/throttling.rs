@@ -105,3 +105,14 @@ fn an_offline_cpu_is_not_busy() {
         );
     }
 }
+
+#[test]
+fn a_thread_that_is_woken_on_its_way_to_sleep_is_not_throttled() {
+    let mut it = Schedule::new();
+    it.switch(MS, 0, IDLE, Preempted, FIRST)
+        .switch(2 * MS, 1, IDLE, Preempted, SECOND)
+        .wake(10 * MS - 5000, 1, SECOND.0, FIRST, 0)
+        .switch(10 * MS, 0, FIRST, Preempted, IDLE)
+        .switch(15 * MS, 0, IDLE, Preempted, FIRST);
+    assert_eq!(held(&it.finish(), FIRST), [0, 5]);
+}

@@ -1,6 +1,6 @@
 use tracefile::Error;
 
-use crate::dat_support::Entry::{Absolute, Discarded, Extend, TraceEvent};
+use crate::dat_support::Entry::{Absolute, Discarded, Event, Extend};
 use crate::dat_support::{PAGE, Seen, Style, read};
 
 const LATE: u64 = 1 << 33;
@@ -17,31 +17,27 @@ const EXPECTED: [Seen; 7] = [
 /// Two buffers of three CPUs, some of them without events.
 fn sample(style: Style, options: &[(usize, &[u8])]) -> Vec<u8> {
     let first = [
-        TraceEvent(5, 10, 8),
+        Event(5, 10, 8),
         Discarded,
-        TraceEvent(100, 11, 120),
+        Event(100, 11, 120),
         Extend(LATE),
-        TraceEvent(0, 12, 8),
+        Event(0, 12, 8),
     ];
     let top = vec![
         vec![
             style.page(1000, 0, &first),
-            style.page(3 * LATE, 42, &[TraceEvent(0, 13, 8)]),
+            style.page(3 * LATE, 42, &[Event(0, 13, 8)]),
         ],
         vec![],
         vec![style.page(
             1010,
             0,
-            &[
-                TraceEvent(0, 20, 112),
-                Absolute(2 * LATE + 3),
-                TraceEvent(0, 21, 8),
-            ],
+            &[Event(0, 20, 112), Absolute(2 * LATE + 3), Event(0, 21, 8)],
         )],
     ];
     let other = vec![
         vec![],
-        vec![style.page(1020, 0, &[TraceEvent(0, 30, 12)])],
+        vec![style.page(1020, 0, &[Event(0, 30, 12)])],
         vec![],
     ];
     style.file(&[("", top), ("other", other)], options)

@@ -23,7 +23,7 @@ pub struct Style {
 #[derive(Clone, Copy)]
 pub enum Entry {
     /// A delta, a thread, and the size of the payload.
-    TraceEvent(u64, u32, usize),
+    Event(u64, u32, usize),
     Extend(u64),
     Absolute(u64),
     Discarded,
@@ -67,7 +67,7 @@ impl Style {
             Entry::Extend(time) => [head(30, time), word(time >> 27)].concat(),
             Entry::Absolute(time) => [head(31, time), word(time >> 27)].concat(),
             Entry::Discarded => [head(29, 1), word(8), word(0)].concat(),
-            Entry::TraceEvent(delta, tid, size) => {
+            Entry::Event(delta, tid, size) => {
                 let payload = [
                     self.number(7, 2),
                     vec![0; 2],
