@@ -40,6 +40,21 @@ pub enum Identity {
     },
 }
 
+impl Identity {
+    /// The device, as `stat` gives one, and the inode's number.
+    pub(crate) fn inode(self) -> Option<(u64, u64)> {
+        match self {
+            Self::Inode {
+                major,
+                minor,
+                inode,
+                ..
+            } => Some((rustix::fs::makedev(major, minor), inode)),
+            _ => None,
+        }
+    }
+}
+
 /// Lower-case hex, as in the paths of debug files.
 pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::elf::Elf;
-use crate::{BuildId, Identity, Mapping};
+use crate::{BuildId, Mapping};
 
 const PAGE_SIZES: [u64; 3] = [4 << 10, 16 << 10, 64 << 10];
 /// A path with more builds is not worth opening them all for.
@@ -82,10 +82,7 @@ impl ListedBuilds {
 
 /// The device is left out: `/proc` and the kernel's records can disagree about it.
 fn inode_of(mapping: &Mapping) -> Option<u64> {
-    match mapping.identity {
-        Identity::Inode { inode, .. } => Some(inode),
-        _ => None,
-    }
+    Some(mapping.identity.inode()?.1)
 }
 
 /// Whether `mapping` covers just the pages of one of the file's segments.

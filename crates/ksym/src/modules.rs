@@ -247,8 +247,8 @@ impl Modules {
         let Some(id) = self.issued.checked_add(ModuleId::FIRST_FREE).map(ModuleId) else {
             return ModuleId::unknown(Reason::Expired);
         };
-        self.issued = self.issued + 1;
-        self.clock = self.clock + 1;
+        self.issued += 1;
+        self.clock += 1;
         self.slots.insert(
             id,
             Slot {

@@ -42,44 +42,28 @@ pub(crate) struct Wanted {
 impl Wanted {
     /// Whether `source`, which is open and so keeps its inode's number, is the very file meant.
     pub fn is(&self, source: &Source) -> bool {
-        let Identity::Inode {
-            major,
-            minor,
-            inode,
-            ..
-        } = self.identity
-        else {
-            return false;
-        };
         source.metadata_if_unchanged().is_some_and(|now| {
-            (now.dev(), now.ino()) == (rustix::fs::makedev(major, minor), inode)
-                && !self.was_rewritten(&now)
+            self.identity.inode() == Some((now.dev(), now.ino())) && !self.was_rewritten(&now)
         })
     }
 
     /// Whether `file` has the wanted inode, and cannot have been given other contents since.
     pub fn has_inode_of(&self, file: &File, holder: Holder) -> io::Result<bool> {
-        let Identity::Inode {
-            major,
-            minor,
-            inode,
-            ..
-        } = self.identity
-        else {
+        let Some((device, inode)) = self.identity.inode() else {
             return Ok(false);
         };
         let metadata = file.metadata()?;
         let is_rewritten = self.was_rewritten(&metadata);
         let is_on = |kind| rustix::fs::fstatfs(file).is_ok_and(|fs| fs.f_type as u32 == kind);
         let is_same = if metadata.ino() == inode {
-            metadata.dev() == rustix::fs::makedev(major, minor) || is_on(OVERLAYFS) || is_on(BTRFS)
+            metadata.dev() == device || is_on(OVERLAYFS) || is_on(BTRFS)
         } else {
             // Once overlayfs has copied a file up, as for a chmod, `stat` still gives the original's
             // inode, and older kernels give the copy's for a mapping. Later ones do so in their
             // records alone, and there only the process can vouch for the file.
             is_on(OVERLAYFS)
                 && (holder == Holder::Mapping && !is_rewritten && self.is_path_of(file)
-                    || inode_when_mapped(file) == Some((major, minor, inode)))
+                    || inode_when_mapped(file) == Some((device, inode)))
         };
         Ok(is_same && (holder != Holder::Nobody || !is_rewritten))
     }
@@ -101,20 +85,12 @@ fn changed_at(metadata: &Metadata) -> SystemTime {
 }
 
 /// The device and inode that `/proc` shows for a mapping of `file`. The mapping is never read.
-fn inode_when_mapped(file: &File) -> Option<(u32, u32, u64)> {
+fn inode_when_mapped(file: &File) -> Option<(u64, u64)> {
     let map = memmap2::MmapOptions::new()
         .len(1)
         .map_raw_read_only(file)
         .ok()?;
     let mappings = procfs::read_maps("self", false).ok()?;
     let own = mappings.iter().find(|it| it.start == map.as_ptr() as u64)?;
-    match own.identity {
-        Identity::Inode {
-            major,
-            minor,
-            inode,
-            ..
-        } => Some((major, minor, inode)),
-        _ => None,
-    }
+    own.identity.inode()
 }

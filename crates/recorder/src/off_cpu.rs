@@ -166,7 +166,8 @@ impl<'a> OffCpu<'a> {
             }
             (Record::Switch(switch), Some(thread)) if switch.is_out => {
                 // A chain that no sample has just replaced is an older wait's.
-                if self.waits.begin(tid, time_ns, Wait::on(id.cpu)).is_some() {
+                let unended = self.waits.begin(tid, time_ns, Wait::on(id.cpu));
+                if unended.is_some() {
                     thread.chain.clear();
                 }
             }

@@ -157,7 +157,7 @@ pub enum Delay {
     UntilResumed,
 }
 
-/// How little skid is asked of the PMU: `precise_ip`, or the highest level below it that opens.
+/// How precise a hardware sample's address must be: `precise_ip`, or the highest level below it that opens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Precision(pub(super) u8);
 

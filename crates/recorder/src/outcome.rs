@@ -133,7 +133,7 @@ pub struct RecordSummary {
     pub stop_reason: StopReason,
 }
 
-/// Hears from a running recorder, on the thread that runs it. `()` ignores everything.
+/// Takes a running recorder's notices and progress, on the thread that runs it. `()` ignores everything.
 pub trait Observer {
     /// Something differs from what was asked for.
     fn notice(&mut self, _notice: Notice) {}
