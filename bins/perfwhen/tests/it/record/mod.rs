@@ -5,6 +5,7 @@ mod lost_mappings;
 mod off_cpu;
 mod peers;
 mod sampling;
+mod upgraded;
 
 use std::fs;
 use std::path::PathBuf;
