@@ -64,6 +64,12 @@ impl Stack {
             .zip(self.locations.iter().copied())
     }
 
+    /// Leaves out the innermost `count` locations, such as those of the hook that took the stack.
+    pub fn drop_innermost(&mut self, count: usize) {
+        self.locations.drain(..count);
+        self.addresses.drain(..count);
+    }
+
     /// Whether callers are known to be missing at the root.
     #[inline]
     pub fn is_truncated(&self) -> bool {

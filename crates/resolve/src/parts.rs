@@ -43,6 +43,26 @@ impl Resolver {
         self.stack_from_parts(task, time_ns, kernel, user, stack);
         copy.is_some()
     }
+
+    /// The same for a thread that is off its CPU, and whose user `pc`, `sp` and frame pointer are known.
+    pub fn stack_from_registers(
+        &mut self,
+        task: Task,
+        time_ns: u64,
+        kernel: &[u64],
+        [pc, sp, fp]: [u64; 3],
+        stack: &mut Stack,
+    ) {
+        let registers = Arch::native().map(|arch| Registers::minimal(arch, pc, sp, Some(fp)));
+        let bytes = read_stack(task, sp);
+        self.stack_from_parts(
+            task,
+            time_ns,
+            kernel,
+            registers.zip(bytes.as_deref()),
+            stack,
+        );
+    }
 }
 
 /// `/proc` gives only the stack pointer and the program counter, as the last words of `syscall`.
@@ -53,10 +73,15 @@ fn copy_user_stack(Task { pid, tid }: Task) -> Option<(Registers, Vec<u8>)> {
     let mut last_words = call.split_whitespace().rev().map(number);
     let pc = last_words.next()??;
     let sp = last_words.next()??;
+    let bytes = read_stack(Task { pid, tid }, sp)?;
+    let registers = Registers::minimal(Arch::native()?, pc, sp, None);
+    (read_call()? == call).then_some((registers, bytes))
+}
+
+fn read_stack(Task { pid, tid }: Task, sp: u64) -> Option<Vec<u8>> {
     let memory = File::open(format!("/proc/{pid}/task/{tid}/mem")).ok()?;
     let mut bytes = vec![0; DEFAULT_STACK_BYTES as usize];
     let len = memory.read_at(&mut bytes, sp).ok()?;
     bytes.truncate(len & !7);
-    let registers = Registers::minimal(Arch::native()?, pc, sp, None);
-    (read_call()? == call).then_some((registers, bytes))
+    Some(bytes)
 }

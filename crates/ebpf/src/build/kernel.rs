@@ -1,6 +1,6 @@
 //! Reads memory outside the program, and the kernel's structs by their fields' names.
 
-use super::{Builder, Int, Span, Var};
+use super::{Builder, Int, Span, Value, Var};
 use crate::btf::{self, Btf, Member};
 use crate::{Helper, Host};
 
@@ -99,6 +99,37 @@ impl Builder<'_> {
     pub fn copy_member(&mut self, span: impl Into<Span>, of: KernelStruct, path: &str) {
         let address = self.member_address(of, path);
         self.copy_from_kernel(span, address);
+    }
+
+    /// The number that a `struct pid` has in a `struct pid_namespace`, or 0 if it is outside that.
+    ///
+    /// `bpf_get_ns_current_pid_tgid` would miss the tasks of nested namespaces.
+    pub fn pid_number(&mut self, pid: KernelStruct, namespace: KernelStruct) -> Var {
+        let number = self.keep(0);
+        self.block(|code, outside| {
+            let level = code.member(namespace, "level");
+            let its_level = code.member(pid, "level");
+            code.leave_if(its_level.below(level), outside);
+            let upid = code.upid(pid, level);
+            let its_namespace = code.member(upid, "ns");
+            code.leave_if(its_namespace.differs(namespace.address), outside);
+            let found = code.member(upid, "nr");
+            code.set(number, found);
+        });
+        number
+    }
+
+    /// The namespace that a `struct pid` was made in.
+    pub fn pid_namespace(&mut self, pid: KernelStruct) -> KernelStruct {
+        let level = self.member(pid, "level");
+        let upid = self.upid(pid, level);
+        self.pointee(upid, "ns", "pid_namespace")
+    }
+
+    fn upid(&mut self, pid: KernelStruct, level: Var) -> KernelStruct {
+        let size = self.ask(|btf| btf.size_of("upid"));
+        let numbers = self.member_address(pid, "numbers");
+        KernelStruct::probed(self.keep(numbers + level * size), "upid")
     }
 
     /// Whether this kernel's `struct name` has `path`.

@@ -101,6 +101,11 @@ impl Place {
 }
 
 impl Span {
+    /// The word that follows it.
+    pub fn end(self) -> Place {
+        self.first.after(self.words)
+    }
+
     /// The size for a helper.
     pub fn bytes(self) -> usize {
         8 * self.words

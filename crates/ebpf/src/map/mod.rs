@@ -132,6 +132,25 @@ impl<R: Record<Word = u64>> HashMap<R> {
         RawMap::create(host, name, shape).map(|map| Self(map, PhantomData))
     }
 
+    /// A map whose entries take memory only while they are in use. A tracing program may add to it
+    /// from Linux 6.1.
+    pub fn growing(host: Host, name: &str, entries: usize) -> Result<Self, Error> {
+        let shape = shape(raw::HASH, raw::NO_PREALLOCATION, 8 * R::WORDS, entries);
+        RawMap::create(host, name, shape).map(|map| Self(map, PhantomData))
+    }
+
+    /// Gives `key` a record in the running kernel.
+    pub fn write(&self, key: u64, value: R) -> Result<(), Error> {
+        let map = self.0.kernel.as_ref().expect("the map is the kernel's");
+        let mut bytes: Vec<_> = value
+            .words()
+            .into_iter()
+            .flat_map(u64::to_ne_bytes)
+            .collect();
+        let written = map.update(&key.to_ne_bytes(), Some(&mut bytes));
+        written.map_err(Error::during("fill a BPF map"))
+    }
+
     /// A map that makes room by forgetting the keys that were used least recently.
     pub fn evicting(host: Host, name: &str, entries: usize) -> Result<Self, Error> {
         let shape = shape(raw::LRU_HASH, 0, 8 * R::WORDS, entries);

@@ -1,0 +1,218 @@
+//! Works out from the observations what one thread did during a stretch of time.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use ksym::Stack;
+use rustc_hash::FxHashMap;
+
+use super::Explainer;
+use super::evidence::Seen;
+use super::frames::Functions;
+use crate::kernel::state::{Identity, Observation, Surveyed, message};
+use crate::{Cause, Doing};
+
+/// A thread gives its stack within this long of the end of its stall.
+const LATE_NS: u64 = 5_000_000;
+
+/// A part of a thread's time, with the observation that stands for it.
+#[derive(Clone)]
+pub(super) struct Piece {
+    pub doing: Doing,
+    pub weight_ns: u64,
+    pub observation: Observation,
+    /// It has the thread's own stack.
+    pub stack: Option<Arc<Seen>>,
+    pub end: End,
+}
+
+/// How a wait ended.
+#[derive(Clone)]
+pub(super) enum End {
+    /// With this wake-up, which has the waker's stack and these kernel functions.
+    Woken(Arc<Seen>, Arc<Functions>),
+    /// It has not. This is the owner of the kernel lock that it is for, if there is one.
+    Open(Identity),
+    /// The piece is no blocked wait.
+    Other,
+}
+
+impl Piece {
+    /// When it happened, as far as that lies in `window`.
+    pub fn within(&self, window: &Range<u64>) -> Range<u64> {
+        self.observation.since_ns.max(window.start)..self.observation.time_ns.min(window.end)
+    }
+
+    pub fn timed_out(&self) -> bool {
+        matches!(&self.end, End::Woken(_, waker) if waker.is_timer())
+    }
+}
+
+pub(super) fn length(range: &Range<u64>) -> u64 {
+    range.end.saturating_sub(range.start)
+}
+
+impl Explainer<'_> {
+    /// What the thread did in `window`, oldest first. `now` is its state, if the window is still open.
+    pub(super) fn pieces(
+        &mut self,
+        host_tid: u64,
+        window: &Range<u64>,
+        now: Option<&Surveyed>,
+    ) -> Vec<Piece> {
+        let all = self.evidence.since(window.start);
+        let all = all.take_while(|seen| seen.observation.time_ns <= window.end + LATE_NS);
+        let own: Vec<_> = all
+            .filter(|seen| seen.observation.subject.host_tid == host_tid)
+            .collect();
+        let mut pieces = Vec::new();
+        for (index, &seen) in own.iter().enumerate() {
+            let observation = seen.observation;
+            // The stack of a wait comes when the thread runs again, unless the budget was spent.
+            let later = own[index + 1..].iter().copied();
+            let mut later = later.skip_while(|it| {
+                it.observation.message == message::SWITCH_IN
+                    && it.observation.since_ns <= observation.time_ns + 1000
+            });
+            let resumed = later
+                .next()
+                .filter(|it| it.observation.message == message::RESUME)
+                .cloned();
+            match observation.message {
+                message::SAMPLE if observation.time_ns <= window.end => pieces.push(Piece {
+                    doing: seen.resolve(self.resolver).1.running(),
+                    weight_ns: observation
+                        .weight_ns
+                        .min(observation.time_ns - window.start),
+                    observation,
+                    stack: Some(seen.clone()),
+                    end: End::Other,
+                }),
+                message::WAKE_UP => {
+                    let end =
+                        End::Woken(seen.clone(), Arc::new(seen.kernel_functions(self.resolver)));
+                    self.add_wait(&mut pieces, observation, window, resumed, end);
+                }
+                message::SWITCH_IN => {
+                    self.add_wait(&mut pieces, observation, window, resumed, End::Other)
+                }
+                _ => {}
+            }
+        }
+        if let Some(surveyed) = now.filter(|it| it.state.message != message::SAMPLE) {
+            let stack = Some(Arc::new(Seen::of_sleeper(surveyed, self.resolver)));
+            self.add_wait(
+                &mut pieces,
+                surveyed.state,
+                window,
+                stack,
+                End::Open(surveyed.owner),
+            );
+        }
+        pieces
+    }
+
+    fn add_wait(
+        &mut self,
+        pieces: &mut Vec<Piece>,
+        observation: Observation,
+        window: &Range<u64>,
+        stack: Option<Arc<Seen>>,
+        end: End,
+    ) {
+        let mut piece = Piece {
+            doing: Doing::WaitingForCpu,
+            weight_ns: 0,
+            observation,
+            stack,
+            end,
+        };
+        let own_ns = observation.time_ns.saturating_sub(observation.since_ns);
+        let inside_ns = length(&piece.within(window));
+        let left_out_ns = observation.weight_ns.saturating_sub(own_ns);
+        piece.weight_ns =
+            inside_ns + left_out_ns.min(observation.since_ns.saturating_sub(window.start));
+        if inside_ns == 0 {
+            return;
+        }
+        if observation.message == message::WAKE_UP {
+            let nothing = Functions::default();
+            let functions = piece
+                .stack
+                .as_ref()
+                .map_or(&nothing, |it| &it.resolve(self.resolver).1);
+            piece.doing = functions.blocked(&observation.wait, piece.timed_out());
+        } else if observation.throttled_ns > own_ns / 2 {
+            piece.doing = Doing::Throttled;
+        }
+        pieces.push(piece);
+    }
+
+    /// The stack in which most of the weight of `pieces` lies: from the outermost function in, it
+    /// follows the callee with most weight.
+    pub(super) fn heaviest_stack<'p>(&mut self, pieces: impl Iterator<Item = &'p Piece>) -> Stack {
+        let mut candidates = Vec::new();
+        for piece in pieces {
+            if let Some(seen) = &piece.stack {
+                let (stack, functions) = seen.resolve(self.resolver);
+                candidates.push((piece.weight_ns, functions.path().collect::<Vec<_>>(), stack));
+            }
+        }
+        let mut depth = 0;
+        while candidates.iter().any(|(_, path, _)| path.len() > depth) && candidates.len() > 1 {
+            let weights = candidates
+                .iter()
+                .map(|(weight_ns, path, _)| (path.get(depth).copied(), *weight_ns));
+            let callee = heaviest(weights).and_then(|(callee, _)| callee);
+            candidates.retain(|(_, path, _)| path.get(depth).copied() == callee);
+            depth += 1;
+        }
+        let best = candidates
+            .into_iter()
+            .max_by_key(|(weight_ns, ..)| *weight_ns);
+        best.map(|(.., stack)| stack.clone()).unwrap_or_default()
+    }
+}
+
+/// The key whose weights add up to most, with their sum.
+pub(super) fn heaviest<K: Ord>(weights: impl IntoIterator<Item = (K, u64)>) -> Option<(K, u64)> {
+    let mut sums = BTreeMap::new();
+    for (key, weight) in weights {
+        *sums.entry(key).or_insert(0) += weight;
+    }
+    sums.into_iter().max_by_key(|&(_, sum)| sum)
+}
+
+/// The cause with most time, what most of that time was spent on, and how long that was.
+pub(super) fn main_activity(times: &[(Doing, u64)]) -> Option<(Doing, u64)> {
+    let (cause, _) = heaviest::<Cause>(
+        times
+            .iter()
+            .map(|&(doing, time_ns)| (doing.cause(), time_ns)),
+    )?;
+    heaviest(
+        times
+            .iter()
+            .copied()
+            .filter(|(doing, _)| doing.cause() == cause),
+    )
+}
+
+/// Groups `pieces` by a thread that each is blamed on, the heaviest group first.
+pub(super) fn by_thread<T>(
+    pieces: impl IntoIterator<Item = (Identity, u64, T)>,
+) -> Vec<(Identity, u64, Vec<T>)> {
+    let mut groups = FxHashMap::default();
+    for (identity, weight_ns, item) in pieces {
+        let group = groups
+            .entry(identity.host_tid)
+            .or_insert((identity, 0, Vec::new()));
+        group.1 += weight_ns;
+        group.2.push(item);
+    }
+    let mut groups: Vec<_> = groups.into_values().collect();
+    groups
+        .sort_by_key(|(identity, weight_ns, _)| (std::cmp::Reverse(*weight_ns), identity.host_tid));
+    groups
+}

@@ -1,0 +1,214 @@
+//! Builds, loads and attaches the programs, and reads what they keep.
+
+mod deadlines;
+mod hook;
+mod maps;
+mod places;
+mod quota;
+mod scheduler;
+mod spans;
+pub(crate) mod state;
+mod survey;
+mod syscalls;
+mod targets;
+mod tick;
+pub(crate) mod waits;
+
+use std::io::Read;
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::Relaxed;
+
+use ebpf::btf::{Btf, Detail};
+use ebpf::{Builder, Host, Link, Program, ProgramType, Record};
+use evspec::{Catalog, CpuSet};
+use perfring::{Event, Scope};
+
+use self::hook::Plan;
+pub(crate) use self::hook::Targets;
+use self::maps::Maps;
+pub(crate) use self::maps::Output;
+use self::state::{SLOTS_PER_SHARD, Surveyed};
+use crate::Error;
+
+type Emit = fn(&mut Builder<'_>, Plan<'_>);
+
+/// In the order of attaching: a thread's death is seen before any state is made for it.
+const TRACEPOINTS: [(&str, Emit); 7] = [
+    ("sched_process_exit", targets::exit),
+    ("sched_process_exec", targets::exec),
+    ("sched_migrate_task", scheduler::migrate),
+    ("sched_waking", scheduler::waking),
+    ("sched_switch", scheduler::switch),
+    ("sched_process_fork", targets::fork),
+    ("hrtimer_expire_entry", tick::tick),
+];
+
+/// What compilers call the first function that runs in a task after a switch to it.
+const RESUME_FUNCTIONS: [&str; 2] = ["finish_task_switch.isra.0", "finish_task_switch"];
+
+#[derive(Debug)]
+pub(crate) struct Kernel {
+    pub maps: Maps,
+    on_tracepoints: Vec<Program>,
+    /// For kernels without a tracepoint for the purpose.
+    on_resume_probe: Option<Program>,
+    on_syscalls: Program,
+    enlist: Program,
+    survey: Program,
+    links: Vec<Link>,
+    pub resume_probe: Option<Event>,
+}
+
+impl Kernel {
+    /// Loads the programs, and attaches none.
+    pub fn load(targets: Targets, than_ns: Option<u64>) -> Result<Self, Error> {
+        if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
+            return Err(Error::Unsupported(format!(
+                "this is {}",
+                std::env::consts::ARCH
+            )));
+        }
+        let cpus = CpuSet::possible()?
+            .iter()
+            .last()
+            .map_or(0, |last| last as usize + 1);
+        let maps = Maps::new(cpus, matches!(targets, Targets::Tasks { .. }))?;
+        let btf = Btf::kernel(Detail::Everything).map_err(ebpf::Error::from)?;
+        // It came with Linux 6.1, whose allocator lets a hash map grow under the scheduler's locks.
+        btf.size_of("bpf_mem_alloc").map_err(ebpf::Error::from)?;
+        let plan = Plan {
+            maps: &maps,
+            targets,
+            than_ns,
+        };
+        let load = |name: &str, kind: ProgramType, emit: Emit| {
+            let mut code = Builder::with_btf(Host::Kernel, &btf);
+            emit(&mut code, plan);
+            Program::load(
+                &format!("why_{}", name.trim_start_matches("sched_")),
+                kind,
+                &code.finish()?,
+            )
+        };
+        let on = |name: &str, emit| load(name, ProgramType::typed_tracepoint(&btf, name)?, emit);
+
+        load("introduce", ProgramType::RawTracepoint, targets::introduce)?.test_run()?;
+        let mut on_tracepoints = Vec::new();
+        let mut on_resume_probe = None;
+        match ProgramType::typed_tracepoint(&btf, "sched_exit_tp") {
+            Ok(kind) => on_tracepoints.push(load("resume", kind, scheduler::resume)?),
+            Err(_) => {
+                on_resume_probe = Some(load("resume", ProgramType::Probe, scheduler::resume)?)
+            }
+        }
+        for (name, emit) in TRACEPOINTS {
+            on_tracepoints.push(on(name, emit)?);
+        }
+        let over_tasks = ProgramType::iterator(&btf, "task")?;
+        Ok(Self {
+            on_tracepoints,
+            on_resume_probe,
+            on_syscalls: on("sys_enter", syscalls::enter)?,
+            enlist: load("enlist", over_tasks, survey::enlist)?,
+            survey: load("survey", over_tasks, survey::survey)?,
+            links: Vec::new(),
+            resume_probe: None,
+            maps,
+        })
+    }
+
+    /// `cpu` is any that is online.
+    pub fn attach(&mut self, cpu: u32) -> Result<(), Error> {
+        if let Some(program) = &self.on_resume_probe {
+            let mut attempts = RESUME_FUNCTIONS
+                .iter()
+                .map(|function| probe(function, cpu, program));
+            let first = attempts.next().expect("there is a name");
+            let opened = first.or_else(|error| attempts.find_map(Result::ok).ok_or(error));
+            self.resume_probe = Some(opened.map_err(Error::NoResumeHook)?);
+        }
+        for program in &self.on_tracepoints {
+            self.links.push(program.attach()?);
+        }
+        Ok(())
+    }
+
+    pub fn detach(&mut self) {
+        self.links.clear();
+    }
+
+    pub fn watch_syscalls(&self) -> Result<Link, Error> {
+        Ok(self.on_syscalls.attach()?)
+    }
+
+    /// Makes targets of these threads or, unless the targets are tasks, of all that qualify.
+    pub fn enlist(&self, tids: impl IntoIterator<Item = u32>) -> Result<(), Error> {
+        for tid in tids {
+            self.maps.wanted.write(tid.into(), 0)?;
+        }
+        run(&self.enlist).map(drop)
+    }
+
+    /// The threads whose spans are due to be announced. Each span comes once.
+    pub fn due_announcements(&self) -> Result<Vec<Surveyed>, Error> {
+        self.maps
+            .globals
+            .shared(0)
+            .next_announcement_ns
+            .store(u64::MAX, Relaxed);
+        self.surveyed(survey::DUE)
+    }
+
+    /// The threads whose spans have been announced and are still open.
+    pub fn announced(&self) -> Result<Vec<Surveyed>, Error> {
+        self.surveyed(survey::ANNOUNCED)
+    }
+
+    /// What one thread of our pid namespace is doing now.
+    pub fn look_at(&self, tid: u32) -> Option<Surveyed> {
+        self.surveyed(tid).ok()?.pop()
+    }
+
+    fn surveyed(&self, tid: u32) -> Result<Vec<Surveyed>, Error> {
+        self.maps
+            .globals
+            .shared(0)
+            .surveyed_tid
+            .store(tid.into(), Relaxed);
+        let bytes = run(&self.survey)?;
+        let records = bytes.chunks(8 * <Surveyed>::WORDS);
+        Ok(records.filter_map(Surveyed::from_bytes).collect())
+    }
+
+    /// The deadlines of the spans that are open.
+    pub fn deadlines(&self) -> impl Iterator<Item = u64> {
+        let slots = self.maps.deadlines.shared(0).into_iter();
+        let used = slots.take(self.maps.shards() * SLOTS_PER_SHARD);
+        used.map(|slot| slot.load(Relaxed))
+            .filter(|deadline_ns| *deadline_ns > 0)
+    }
+}
+
+fn run(iterator: &Program) -> Result<Vec<u8>, Error> {
+    let mut bytes = Vec::new();
+    iterator
+        .iterate()?
+        .read_to_end(&mut bytes)
+        .map_err(Error::Survey)?;
+    Ok(bytes)
+}
+
+/// A program on a probe runs on all CPUs, whichever its event is on.
+fn probe(function: &str, cpu: u32, program: &Program) -> Result<Event, String> {
+    let open = || -> Result<_, evspec::Error> {
+        let event = Catalog::new()
+            .events(&[format!("kprobe:{function}")])?
+            .remove(0);
+        event.open(&event.attr(None).unwrap_or_default(), Scope::Cpu(cpu), None)
+    };
+    let mut event = open().map_err(|error| error.to_string())?;
+    event
+        .set_bpf(program.as_fd())
+        .map_err(|error| error.to_string())?;
+    Ok(event)
+}

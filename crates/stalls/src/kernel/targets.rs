@@ -1,0 +1,161 @@
+//! Which threads are targets, from their births to their deaths.
+
+use ebpf::{Block, Builder, KernelStruct, Place, Value};
+
+use super::hook::{Hook, Plan, Targets, task_argument};
+use super::state::{Thread, activity};
+
+/// `task_struct.flags`: it runs only kernel code, for the kernel or for io_uring.
+const PF_NO_USER_CODE: u64 = 0x0020_0000 | 0x10;
+const PF_EXITING: u64 = 4;
+const MAX_CGROUP_DEPTH: u32 = 16;
+
+impl Hook<'_> {
+    /// Gives `task` a blank state in place of any other. If there is no room, it leaves `failed`.
+    pub fn create_thread(
+        &self,
+        code: &mut Builder<'_>,
+        task: KernelStruct,
+        failed: Block,
+    ) -> Thread<Place> {
+        let maps = self.plan.maps;
+        let host_tid = code.member(task, "pid");
+        let blank = maps.blank_thread.first(code);
+        let status = maps.threads.insert(code, host_tid, blank);
+        code.add(self.cpu.counts.unobserved, status.is_set());
+        let thread = maps.threads.get(code, host_tid, failed);
+        code.set(thread.since_ns, self.now);
+        code.set(thread.habits.observed_since_ns, self.now);
+        if self.plan.targets == Targets::All {
+            self.target_if_eligible(code, thread, task);
+        }
+        thread
+    }
+
+    /// The kernel's threads, our own and those that we cannot name are never victims.
+    pub fn target_if_eligible(
+        &self,
+        code: &mut Builder<'_>,
+        thread: Thread<Place>,
+        task: KernelStruct,
+    ) {
+        let flags = code.member(task, "flags");
+        let host_pid = code.member(task, "tgid");
+        let tid = self.number_of(code, task, "thread_pid");
+        let globals = self.globals(code);
+        let has_user_code = !flags.has_any(PF_NO_USER_CODE | PF_EXITING);
+        code.set(
+            thread.is_target,
+            has_user_code & host_pid.differs(globals.host_pid) & tid.is_set(),
+        );
+    }
+
+    /// With a cgroup as the target, notices that `task` has joined or left it.
+    pub fn check_cgroup(&self, code: &mut Builder<'_>, thread: Thread<Place>, task: KernelStruct) {
+        let Targets::Cgroup { is_v2 } = self.plan.targets else {
+            return;
+        };
+        let globals = self.globals(code);
+        let cgroups = code.member(task, "cgroups");
+        let membership = code.keep(cgroups ^ globals.target_cgroup_id << 48);
+        code.when(thread.membership.differs(membership), |code| {
+            code.set(thread.membership, membership);
+            code.set(thread.is_target, 0);
+            let cgroup = cgroup_of(code, task, is_v2);
+            code.repeat(MAX_CGROUP_DEPTH, |code, _, done| {
+                let id = code.member(cgroup, "kn.id");
+                code.leave_if(id.is_zero(), done);
+                code.when(id.equals(globals.target_cgroup_id), |code| {
+                    self.target_if_eligible(code, thread, task);
+                    code.leave(done);
+                });
+                let parent = code.member(cgroup, "self.parent.cgroup");
+                code.set(cgroup.address, parent);
+            });
+            code.when(thread.is_target.is_zero(), |code| {
+                self.abandon_turn(code, thread)
+            });
+        });
+    }
+}
+
+/// The task's cgroup in the hierarchy that perf events use.
+fn cgroup_of(code: &mut Builder<'_>, task: KernelStruct, is_v2: bool) -> KernelStruct {
+    if is_v2 {
+        return code.pointee(task.untyped(), "cgroups.dfl_cgrp", "cgroup");
+    }
+    let controller = code.ask(|btf| btf.enumerator("cgroup_subsys_id", "perf_event_cgrp_id"));
+    let states = code.member_address(task.untyped(), "cgroups.subsys");
+    let state = code.read_kernel(states + 8 * controller, 8);
+    code.pointee(
+        KernelStruct::probed(state, "cgroup_subsys_state"),
+        "cgroup",
+        "cgroup",
+    )
+}
+
+/// Runs once, in our own thread, to note our pid namespace and our pid.
+pub fn introduce(code: &mut Builder<'_>, plan: Plan<'_>) {
+    let globals = plan.maps.globals.first(code);
+    let task = code.current_task();
+    let host_pid = code.member(task, "tgid");
+    code.set(globals.host_pid, host_pid);
+    let pid = code.pointee(task, "thread_pid", "pid");
+    let namespace = code.pid_namespace(pid);
+    code.set(globals.pid_namespace, namespace.address);
+}
+
+/// At `sched_process_fork`.
+pub fn fork(code: &mut Builder<'_>, plan: Plan<'_>) {
+    let hook = Hook::begin(code, plan);
+    let parent = task_argument(code, 0);
+    let child = task_argument(code, 1);
+    code.block(|code, done| {
+        let thread = hook.create_thread(code, child, done);
+        code.set(thread.habits.is_newborn, 1);
+        hook.become_ready(code, thread, child);
+        hook.check_cgroup(code, thread, child);
+        if plan.targets == (Targets::Tasks { inherit: true }) {
+            let parent = plan.thread(code, parent, done);
+            code.when(parent.is_target.is_set(), |code| {
+                hook.target_if_eligible(code, thread, child)
+            });
+        }
+    });
+}
+
+/// At `sched_process_exec`: a new program has no habits, and a thread may have taken its leader's id.
+pub fn exec(code: &mut Builder<'_>, plan: Plan<'_>) {
+    let hook = Hook::begin(code, plan);
+    let task = task_argument(code, 0);
+    let old_tid = code.keep(code.argument(1) & u32::MAX);
+    code.block(|code, done| {
+        let old = plan.maps.threads.get(code, old_tid, done);
+        hook.abandon_turn(code, old);
+        let was_target = code.keep(old.is_target);
+        plan.maps.threads.remove(code, old_tid);
+        let thread = hook.create_thread(code, task, done);
+        code.set(thread.habits.is_newborn, 1);
+        code.set(thread.is_target, thread.is_target | was_target);
+    });
+}
+
+/// At `sched_process_exit`. The time that the kernel then takes to free a process is no stall.
+pub fn exit(code: &mut Builder<'_>, plan: Plan<'_>) {
+    let hook = Hook::begin(code, plan);
+    let task = task_argument(code, 0);
+    code.block(|code, done| {
+        let thread = plan.thread(code, task, done);
+        code.leave_if(thread.activity.differs(activity::RUNNING), done);
+        hook.account(code, thread, thread.span.parts.running);
+        // A last turn is unlike the others, so only one that was announced is reported.
+        code.when(thread.span.is_announced.is_set(), |code| {
+            hook.end_span(code, thread, task)
+        });
+    });
+    code.block(|code, done| {
+        let thread = plan.thread(code, task, done);
+        hook.abandon_turn(code, thread);
+        code.set(thread.is_target, 0);
+    });
+}

@@ -1,0 +1,226 @@
+//! Tells from a thread's registers what kind of wait it is in.
+
+use ebpf::{Builder, Helper, Int, KernelStruct, Place, Test, Value, Var};
+
+use super::state::{Wait, wait_kind};
+
+pub const TASK_INTERRUPTIBLE: u64 = 1;
+/// Stopped by a signal or by a tracer, or frozen.
+const TASK_STOPPED: u64 = 4 | 8 | 0x8000;
+/// `task_struct.jobctl`: it is on its way into the cgroup v2 freezer, or in it.
+const JOBCTL_TRAP_FREEZE: u64 = 1 << 23;
+
+/// Byte offsets in `struct pt_regs`, which are part of the ABI.
+struct RegisterOffsets {
+    ip: usize,
+    sp: usize,
+    frame_pointer: usize,
+    syscall: usize,
+    arguments: [usize; 3],
+    /// The word that tells 32-bit code from 64-bit code.
+    mode: usize,
+}
+
+#[cfg(not(target_arch = "aarch64"))]
+const OFFSETS: RegisterOffsets = RegisterOffsets {
+    ip: 128,
+    sp: 152,
+    frame_pointer: 32,
+    syscall: 120,
+    arguments: [112, 104, 96],
+    mode: 136,
+};
+#[cfg(target_arch = "aarch64")]
+const OFFSETS: RegisterOffsets = RegisterOffsets {
+    ip: 256,
+    sp: 248,
+    frame_pointer: 232,
+    syscall: 280,
+    arguments: [272, 8, 16],
+    mode: 264,
+};
+
+/// The calls that newer architectures have only in another form.
+#[cfg(target_arch = "x86_64")]
+mod legacy {
+    pub const EVENTS: &[i64] = &[libc::SYS_epoll_wait, libc::SYS_pause];
+    pub const POLL: &[i64] = &[libc::SYS_poll];
+    pub const SELECT: &[i64] = &[libc::SYS_select];
+    pub const WRITE: &[i64] = &[libc::SYS_sendfile];
+}
+#[cfg(not(target_arch = "x86_64"))]
+mod legacy {
+    pub const EVENTS: &[i64] = &[];
+    pub const POLL: &[i64] = &[];
+    pub const SELECT: &[i64] = &[];
+    /// `sendfile`, which libc does not name here.
+    pub const WRITE: &[i64] = &[71];
+}
+
+const EVENTS: [i64; 8] = [
+    libc::SYS_epoll_pwait,
+    libc::SYS_epoll_pwait2,
+    libc::SYS_io_uring_enter,
+    libc::SYS_accept,
+    libc::SYS_accept4,
+    libc::SYS_rt_sigtimedwait,
+    libc::SYS_rt_sigsuspend,
+    libc::SYS_mq_timedreceive,
+];
+const WRITES: [i64; 10] = [
+    libc::SYS_write,
+    libc::SYS_writev,
+    libc::SYS_pwrite64,
+    libc::SYS_pwritev,
+    libc::SYS_sendto,
+    libc::SYS_sendmsg,
+    libc::SYS_sendmmsg,
+    libc::SYS_connect,
+    libc::SYS_fsync,
+    libc::SYS_fdatasync,
+];
+const SLEEPS: [i64; 3] = [
+    libc::SYS_nanosleep,
+    libc::SYS_clock_nanosleep,
+    libc::SYS_restart_syscall,
+];
+
+pub const FUTEX_COMMAND: u64 = 0x7f;
+pub const FUTEX_LOCK_PI: [u64; 2] = [6, 13];
+
+/// Whether `syscall` is a kind of `poll` or `select`.
+pub fn is_poll(syscall: u64) -> bool {
+    let calls = [
+        &[libc::SYS_ppoll, libc::SYS_pselect6],
+        legacy::POLL,
+        legacy::SELECT,
+    ];
+    calls.concat().contains(&syscall.cast_signed())
+}
+
+/// The registers with which a task entered the kernel.
+#[derive(Clone, Copy)]
+pub struct UserRegisters(Place);
+
+impl UserRegisters {
+    pub fn of(code: &mut Builder<'_>, task: KernelStruct) -> Self {
+        Self::at(code.call(Helper::TaskPtRegs, [task.address.into()]))
+    }
+
+    pub fn at(pointer: Var) -> Self {
+        Self(pointer.at(0))
+    }
+
+    pub fn ip(self) -> Place {
+        self.0.part(OFFSETS.ip, 8)
+    }
+
+    pub fn sp(self) -> Place {
+        self.0.part(OFFSETS.sp, 8)
+    }
+
+    pub fn frame_pointer(self) -> Place {
+        self.0.part(OFFSETS.frame_pointer, 8)
+    }
+
+    /// It is above `i32::MAX` outside a system call.
+    pub fn syscall(self) -> Place {
+        self.0.part(OFFSETS.syscall, 4)
+    }
+
+    pub fn argument(self, index: usize) -> Place {
+        self.0.part(OFFSETS.arguments[index], 8)
+    }
+
+    fn int_argument(self, index: usize) -> Place {
+        self.0.part(OFFSETS.arguments[index], 4)
+    }
+
+    fn is_32_bit(self) -> Test {
+        let mode = self.0.part(OFFSETS.mode, 2);
+        match cfg!(target_arch = "aarch64") {
+            true => mode.has_any(0x10),
+            false => mode.equals(0x23),
+        }
+    }
+
+    /// Tells the calls of one thread apart, together with its stack pointer.
+    pub fn call(self, syscall: Var) -> Int {
+        self.ip() ^ syscall << 48
+    }
+
+    /// The kind of wait that `syscall` would block in.
+    pub fn kind(self, code: &mut Builder<'_>, syscall: Var) -> Var {
+        let is = |modern: &[i64], legacy: &[i64]| syscall.is_one_of([modern, legacy].concat());
+        let by_descriptors = |count: Place, one: u64| {
+            let some = count.equals(1).select(one, wait_kind::POLL);
+            count.is_zero().select(wait_kind::SLEEP, some)
+        };
+        // glibc's, Rust's and Go's mutexes wait for the value 2, and others set the top bit alone
+        // or beside their owner's id.
+        let value = self.int_argument(2);
+        let is_mutex = value.equals(2)
+            | (value >> 22).equals(1 << 9)
+            | (self.argument(1) & FUTEX_COMMAND).is_one_of(FUTEX_LOCK_PI);
+        let cases = [
+            (syscall.above(i32::MAX), wait_kind::BUSY.into()),
+            (self.is_32_bit(), wait_kind::READ.into()),
+            (
+                is(&[libc::SYS_futex], &[]),
+                is_mutex.select(wait_kind::MUTEX, wait_kind::CONDITION),
+            ),
+            (is(&EVENTS, legacy::EVENTS), wait_kind::EVENTS.into()),
+            (
+                is(&[libc::SYS_ppoll], legacy::POLL),
+                by_descriptors(self.int_argument(1), wait_kind::READ),
+            ),
+            (
+                is(&[libc::SYS_pselect6], legacy::SELECT),
+                by_descriptors(self.int_argument(0), wait_kind::READ),
+            ),
+            (is(&SLEEPS, &[]), wait_kind::SLEEP.into()),
+            (is(&WRITES, legacy::WRITE), wait_kind::BUSY.into()),
+            (
+                is(&[libc::SYS_flock, libc::SYS_fcntl], &[]),
+                wait_kind::FILE_LOCK.into(),
+            ),
+        ];
+        let choose = |rest: Int, (test, kind): (Test, Int)| test.select(kind, rest);
+        code.keep(cases.into_iter().rev().fold(wait_kind::READ.into(), choose))
+    }
+}
+
+/// Whether a blocked task is stopped, traced or frozen.
+pub fn is_stopped(code: &mut Builder<'_>, task: KernelStruct, state: Var) -> Test {
+    let job_control = code.member(task, "jobctl");
+    state.has_any(TASK_STOPPED) | job_control.has_any(JOBCTL_TRAP_FREEZE)
+}
+
+/// Fills in `wait` for a task that is blocked, as a wait that is not idle.
+pub fn describe_wait(
+    code: &mut Builder<'_>,
+    wait: Wait<Place>,
+    task: KernelStruct,
+    registers: UserRegisters,
+    syscall: Var,
+) {
+    code.set(wait.is_idle, 0);
+    code.set(wait.doubt, 0);
+    code.set(wait.syscall, syscall);
+    code.set(wait.object, registers.argument(0));
+    code.set(wait.operation, registers.argument(1));
+    let state = code.member(task, "__state");
+    code.set(wait.is_interruptible, state & TASK_INTERRUPTIBLE);
+    let is_stopped = is_stopped(code, task, state);
+    code.set(
+        wait.kind,
+        is_stopped.select(wait_kind::STOPPED, wait_kind::BUSY),
+    );
+    code.when(
+        wait.kind.equals(wait_kind::BUSY) & state.has_any(TASK_INTERRUPTIBLE),
+        |code| {
+            let kind = registers.kind(code, syscall);
+            code.set(wait.kind, kind);
+        },
+    );
+}
