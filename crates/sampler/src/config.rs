@@ -105,6 +105,7 @@ impl Config {
     }
 
     /// How long a task, a cgroup or a stopped timer may go without a tick before its streak is over.
+    /// A thread that only waits for a CPU may go longer.
     pub fn pause_ns(&self) -> u64 {
         2 * self.period_ns + 50_000_000
     }

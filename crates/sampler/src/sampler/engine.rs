@@ -250,6 +250,10 @@ impl<A: Analyzer> Engine<A> {
                         judging.tick.set_comm(sink.comm(&judging.tick));
                     }
                     judging.judge_tick(&sample, sink)?;
+                    let tid = judging.tick.tid();
+                    if self.per_thread && judging.judge.is_open(tid) {
+                        deltas.note_true_tick(tid);
+                    }
                 }
                 Record::Lost { count, .. } => {
                     deltas.lose(cpu, count, layout.time_ns(record).unwrap_or(0));
@@ -289,9 +293,7 @@ impl<A: Analyzer> Engine<A> {
         let streaks = match &mut self.source {
             Source::Program(kernel) if kernel.judges => kernel.take_paused_streaks(since_ns),
             Source::Program(kernel) => judge.end_where(|cpu| kernel.last_tick_ns(cpu) < since_ns),
-            Source::GroupReads(deltas, _) => {
-                judge.end_where(|id| deltas.last_tick_ns(id) < since_ns)
-            }
+            Source::GroupReads(deltas, _) => judge.end_where(|id| deltas.has_paused(id, until_ns)),
         };
         Ok(streaks
             .into_iter()

@@ -3,6 +3,7 @@
 use perfring::{CpuMode, Sample, Throttle};
 use rustc_hash::FxHashMap;
 
+use super::awake::Awake;
 use crate::config::{GAP_SHIFT, GAP_SLACK_NS};
 use crate::timers::Reach;
 use crate::{Config, Context, Tick};
@@ -21,6 +22,26 @@ struct Baseline {
     /// Whether the next interval that is judged [follows a gap](Tick::follows_gap).
     has_gap: bool,
     was_throttled: bool,
+    /// What is known of a thread that has had true ticks.
+    awake: Option<Awake>,
+    next_look_ns: u64,
+}
+
+impl Baseline {
+    /// Whether more than `pause_ns` have passed between the last tick and `time_ns`, unless the
+    /// thread is known to have only waited for a CPU.
+    fn has_paused(&mut self, tid: u32, time_ns: u64, pause_ns: u64) -> bool {
+        let is_long = |from_ns: u64, to_ns: u64| to_ns.saturating_sub(from_ns) > pause_ns;
+        if !is_long(self.time_ns, time_ns) {
+            return false;
+        }
+        if let Some(old) = self.awake.take_if(|it| is_long(it.span_ns.end, time_ns)) {
+            self.awake = Awake::observe(tid, Some(old));
+        }
+        self.awake
+            .take_if(|it| is_long(self.time_ns, it.span_ns.start));
+        self.awake.is_none()
+    }
 }
 
 #[derive(Debug, Default)]
@@ -74,9 +95,20 @@ impl Deltas {
         self.baselines.remove(&cpu_or_tid);
     }
 
-    /// The time of a CPU's or thread's last tick, judged or not.
-    pub fn last_tick_ns(&self, cpu_or_tid: u32) -> u64 {
-        self.baselines.get(&cpu_or_tid).map_or(0, |it| it.time_ns)
+    /// Whether a thread, or a cgroup's CPU, has paused between its last tick and `time_ns`.
+    pub fn has_paused(&mut self, cpu_or_tid: u32, time_ns: u64) -> bool {
+        let baseline = self.baselines.get_mut(&cpu_or_tid);
+        baseline.is_none_or(|it| it.has_paused(cpu_or_tid, time_ns, self.pause_ns))
+    }
+
+    /// Notes a thread's true tick. It reads `/proc` once in a pause's time at most.
+    pub fn note_true_tick(&mut self, tid: u32) {
+        if let Some(baseline) = self.baselines.get_mut(&tid)
+            && baseline.time_ns >= baseline.next_look_ns
+        {
+            baseline.next_look_ns = baseline.time_ns + self.pause_ns;
+            baseline.awake = Awake::observe(tid, baseline.awake.take());
+        }
     }
 
     /// Notes a loss, which is reported where it began. Threads may be born before it ends.
@@ -167,6 +199,8 @@ impl Deltas {
         }
         let clock_ns = clock_ns.unwrap_or(0);
 
+        let target_has_paused =
+            self.reach != Reach::Cpus && baseline.has_paused(cpu_or_tid, now_ns, self.pause_ns);
         let previous_stream = std::mem::replace(&mut baseline.stream_id, sample.stream_id());
         let previous_ns = std::mem::replace(&mut baseline.time_ns, now_ns);
         let wall_ns = now_ns.saturating_sub(previous_ns);
@@ -180,7 +214,7 @@ impl Deltas {
             was_stopped |= previous_stream.is_some() && wall_ns > most_ns;
             was_stopped && wall_ns > self.pause_ns - self.period_ns
         } else {
-            wall_ns > self.pause_ns
+            target_has_paused
         };
         // On another CPU a thread has another timer, whose interval began at its last visit.
         let has_moved = previous_stream.is_some_and(|stream| Some(stream) != sample.stream_id());

@@ -93,13 +93,18 @@ impl<A: Analyzer> Judge<A> {
         open.was_delivered.then_some(open.streak)
     }
 
+    /// Whether the last tick of a CPU or thread was true.
+    pub(crate) fn is_open(&self, cpu_or_tid: u32) -> bool {
+        self.open.contains_key(&cpu_or_tid)
+    }
+
     /// Ends every streak, and returns those with delivered hits, oldest first.
     pub fn end_all(&mut self) -> Vec<Streak> {
         self.end_where(|_| true)
     }
 
     /// Likewise, for the CPUs or threads that `is_over` picks.
-    pub(crate) fn end_where(&mut self, is_over: impl Fn(u32) -> bool) -> Vec<Streak> {
+    pub(crate) fn end_where(&mut self, mut is_over: impl FnMut(u32) -> bool) -> Vec<Streak> {
         let ended = self.open.extract_if(|cpu_or_tid, _| is_over(*cpu_or_tid));
         let delivered = ended.filter(|(_, open)| open.was_delivered);
         let mut streaks: Vec<_> = delivered.map(|(_, open)| open.streak).collect();

@@ -1,5 +1,6 @@
 //! Measuring and judging in user space. The kernel's program mirrors both.
 
+mod awake;
 mod deltas;
 mod judge;
 

@@ -190,3 +190,22 @@ fn a_task_that_falls_asleep_has_its_incident_reported_meanwhile() {
     watch.signal(crate::common::Signal::TERM);
     watch.wait().succeeds();
 }
+
+#[test]
+fn waiting_for_a_cpu_does_not_end_an_incident_but_sleeping_does() {
+    let lab = root_lab!();
+    // It takes the CPU away for 150 ms at a time, which is more than twice the longest pause.
+    let _rival = lab.phases("fifo=90 repeat=100 spin=150 sleep=50").start();
+    let words = format!(
+        "hrtimer --period 5ms --json comm==\"worker\" -- ./phases cpu={} fifo=1 \
+         name=worker spin=1200 sleep=400 spin=1200 name=resting spin=400",
+        lab.cpu
+    );
+    let ran = perfwhen_in(lab.path(), &words).run().succeeds();
+    let incidents = ran.json("incident");
+    let length_ns = |it: &Value| number(it, "end_ns") - number(it, "start_ns");
+    assert_eq!(incidents.len(), 2, "{incidents:?}");
+    assert!(incidents.iter().all(|it| length_ns(it) > 700 * MS));
+    let hits: u64 = incidents.iter().map(|it| number(it, "hits")).sum();
+    assert_eq!(hits, number(&summary(&ran), "hits"));
+}
