@@ -6,12 +6,14 @@ const JSON_TYPES: &[&str] = &[
     "tick",
     "incident",
     "incident_open",
+    "stall",
+    "stall_open",
     "variable",
     "summary",
 ];
 
 /// How the records of a text log begin, with `0` for any digit.
-const TEXT_STARTS: &[&str] = &["0000-00-00 00:00:00.000000 ", "summary: 0"];
+const TEXT_STARTS: &[&str] = &["0000-00-00 00:00:00.000000 ", "00:00:00.000 ", "summary: 0"];
 
 /// Accepts `sample` if it is from a JSON log.
 pub fn check_json(sample: &[u8]) -> Result<(), String> {

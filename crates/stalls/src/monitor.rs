@@ -261,7 +261,12 @@ impl StallMonitor {
                 _ => {}
             }
         }
-        let stalls = self.explain(now_ns.saturating_sub(HOLD_NS), &open, resolver);
+        let is_due = self
+            .ended
+            .first()
+            .is_some_and(|it| it.end_ns + HOLD_NS <= now_ns);
+        let until_ns = if is_due { now_ns - HOLD_NS / 4 } else { 0 };
+        let stalls = self.explain(until_ns, &open, resolver);
         let waiting_since = self.ended.iter().map(|long| long.span.start_ns);
         let needed_from_ns = self
             .kernel

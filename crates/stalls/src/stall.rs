@@ -29,6 +29,21 @@ pub struct Stall {
     pub culprits: Vec<Culprit>,
 }
 
+impl Stall {
+    /// How long it has lasted.
+    pub fn length_ns(&self) -> u64 {
+        self.end_ns.saturating_sub(self.start_ns)
+    }
+
+    /// The index of the culprit at the end of the chain; of several there, the one with most share.
+    pub fn last_culprit(&self) -> Option<usize> {
+        let held_up = self.culprits.last()?.held_up;
+        self.culprits
+            .iter()
+            .position(|culprit| culprit.held_up == held_up)
+    }
+}
+
 /// How a stall's time was spent, in nanoseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[allow(missing_docs)]
@@ -70,6 +85,8 @@ pub struct Culprit {
     pub held_up: Option<usize>,
     /// How we know, as a phrase such as `it released the lock`.
     pub evidence: String,
+    /// Whether it is itself waiting for a lock that a thread earlier in the chain holds.
+    pub closes_a_cycle: bool,
 }
 
 macro_rules! causes {
@@ -151,7 +168,8 @@ pub enum Obstacle {
     FileLock,
     MmapLock,
     KernelLock,
-    Pipe,
+    EmptyPipe,
+    FullPipe,
     Socket,
     Child,
     Thread,
@@ -171,7 +189,7 @@ impl Obstacle {
             Self::FileLock => "a file lock",
             Self::MmapLock => "the mmap lock",
             Self::KernelLock => "a kernel lock",
-            Self::Pipe => "a pipe",
+            Self::EmptyPipe | Self::FullPipe => "a pipe",
             Self::Socket => "a socket",
             Self::Child => "a child",
             Self::Thread => "another thread",
@@ -186,7 +204,7 @@ impl Obstacle {
         use Obstacle::*;
         match self {
             Mutex | ProgramLock | InterpreterLock | FileLock | MmapLock | KernelLock => Cause::Lock,
-            Pipe | Socket | Child | Thread | Descriptor => Cause::Peer,
+            EmptyPipe | FullPipe | Socket | Child | Thread | Descriptor => Cause::Peer,
             Disk => Cause::Disk,
             Memory => Cause::Memory,
             Kernel => Cause::Kernel,

@@ -25,7 +25,7 @@ pub struct StallSummary {
 
 impl StallSummary {
     pub(crate) fn add(&mut self, stall: &Stall) {
-        let length_ns = stall.end_ns - stall.start_ns;
+        let length_ns = stall.length_ns();
         self.lengths.add(length_ns);
         let (count, total_ns) = self.causes.entry(stall.cause).or_default();
         *count += 1;

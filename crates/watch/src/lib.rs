@@ -2,7 +2,8 @@
 //!
 //! A [`Trigger`] decides what is wrong and tells a [`Reporter`]. A [`Watch`] drives it, does what
 //! [`WatchOptions`] ask for each incident, and hands the results to a [`Listener`].
-//! [`timer`] is the trigger that judges a timer's ticks, live or replayed from a file.
+//! [`timer`] is the trigger that judges a timer's ticks, live or replayed from a file, and
+//! [`stalls`](mod@crate::stalls) the one that times threads' turns.
 #![forbid(unsafe_code)]
 
 mod hook;
@@ -11,6 +12,7 @@ mod live;
 mod metrics;
 mod reporter;
 mod snapshots;
+pub mod stalls;
 pub mod timer;
 mod totals;
 mod trigger;

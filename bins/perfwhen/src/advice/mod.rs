@@ -6,6 +6,7 @@ mod recorder;
 mod recording;
 mod sampler;
 mod session;
+mod stalls;
 mod watch;
 
 use std::fmt::Display;

@@ -13,12 +13,14 @@ mod report;
 mod script;
 mod stat;
 mod timeline;
+mod why;
 
 use crate::args::Command;
 
 /// In the order of the help.
 pub const ALL: &[Command] = &[
     // Watching.
+    why::COMMAND,
     hrtimer::COMMAND,
     irq_off::COMMAND,
     // Counting and recording.

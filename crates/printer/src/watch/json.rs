@@ -13,6 +13,11 @@ pub(super) fn field(out: &mut Vec<u8>, name: &str, value: impl Serialize) {
         .expect("a buffer takes anything");
 }
 
+/// This machine's name, for logs that are gathered from many.
+pub(super) fn host() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into()
+}
+
 /// Starts an object of this `type`.
 pub(super) fn open(out: &mut Vec<u8>, kind: &str) {
     out.text("{\"type\":\"").text(kind).text("\"");

@@ -1,6 +1,7 @@
 //! A watch's hits, incidents and summary. Each trigger has a printer, and they share the helpers here.
 
 mod json;
+pub mod stalls;
 mod text;
 pub mod timer;
 

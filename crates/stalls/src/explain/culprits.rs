@@ -61,9 +61,9 @@ impl Explainer<'_> {
             };
             if visited.contains(&link.thread.host_tid) {
                 if let (Some(last), End::Open(_)) = (culprits.last_mut(), &link.wait.end) {
-                    let owner = link.thread.tid;
+                    last.closes_a_cycle = true;
                     last.evidence +=
-                        &format!("; it waits for a lock of thread {owner}, which is a deadlock");
+                        "; it waits for a lock that an earlier thread holds, which is a deadlock";
                 }
                 break;
             }
@@ -85,6 +85,7 @@ impl Explainer<'_> {
                     party: self.party(link.thread, link.window.end, (next.doing, doing_ns), stack),
                     held_up,
                     evidence: link.evidence.into(),
+                    closes_a_cycle: false,
                 });
             }
             account = next;
@@ -170,24 +171,25 @@ impl Explainer<'_> {
             (End::Woken(_, waker), _) => {
                 let by_signal = waker.is_signal();
                 let is_task = observation.other.is_kernel_thread == 0;
-                let evidence = match piece.doing {
-                    _ if !waker.is_own_act() => return None,
-                    Doing::Stopped => "it let the thread go on",
-                    // A signal interrupts any wait, but a poll may be waiting for that very signal.
-                    _ if by_signal && observation.wait.kind < wait_kind::POLL => return None,
-                    _ if observation.wait.kind == wait_kind::SLEEP => return None,
-                    _ if cause == Cause::Lock => "it released the lock",
-                    Doing::Blocked(Obstacle::Child) if is_task => {
-                        "it is the child, which ended the wait"
-                    }
-                    Doing::Blocked(Obstacle::Pipe | Obstacle::Socket) if is_task => {
-                        "it is at the other end, and ended the wait"
-                    }
-                    _ if cause == Cause::Peer && is_task || cause == Cause::Kernel => {
-                        "it ended the wait"
-                    }
-                    _ => return None,
-                };
+                let evidence =
+                    match piece.doing {
+                        _ if !waker.is_own_act() => return None,
+                        Doing::Stopped => "it let the thread go on",
+                        // A signal interrupts any wait, but a poll may be waiting for that very signal.
+                        _ if by_signal && observation.wait.kind < wait_kind::POLL => return None,
+                        _ if observation.wait.kind == wait_kind::SLEEP => return None,
+                        _ if cause == Cause::Lock => "it released the lock",
+                        Doing::Blocked(Obstacle::Child) if is_task => {
+                            "it is the child, which ended the wait"
+                        }
+                        Doing::Blocked(
+                            Obstacle::EmptyPipe | Obstacle::FullPipe | Obstacle::Socket,
+                        ) if is_task => "it is at the other end, and ended the wait",
+                        _ if cause == Cause::Peer && is_task || cause == Cause::Kernel => {
+                            "it ended the wait"
+                        }
+                        _ => return None,
+                    };
                 (observation.other, evidence)
             }
             (_, Doing::Spinning(Obstacle::MmapLock) | Doing::Blocked(Obstacle::MmapLock)) => {
@@ -298,6 +300,7 @@ impl Explainer<'_> {
                     stack,
                 ),
                 held_up,
+                closes_a_cycle: false,
                 evidence: match is_quota {
                     true => format!("it was seen to use about {milliseconds} ms of the quota"),
                     false => format!("it had the CPU for about {milliseconds} ms of the wait"),

@@ -145,6 +145,7 @@ mod kernel {
         "ksys_sync",
         "read_events",
     ];
+    pub const FULL_PIPE: &[&str] = &["pipe_write", "anon_pipe_write", "pipe_wait_writable"];
     pub const PIPE: &[&str] = &["pipe_", "anon_pipe_", "fifo_"];
     pub const SOCKET: &[&str] = &[
         "tcp_", "udp_", "unix_", "inet_", "inet6_", "sock_", "sk_", "skb_", "netlink_",
@@ -318,7 +319,8 @@ impl Functions {
             (kernel::MEMORY, Obstacle::Memory),
             (kernel::OTHER_PEER, Obstacle::Descriptor),
             (kernel::STORAGE, Obstacle::Disk),
-            (kernel::PIPE, Obstacle::Pipe),
+            (kernel::FULL_PIPE, Obstacle::FullPipe),
+            (kernel::PIPE, Obstacle::EmptyPipe),
             (kernel::SOCKET, Obstacle::Socket),
             (kernel::CHILD, Obstacle::Child),
             (kernel::SEMAPHORE, Obstacle::Thread),

@@ -63,7 +63,8 @@ impl Hook<'_> {
                     );
                 },
                 |code| {
-                    let awake_ns = code.keep(self.now - habits.woke_ns.signed_max(habits.observed_since_ns));
+                    let awake_ns =
+                        code.keep(self.now - habits.woke_ns.signed_max(habits.observed_since_ns));
                     let is_early = habits.turns.is_zero() & awake_ns.signed_below(TRY_AFTER_NS);
                     code.leave_if(
                         is_early | awake_ns.signed_below(self.plan.least_ns() / 4),
