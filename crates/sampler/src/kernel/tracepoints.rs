@@ -10,7 +10,7 @@ use ebpf::btf::Btf;
 use ebpf::{Builder, Host, KernelStruct, Link, Program, ProgramType, Test, Value, Var};
 use evspec::EventSpec;
 
-use super::state::Maps;
+use super::state::{CpuState, Maps};
 use crate::Config;
 use crate::timers::Reach;
 
@@ -130,10 +130,23 @@ impl HitProgram<'_> {
     /// `jobs` are in the order of their system calls.
     fn build(&self, code: &mut Builder<'_>, jobs: &[Job]) {
         let (always, by_call) = jobs.split_at(jobs.partition_point(|job| job.syscall.is_none()));
-        always.iter().for_each(|job| self.work(code, *job));
+        if !always.is_empty() {
+            let state = self.state_or_exit(code);
+            work(code, state, always);
+        }
         if by_call.is_empty() {
             return;
         }
+        let number = self.syscall_number(code);
+        // Two searches keep the calls of helpers to one place, which the verifier is slow to patch.
+        code.block(|code, found| search(code, number, by_call, &|code, _| code.leave(found)));
+        let is_32_bit = is_32_bit_call(code);
+        code.exit_if(is_32_bit);
+        let state = self.state_or_exit(code);
+        search(code, number, by_call, &|code, jobs| work(code, state, jobs));
+    }
+
+    fn syscall_number(&self, code: &mut Builder<'_>) -> Var {
         let number = if self.name == "sys_enter" {
             code.keep(code.argument(1))
         } else {
@@ -142,52 +155,57 @@ impl HitProgram<'_> {
             code.member(registers, if is_x86 { "orig_ax" } else { "syscallno" })
         };
         // The kernel looks at the low half only.
-        code.set(number, number & u32::MAX);
-        self.search(code, number, by_call);
+        code.keep(number & u32::MAX)
     }
 
-    /// A binary search, since it runs at every system call.
-    fn search(&self, code: &mut Builder<'_>, number: Var, jobs: &[Job]) {
-        let middle = jobs[jobs.len() / 2].syscall.unwrap_or(0);
-        let lower = jobs.partition_point(|job| job.syscall < Some(middle));
-        let higher = jobs.partition_point(|job| job.syscall <= Some(middle));
-        code.when(number.equals(middle), |code| {
-            let is_32_bit = is_32_bit_call(code);
-            code.exit_if(is_32_bit);
-            jobs[lower..higher]
-                .iter()
-                .for_each(|job| self.work(code, *job));
-            code.exit(0);
-        });
-        for (rest, test) in [
-            (&jobs[..lower], number.below(middle)),
-            (&jobs[higher..], true.into()),
-        ] {
-            if !rest.is_empty() {
-                code.when(test, |code| {
-                    self.search(code, number, rest);
-                    code.exit(0);
-                });
-            }
+    /// The program ends if the hit is not the target's.
+    fn state_or_exit(&self, code: &mut Builder<'_>) -> CpuState {
+        let (state, _) = self.maps.this_cpu(code);
+        if self.reach == Reach::Cgroup {
+            let timer = KernelStruct::probed(code.keep(state.previous.timer), "perf_event");
+            let timer_state = code.member(timer, "state");
+            code.exit_if(timer_state.differs(ACTIVE));
+        }
+        state
+    }
+}
+
+/// Runs `found` with the jobs of system call `number`, if there are any, and ends the program.
+///
+/// It is a binary search, since it runs at every system call.
+fn search(
+    code: &mut Builder<'_>,
+    number: Var,
+    jobs: &[Job],
+    found: &dyn Fn(&mut Builder<'_>, &[Job]),
+) {
+    let middle = jobs[jobs.len() / 2].syscall;
+    let (lower, rest) = jobs.split_at(jobs.partition_point(|job| job.syscall < middle));
+    let (equal, higher) = rest.split_at(rest.partition_point(|job| job.syscall == middle));
+    let middle = middle.unwrap_or(0);
+    for (side, test) in [
+        (lower, number.below(middle)),
+        (higher, number.above(middle)),
+    ] {
+        if !side.is_empty() {
+            code.when(test, |code| search(code, number, side, found));
         }
     }
+    code.when(number.equals(middle), |code| found(code, equal));
+    code.exit(0);
+}
 
-    fn work(&self, code: &mut Builder<'_>, job: Job) {
-        let (state, _) = self.maps.this_cpu(code);
+fn work(code: &mut Builder<'_>, state: CpuState, jobs: &[Job]) {
+    for job in jobs {
         let event = state.event(job.event);
-        code.block(|code, done| {
-            if job.counting == Counting::HideableMember {
-                let programs = code.read_kernel(event.program_list, 8);
-                code.leave_if(programs.is_zero(), done);
-                return code.set(state.hit_met_other_program, 1);
-            }
-            if self.reach == Reach::Cgroup {
-                let timer = KernelStruct::probed(code.keep(state.previous.timer), "perf_event");
-                let timer_state = code.member(timer, "state");
-                code.leave_if(timer_state.differs(ACTIVE), done);
-            }
+        if job.counting == Counting::Raw {
             code.atomic_add(event.raw_total, 1);
-        });
+        } else {
+            let programs = code.read_kernel(event.program_list, 8);
+            code.when(programs.is_set(), |code| {
+                code.set(state.hit_met_other_program, 1)
+            });
+        }
     }
 }
 

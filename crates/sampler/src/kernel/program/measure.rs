@@ -94,11 +94,13 @@ impl TickProgram<'_> {
         must_wake: Var,
     ) {
         let is_first = state.previous.time_ns.is_zero();
-        if self.reach == Reach::Cgroup && self.counting.contains(&Counting::Raw) {
+        if self.reach == Reach::Cgroup && self.counting.iter().any(|it| *it != Counting::Member) {
             code.comment("raw tracepoints count for a cgroup once they know its timer");
             code.when(is_first.clone(), |code| {
                 code.set(state.previous.timer, timer.address);
-                code.set(is_incomplete, 1);
+                if self.counting.contains(&Counting::Raw) {
+                    code.set(is_incomplete, 1);
+                }
             });
         }
         let is_hideable = |index: &usize| self.counting[*index] == Counting::HideableMember;
