@@ -29,7 +29,7 @@ EOF
         $(total sys_exit_newuname) >= 1 and $(total sched_process_exec) >= 1"
     expect "a task is alone on its run queue" alone 'map(select(.type == "hit" and .comm == "worker")) | length >= 5'
     for eval in kernel user; do
-        expect "$eval: a throttled spin is one incident" "busy-$eval" 'last | .incidents == 1 and .hits > 40'
+        expect "$eval: a throttled spin is one incident" "busy-$eval" 'last | .incidents == 1 and .hits > 20 and .throttled_ns > 0'
         expect "$eval: an idle CPU's timer is restarted" "idle-$eval" 'last | .unobserved_ns < .observed_ns / 3'
     done
 done
