@@ -122,27 +122,12 @@ fn runnable_tasks(code: &mut Builder<'_>) -> Result<Int, &'static str> {
     Ok(code.keep(queued - asleep).signed_max(0))
 }
 
-/// The task's number in the pid namespace of the timer's owner, as `pid_nr_ns` finds it.
-///
-/// `bpf_get_ns_current_pid_tgid` would miss the tasks of nested namespaces.
+/// The task's number in the pid namespace of the timer's owner.
 fn task_id(code: &mut Builder<'_>, path: &str) -> Int {
-    let id = code.keep(0);
-    code.block(|code, outside| {
-        let pid = KernelStruct::probed(of_task(code, path), "pid");
-        let timer = timer(code);
-        let ours = code.pointee(timer, "ns", "pid_namespace");
-        let level = code.member(ours, "level");
-        let its_level = code.member(pid, "level");
-        code.leave_if(its_level.below(level), outside);
-        let upid_size = code.ask(|btf| btf.size_of("upid"));
-        let numbers = code.member_address(pid, "numbers");
-        let upid = KernelStruct::probed(code.keep(numbers + level * upid_size), "upid");
-        let its = code.member(upid, "ns");
-        code.leave_if(its.differs(ours.address), outside);
-        let number = code.member(upid, "nr");
-        code.set(id, number);
-    });
-    id.into()
+    let pid = KernelStruct::probed(of_task(code, path), "pid");
+    let timer = timer(code);
+    let namespace = code.pointee(timer, "ns", "pid_namespace");
+    code.pid_number(pid, namespace).into()
 }
 
 /// Notes how much time KVM has taken since the last tick. Other hypervisors go unnoticed.
