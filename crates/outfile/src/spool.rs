@@ -29,12 +29,15 @@ struct Shared {
     drained: Condvar,
 }
 
+/// Bytes to write, and how many records end in them.
+type Piece = (Vec<u8>, u64);
+
 #[derive(Debug)]
 struct Backlog {
-    /// Bytes to write, and how many records end in them.
-    pieces: VecDeque<(Vec<u8>, u64)>,
-    /// This includes the piece that the thread is writing, so it is 0 only while there is no thread.
+    pieces: VecDeque<Piece>,
+    /// This includes the piece that is being written.
     bytes: usize,
+    has_thread: bool,
     /// Records that wait, or were lost to an error.
     unwritten: u64,
     last_progress: Instant,
@@ -50,6 +53,7 @@ impl Spool {
         let backlog = Backlog {
             pieces: VecDeque::new(),
             bytes: 0,
+            has_thread: false,
             unwritten: 0,
             last_progress: Instant::now(),
             error: None,
@@ -78,14 +82,29 @@ impl Spool {
             return Ok(());
         }
         if backlog.bytes == 0 {
-            let shared = Arc::clone(&self.0);
-            let thread = std::thread::Builder::new().name("perfwhen-output".into());
-            thread.spawn(move || shared.pass_on())?;
             backlog.last_progress = Instant::now();
         }
         backlog.bytes += bytes.len();
         backlog.pieces.push_back((bytes.to_vec(), records));
+        self.keep_moving(&mut backlog);
         Ok(())
+    }
+
+    /// Starts the thread. Where a limit forbids one, this writes what fits now instead.
+    fn keep_moving(&self, backlog: &mut Backlog) {
+        if !backlog.has_thread {
+            let shared = Arc::clone(&self.0);
+            let thread = std::thread::Builder::new().name("perfwhen-output".into());
+            backlog.has_thread = thread.spawn(move || shared.pass_on()).is_ok();
+        }
+        while !backlog.has_thread
+            && let Some(piece) = backlog.pieces.pop_front()
+        {
+            let written = self.stream().try_write(&piece.0);
+            if !backlog.account(piece, written) {
+                break;
+            }
+        }
     }
 
     /// How many bytes wait for the reader.
@@ -98,10 +117,11 @@ impl Spool {
         self.0.lock().unwritten
     }
 
-    /// Waits until all is written, or `give_up` says so. That is told how long the reader has taken nothing.
+    /// Waits until all is written, or `give_up` says so. It gets the time for which the reader has taken nothing.
     pub fn drain(&self, mut give_up: impl FnMut(Duration) -> bool) -> io::Result<()> {
         let mut backlog = self.0.lock();
         while backlog.bytes > 0 {
+            self.keep_moving(&mut backlog);
             let woken = self.0.drained.wait_timeout(backlog, CHECK_EVERY);
             backlog = woken.unwrap_or_else(PoisonError::into_inner).0;
             if give_up(backlog.last_progress.elapsed()) {
@@ -128,6 +148,30 @@ impl AsFd for Spool {
 }
 
 impl Backlog {
+    /// Notes a write of the first piece, and puts its rest back. Returns whether anything was written.
+    fn account(&mut self, (mut bytes, records): Piece, written: io::Result<usize>) -> bool {
+        let written = match written {
+            Ok(written) => written,
+            Err(error) => {
+                self.error = Some(Errno::from_io_error(&error).unwrap_or(Errno::IO));
+                self.pieces.clear();
+                self.bytes = 0;
+                return false;
+            }
+        };
+        self.bytes -= written;
+        if written == bytes.len() {
+            self.unwritten -= records;
+        } else {
+            bytes.drain(..written);
+            self.pieces.push_front((bytes, records));
+        }
+        if written > 0 {
+            self.last_progress = Instant::now();
+        }
+        written > 0
+    }
+
     fn check(&self) -> io::Result<()> {
         self.error.map_or(Ok(()), |errno| Err(errno.into()))
     }
@@ -140,35 +184,16 @@ impl Shared {
 
     fn pass_on(&self) {
         let mut backlog = self.lock();
-        while let Some((bytes, records)) = backlog.pieces.pop_front() {
+        while let Some(piece) = backlog.pieces.pop_front() {
             drop(backlog);
-            let result = self.write_all(&bytes);
+            let written = self.stream.try_write(&piece.0);
+            if matches!(written, Ok(0)) {
+                self.stream.wait_for_room(None);
+            }
             backlog = self.lock();
-            match result {
-                Ok(()) => {
-                    backlog.bytes -= bytes.len();
-                    backlog.unwritten -= records;
-                }
-                Err(error) => {
-                    backlog.error = Some(Errno::from_io_error(&error).unwrap_or(Errno::IO));
-                    backlog.pieces.clear();
-                    backlog.bytes = 0;
-                }
-            }
+            backlog.account(piece, written);
         }
+        backlog.has_thread = false;
         self.drained.notify_all();
-    }
-
-    fn write_all(&self, mut bytes: &[u8]) -> io::Result<()> {
-        while !bytes.is_empty() {
-            match self.stream.try_write(bytes)? {
-                0 => _ = self.stream.wait_for_room(None),
-                written => {
-                    bytes = &bytes[written..];
-                    self.lock().last_progress = Instant::now();
-                }
-            }
-        }
-        Ok(())
     }
 }

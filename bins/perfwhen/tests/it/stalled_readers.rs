@@ -92,8 +92,9 @@ fn captures_end_on_time_and_say_what_was_lost() {
         };
         let (_reader, timed) = start("--duration 0.2");
         let (_reader, terminated) = start("");
-        terminated.terminate();
         timed.wait().exits(code, message);
+        // By now its twin has started too, which takes long in a debug build.
+        terminated.terminate();
         terminated.wait().exits(code, message);
     }
 }

@@ -146,7 +146,7 @@ impl Listing<'_> {
         if profile.is_comparison() {
             object["base_weight"] = self.number(summary.whole.base);
         }
-        writeln!(out, "{object}")
+        crate::json::line(out, &object)
     }
 
     /// A JSON line's type and numbers, to which the caller adds its names.
