@@ -152,6 +152,7 @@ impl<P> Outlet<P> {
     pub fn finish(self) -> Result<u64> {
         self.failure.map_or(Ok(()), Err)?;
         match self.destination {
+            Destination::Log(log) if self.is_closed => return Ok(log.dropped()),
             Destination::Log(log) => return Ok(output::finish_log(log)?),
             Destination::Stream(output, _) => {
                 output.finish().or_else(output::unless_reader_left)?

@@ -206,8 +206,11 @@ impl Listener<Script> for Printed {
     }
 
     fn warn(&mut self, warning: &dyn Display) {
-        eprintln!("{warning}");
+        panic!("{warning}");
     }
+
+    /// Without root, some frames have no names.
+    fn warn_about_names(&mut self, _: &ksym::Warning) {}
 
     fn json(&mut self, incident: &Incident<Stall>, _: &mut Symbolizer) -> String {
         format!(r#"{{"cause":"{}"}}"#, incident.detail.cause)
