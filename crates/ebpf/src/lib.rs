@@ -37,7 +37,7 @@ pub use build::{Block, Builder, Int, KernelStruct, Place, Span, Target, Test, Va
 pub use compile::Code;
 pub use error::Error;
 pub use helper::Helper;
-pub use map::{Array, Constant, HashMap, Host, PerfEventArray, TaskStorage};
+pub use map::{Array, Bell, Constant, HashMap, Host, PerfEventArray, ProgramSlot, TaskStorage};
 pub use program::{Link, Program, ProgramType};
 pub use record::{Record, Word};
 pub use sys::loaded_functions;

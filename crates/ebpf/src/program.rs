@@ -30,6 +30,8 @@ pub enum ProgramType {
     TypedTracepoint(u32),
     /// See [`iterator`](Self::iterator).
     Iterator(u32),
+    /// An iterator that may sleep, as it must to read another task's memory.
+    SleepableIterator(u32),
     /// For [`Program::test_run`] alone. From Linux 5.14.
     Syscall,
 }
@@ -57,12 +59,15 @@ impl ProgramType {
             Self::PerfEvent => (7, 0, 0),
             Self::RawTracepoint => (17, 0, 0),
             Self::TypedTracepoint(id) => (TRACING, ATTACH_RAW_TRACEPOINT, id),
-            Self::Iterator(id) => (TRACING, sys::ATTACH_ITERATOR, id),
+            Self::Iterator(id) | Self::SleepableIterator(id) => (TRACING, sys::ATTACH_ITERATOR, id),
             Self::Syscall => (31, 0, 0),
         };
         ProgramShape {
             program_type,
-            flags: if self == Self::Syscall { SLEEPABLE } else { 0 },
+            flags: match self {
+                Self::Syscall | Self::SleepableIterator(_) => SLEEPABLE,
+                _ => 0,
+            },
             attach_type,
             attach_btf_id,
         }
@@ -82,7 +87,7 @@ pub struct Link(#[expect(dead_code, reason = "closing it detaches")] OwnedFd);
 impl Program {
     /// Loads `code`. Tools such as bpftool show the first 15 bytes of `name`.
     pub fn load(name: &str, kind: ProgramType, code: &Code) -> Result<Self, Error> {
-        let load = |log: &mut [u8]| sys::load(name, kind.shape(), code.instructions(), log);
+        let load = |log: &mut [u8]| sys::load(name, kind.shape(), code, log);
         let mut attempts = 1;
         let cause = loop {
             match load(&mut []) {
@@ -119,7 +124,17 @@ impl Program {
 
     /// Reading the file runs an iterator on each object in turn, and gives what it writes.
     pub fn iterate(&self) -> Result<File, Error> {
-        let opened = sys::open_iterator(self.as_fd()).map(File::from);
+        self.open_iterator(None)
+    }
+
+    /// The same for an iterator over tasks, on one thread of our pid namespace. Before Linux 6.1
+    /// it runs on all.
+    pub fn iterate_thread(&self, tid: u32) -> Result<File, Error> {
+        self.open_iterator(Some(tid))
+    }
+
+    fn open_iterator(&self, tid: Option<u32>) -> Result<File, Error> {
+        let opened = sys::open_iterator(self.as_fd(), tid).map(File::from);
         opened.map_err(Error::during("start the BPF iterator"))
     }
 

@@ -6,6 +6,8 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
+use crate::Code;
+
 const MAP_CREATE: i32 = 0;
 const MAP_LOOKUP_ELEM: i32 = 1;
 const MAP_UPDATE_ELEM: i32 = 2;
@@ -70,7 +72,11 @@ struct ProgLoad {
     prog_name: [u8; 16],
     prog_ifindex: u32,
     expected_attach_type: u32,
-    debug_info: [u32; 9],
+    prog_btf_fd: RawFd,
+    func_info_rec_size: u32,
+    func_info: u64,
+    func_info_cnt: u32,
+    line_info: [u32; 4],
     attach_btf_id: u32,
 }
 
@@ -97,6 +103,9 @@ struct LinkCreate {
     target_fd: u32,
     attach_type: u32,
     flags: u32,
+    iter_info: u64,
+    iter_info_len: u32,
+    padding: u32,
 }
 
 /// The kernel writes results at fixed offsets whatever size it is given, so this spans them all.
@@ -246,6 +255,28 @@ impl Map {
     }
 }
 
+/// BTF whose type 1 is `int`, followed by `types`. Its second string, at offset 5, is `name`.
+pub fn types_after_int(types: &[u32], name: &[u8]) -> Vec<u8> {
+    const SIGNED_32_BITS: u32 = 1 << 24 | 32;
+    let names = [b"\0int\0", name, b"\0"].concat();
+    let types = [&[1, 1 << 24, 4, SIGNED_32_BITS], types].concat();
+    let types_bytes = 4 * types.len() as u32;
+    let header = [24, 0, types_bytes, types_bytes, names.len() as u32];
+    let mut bytes = [0xeb9f_u16.to_ne_bytes(), [1, 0]].concat();
+    bytes.extend(header.into_iter().chain(types).flat_map(u32::to_ne_bytes));
+    bytes.extend(names);
+    bytes
+}
+
+/// In [`function_types`]: `static int name(void)`.
+const FUNCTION_TYPE: u32 = 3;
+
+fn function_types(name: &str) -> Vec<u8> {
+    let prototype = [0, 13 << 24, 1];
+    let function = [5, 12 << 24, 2];
+    types_after_int([prototype, function].as_flattened(), &object_name(name))
+}
+
 fn load_btf(bytes: &[u8]) -> io::Result<OwnedFd> {
     let mut attr = BtfLoad {
         btf: address(bytes.as_ptr()),
@@ -277,13 +308,17 @@ pub fn open_raw_tracepoint(program: BorrowedFd<'_>, name: Option<&CStr>) -> io::
 }
 
 /// A descriptor whose reads run an iterator program, and give what that writes.
-pub fn open_iterator(program: BorrowedFd<'_>) -> io::Result<OwnedFd> {
+pub fn open_iterator(program: BorrowedFd<'_>, tid: Option<u32>) -> io::Result<OwnedFd> {
     let mut attr = LinkCreate {
         prog_fd: program.as_raw_fd(),
         attach_type: ATTACH_ITERATOR,
         ..LinkCreate::default()
     };
-    // SAFETY: neither struct holds an address, and each result is a new descriptor.
+    if let Some(tid) = &tid {
+        attr.iter_info = address(tid);
+        attr.iter_info_len = size_of_val(tid) as u32;
+    }
+    // SAFETY: the one address comes with its length, and each result is a new descriptor.
     unsafe {
         let link = open(LINK_CREATE, &mut attr)?;
         open(ITER_CREATE, &mut [link.as_raw_fd(), 0])
@@ -291,12 +326,9 @@ pub fn open_iterator(program: BorrowedFd<'_>) -> io::Result<OwnedFd> {
 }
 
 /// Loads a program. The verifier writes to `log`, unless that is empty.
-pub fn load(
-    name: &str,
-    shape: ProgramShape,
-    code: &[[u8; 8]],
-    log: &mut [u8],
-) -> io::Result<OwnedFd> {
+pub fn load(name: &str, shape: ProgramShape, code: &Code, log: &mut [u8]) -> io::Result<OwnedFd> {
+    let callbacks = code.callbacks();
+    let code = code.instructions();
     let mut attr = ProgLoad {
         prog_type: shape.program_type,
         prog_flags: shape.flags,
@@ -315,6 +347,17 @@ pub fn load(
         prog_name: object_name(name),
         ..ProgLoad::default()
     };
+    // Callbacks need BTF, which gives each function's first instruction and its type.
+    let starts = std::iter::once(0).chain(callbacks.iter().copied());
+    let functions = Vec::from_iter(starts.map(|start| [start, FUNCTION_TYPE]));
+    let types = (!callbacks.is_empty()).then(|| load_btf(&function_types(name)));
+    let types = types.transpose()?;
+    if let Some(types) = &types {
+        attr.prog_btf_fd = types.as_raw_fd();
+        attr.func_info_rec_size = size_of::<[u32; 2]>() as u32;
+        attr.func_info = address(functions.as_ptr());
+        attr.func_info_cnt = narrow(functions.len())?;
+    }
     // SAFETY: each address comes with its length or a NUL, and the result is a new descriptor.
     unsafe { open(PROG_LOAD, &mut attr) }
 }

@@ -1,5 +1,6 @@
 //! Statements: assignments, branches, loops and calls.
 
+mod callback;
 mod evaluate;
 mod kernel;
 mod value;
@@ -9,7 +10,9 @@ use std::sync::Arc;
 pub use self::kernel::KernelStruct;
 pub use self::value::{Int, Place, Span, Target, Test, Value, Var};
 use crate::btf::Btf;
-use crate::compile::{self, Address, Base, Code, Label, Operation, Size, Source, Virtual};
+use crate::compile::{
+    self, Address, Base, Code, Function, Label, Operation, Size, Source, Virtual,
+};
 use crate::map::RawMap;
 use crate::{Error, Helper, Host, Record};
 
@@ -25,6 +28,8 @@ pub struct Builder<'btf> {
     host: Host,
     btf: Option<&'btf Btf>,
     operations: Vec<Operation>,
+    /// Each comes after those that it calls.
+    callbacks: Vec<Function>,
     maps: Vec<Arc<RawMap>>,
     /// The bodies that are being built, outermost first.
     scopes: Vec<usize>,
@@ -43,6 +48,7 @@ impl<'btf> Builder<'btf> {
             host,
             btf: None,
             operations: Vec::new(),
+            callbacks: Vec::new(),
             maps: Vec::new(),
             scopes: vec![0],
             scope_of: vec![0],
@@ -270,9 +276,14 @@ impl<'btf> Builder<'btf> {
     /// Allocates registers and the stack, and makes machine code.
     pub fn finish(mut self) -> Result<Code, Error> {
         self.exit(0);
+        self.callbacks.push(Function {
+            operations: self.operations,
+            local_bytes: self.most_local_bytes,
+            label: None,
+        });
         match self.mistake {
             Some(mistake) => Err(mistake),
-            None => compile::compile(self.operations, self.most_local_bytes, self.maps),
+            None => compile::compile(self.callbacks.into_iter().rev(), self.maps),
         }
     }
 

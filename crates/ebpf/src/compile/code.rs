@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use super::instruction::{Instruction, Label};
+use super::instruction::{Instruction, Label, Wide};
 use crate::Error;
 use crate::map::RawMap;
 
@@ -34,6 +34,19 @@ impl Code {
     /// The instructions, as bpf(2) takes them.
     pub fn instructions(&self) -> &[[u8; 8]] {
         &self.words
+    }
+
+    /// The word at which each callback starts, in order.
+    pub(crate) fn callbacks(&self) -> Vec<u32> {
+        let starts = self.lines.iter().filter_map(|line| match line {
+            Line::Instruction(Instruction::LoadWide(_, Wide::Function(label))) => {
+                Some(self.positions[label] as u32)
+            }
+            _ => None,
+        });
+        let mut starts = Vec::from_iter(starts);
+        starts.sort_unstable();
+        starts
     }
 
     pub(super) fn link(mut lines: Vec<Line>, maps: Vec<Arc<RawMap>>) -> Result<Self, Error> {

@@ -79,6 +79,7 @@ pub enum Wide {
     Constant(i64),
     Map { fd: i32 },
     MapValue { fd: i32 },
+    Function(Label),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -120,6 +121,7 @@ impl Instruction {
     pub fn target(self) -> Option<Label> {
         match self {
             Self::Goto(label) | Self::JumpIf(.., label) => Some(label),
+            Self::LoadWide(_, Wide::Function(label)) => Some(label),
             _ => None,
         }
     }
@@ -166,6 +168,7 @@ impl Instruction {
                     Wide::Constant(value) => (0, value as i32, (value >> 32) as i32),
                     Wide::Map { fd } => (1, fd, 0),
                     Wide::MapValue { fd } => (2, fd, 0),
+                    Wide::Function(_) => (4, distance.into(), 0),
                 };
                 word(LOAD_WIDE, dst, kind, 0, low);
                 word(0, Register::R0, 0, 0, high);
@@ -199,6 +202,7 @@ impl fmt::Display for Instruction {
             Self::LoadWide(dst, Wide::Constant(value)) => write!(f, "{dst} = {value:#x}"),
             Self::LoadWide(dst, Wide::Map { fd }) => write!(f, "{dst} = map[fd:{fd}]"),
             Self::LoadWide(dst, Wide::MapValue { fd }) => write!(f, "{dst} = map[fd:{fd}][0]"),
+            Self::LoadWide(dst, Wide::Function(_)) => write!(f, "{dst} = the function at"),
             Self::Load(dst, address) => write!(f, "{dst} = {address}"),
             Self::Store(address, operand) => write!(f, "{address} = {operand}"),
             Self::AtomicAdd(address, src, true) => {

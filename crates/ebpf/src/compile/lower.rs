@@ -18,12 +18,13 @@ struct Lowering<'a> {
 
 pub(super) fn lower(
     operations: Vec<Operation>,
+    context: Register,
     homes: &[Home],
     maps: &[Arc<RawMap>],
 ) -> Result<Vec<Line>, Error> {
     let lines = Vec::new();
     let mut lowering = Lowering { homes, maps, lines };
-    lowering.save(Virtual::CONTEXT, R1);
+    lowering.save(Virtual::CONTEXT, context);
     for operation in operations {
         lowering.operation(operation)?;
     }
@@ -171,6 +172,7 @@ impl Lowering<'_> {
                 Ok(constant) => return self.alu(Alu::Mov, register, constant),
                 Err(_) => Wide::Constant(constant),
             },
+            Source::Function(label) => Wide::Function(label),
             Source::Map(index) => match self.maps[index].descriptor() {
                 Some(fd) => Wide::Map { fd },
                 None => Wide::Constant(index as i64),

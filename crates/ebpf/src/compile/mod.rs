@@ -8,6 +8,8 @@ mod lower;
 use std::sync::Arc;
 
 pub use self::code::Code;
+use self::code::Line;
+use self::instruction::Register;
 pub(crate) use self::instruction::{Alu, Jump, Label, Size};
 use crate::map::RawMap;
 use crate::{Error, Helper};
@@ -45,6 +47,8 @@ pub(crate) enum Source {
     Map(usize),
     /// A pointer to the one value of such a map.
     MapValue(usize),
+    /// A callback.
+    Function(Label),
 }
 
 #[derive(Debug)]
@@ -113,15 +117,31 @@ impl Operation {
     }
 }
 
-/// The top `local_bytes` of the stack are taken. Spilled variables go below them.
+/// The main part of a program, or a callback.
+pub(crate) struct Function {
+    pub operations: Vec<Operation>,
+    /// This much at the top of the stack is taken. Spilled variables go below it.
+    pub local_bytes: usize,
+    /// Where a callback starts.
+    pub label: Option<Label>,
+}
+
+/// Each of the `functions` comes before those that it calls.
 pub(crate) fn compile(
-    operations: Vec<Operation>,
-    local_bytes: usize,
+    functions: impl Iterator<Item = Function>,
     maps: Vec<Arc<RawMap>>,
 ) -> Result<Code, Error> {
-    let allocation = allocate::allocate(&operations, local_bytes);
-    if allocation.stack_bytes > STACK_BYTES {
-        return Err(Error::StackTooDeep(allocation.stack_bytes));
+    let mut lines = Vec::new();
+    for function in functions {
+        let allocation = allocate::allocate(&function.operations, function.local_bytes);
+        if allocation.stack_bytes > STACK_BYTES {
+            return Err(Error::StackTooDeep(allocation.stack_bytes));
+        }
+        // A callback's first argument is the number of its round.
+        let context = function.label.map_or(Register::R1, |_| Register::R2);
+        lines.extend(function.label.map(Line::Label));
+        let homes = &allocation.homes;
+        lines.extend(lower::lower(function.operations, context, homes, &maps)?);
     }
-    Code::link(lower::lower(operations, &allocation.homes, &maps)?, maps)
+    Code::link(lines, maps)
 }

@@ -1,5 +1,7 @@
 //! Maps, each with its operations for user space and for a program.
 
+mod bell;
+mod programs;
 pub(crate) mod raw;
 
 use std::io::ErrorKind;
@@ -8,6 +10,8 @@ use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+pub use self::bell::Bell;
+pub use self::programs::ProgramSlot;
 pub use self::raw::Host;
 pub(crate) use self::raw::RawMap;
 use crate::compile::Source;
@@ -77,9 +81,25 @@ impl<R: Record<Word = u64>> Array<R> {
         entries: usize,
         tail_words: usize,
     ) -> Result<Self, Error> {
-        let bytes = (8 * (R::WORDS + tail_words)).next_multiple_of(128);
-        let shape = shape(raw::ARRAY, raw::MAPPABLE, bytes, entries);
+        let shape = Self::shape(entries, tail_words);
         RawMap::create(host, name, shape).map(|map| Self(map, PhantomData))
+    }
+
+    /// Creates `entries` records that take none of this process's memory. It must not read them
+    /// before [`share`](Self::share).
+    pub fn unshared(name: &str, entries: usize) -> Result<Self, Error> {
+        let shape = Self::shape(entries, 0);
+        RawMap::unshared(Host::Kernel, name, shape).map(|map| Self(map, PhantomData))
+    }
+
+    /// Maps the records into this process, unless they are there already.
+    pub fn share(&self) -> Result<(), Error> {
+        self.0.share()
+    }
+
+    fn shape(entries: usize, tail_words: usize) -> MapShape {
+        let bytes = (8 * (R::WORDS + tail_words)).next_multiple_of(128);
+        shape(raw::ARRAY, raw::MAPPABLE, bytes, entries)
     }
 
     /// How many records there are.
@@ -316,12 +336,23 @@ impl PerfEventArray {
         payload: impl Into<Span>,
     ) -> Var {
         let payload = payload.into();
+        self.output_bytes(code, index, payload.first, payload.bytes())
+    }
+
+    /// The same for a number of `bytes` from `first` on, whose bounds the verifier can see.
+    pub fn output_bytes(
+        &self,
+        code: &mut Builder<'_>,
+        index: impl Into<Int>,
+        first: Place,
+        bytes: impl Into<Int>,
+    ) -> Var {
         let arguments = [
             code.context().into(),
             handle(code, &self.0),
             index.into(),
-            payload.first.address(),
-            payload.bytes().into(),
+            first.address(),
+            bytes.into(),
         ];
         code.call(Helper::PerfEventOutput, arguments)
     }

@@ -2,8 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::os::fd::{AsRawFd, RawFd};
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 
 use memmap2::{MmapOptions, MmapRaw};
 
@@ -12,8 +12,10 @@ use crate::sys::{self, MapShape};
 
 pub(crate) const HASH: u32 = 1;
 pub(crate) const ARRAY: u32 = 2;
+pub(crate) const PROG_ARRAY: u32 = 3;
 pub(crate) const PERF_EVENT_ARRAY: u32 = 4;
 pub(crate) const LRU_HASH: u32 = 9;
+pub(crate) const RINGBUF: u32 = 27;
 pub(crate) const TASK_STORAGE: u32 = 29;
 
 pub(crate) const NO_PREALLOCATION: u32 = 1;
@@ -36,13 +38,21 @@ pub enum Host {
 pub(crate) struct RawMap {
     pub shape: MapShape,
     pub kernel: Option<sys::Map>,
-    memory: Option<MmapRaw>,
+    memory: OnceLock<MmapRaw>,
     /// For a simulated map with keys, the key of each entry that is in use.
     pub keys: std::sync::Mutex<Vec<Option<u64>>>,
 }
 
 impl RawMap {
-    pub fn create(host: Host, name: &str, mut shape: MapShape) -> Result<Arc<Self>, Error> {
+    pub fn create(host: Host, name: &str, shape: MapShape) -> Result<Arc<Self>, Error> {
+        let map = Self::unshared(host, name, shape)?;
+        if host == Host::Simulation || shape.flags & MAPPABLE != 0 {
+            map.share()?;
+        }
+        Ok(map)
+    }
+
+    pub fn unshared(host: Host, name: &str, mut shape: MapShape) -> Result<Arc<Self>, Error> {
         let types = (shape.map_type == TASK_STORAGE).then(|| storage_types(shape.value_bytes));
         let kernel =
             (host == Host::Kernel).then(|| sys::Map::create(name, shape, types.as_deref()));
@@ -52,20 +62,27 @@ impl RawMap {
         if types.is_some() {
             shape.entries = SIMULATED_TASKS;
         }
-        let mut options = MmapOptions::new();
-        options.len(shape.value_bytes.saturating_mul(shape.entries));
-        let memory = match &kernel {
-            Some(map) => (shape.flags & MAPPABLE != 0).then(|| options.map_raw(&map.fd)),
-            None => Some(options.map_anon().map(MmapRaw::from)),
-        };
         Ok(Arc::new(Self {
             shape,
             kernel,
-            memory: memory
-                .transpose()
-                .map_err(Error::during("map a BPF map's memory"))?,
+            memory: OnceLock::new(),
             keys: Default::default(),
         }))
+    }
+
+    /// Maps the values into this process, unless they are there already.
+    pub fn share(&self) -> Result<(), Error> {
+        if self.memory.get().is_none() {
+            let mut options = MmapOptions::new();
+            options.len(self.shape.value_bytes.saturating_mul(self.shape.entries));
+            let memory = match &self.kernel {
+                Some(map) => options.map_raw(&map.fd),
+                None => options.map_anon().map(MmapRaw::from),
+            };
+            let memory = memory.map_err(Error::during("map a BPF map's memory"))?;
+            self.memory.get_or_init(|| memory);
+        }
+        Ok(())
     }
 
     pub fn descriptor(&self) -> Option<RawFd> {
@@ -74,7 +91,7 @@ impl RawMap {
 
     /// The words of one value, in a map whose memory is shared.
     pub fn entry(&self, index: usize) -> &[AtomicU64] {
-        let memory = self.memory.as_ref().expect("the map is shared");
+        let memory = self.memory.get().expect("the map is shared");
         // SAFETY: the mapping is page-aligned and writable, cannot shrink, and lives as long as
         // `self`. Programs write to it at any time, which atomics allow.
         let all = unsafe { std::slice::from_raw_parts(memory.as_ptr().cast(), memory.len() / 8) };
@@ -94,15 +111,5 @@ impl RawMap {
 
 /// Task storage insists on BTF: an `int` as its key, and here an array of them as its value.
 fn storage_types(value_bytes: usize) -> Vec<u8> {
-    const NAMES: &[u8] = b"\0int\0";
-    const SIGNED_32_BITS: u32 = 1 << 24 | 32;
-    let int = [1, 1 << 24, 4, SIGNED_32_BITS];
-    let array = [0, 3 << 24, 0, 1, 1, value_bytes as u32 / 4];
-    let types_bytes = (size_of_val(&int) + size_of_val(&array)) as u32;
-    let header = [24, 0, types_bytes, types_bytes, NAMES.len() as u32];
-    let words = header.into_iter().chain(int).chain(array);
-    let mut bytes = [0xeb9f_u16.to_ne_bytes(), [1, 0]].concat();
-    bytes.extend(words.flat_map(u32::to_ne_bytes));
-    bytes.extend(NAMES);
-    bytes
+    sys::types_after_int(&[0, 3 << 24, 0, 1, 1, value_bytes as u32 / 4], b"")
 }

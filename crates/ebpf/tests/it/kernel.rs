@@ -120,3 +120,48 @@ fn a_missing_field_fails_the_build_with_its_name() {
     let error = code.finish().unwrap_err().to_string();
     assert!(error.contains("task_struct.se.no_such_field"), "{error}");
 }
+
+#[test]
+fn nested_callbacks_run_until_they_leave_and_ring_a_bell() {
+    require_root!();
+    let rounds = Array::<u64>::unshared("rounds", 1).unwrap();
+    let bell = ebpf::Bell::new("bell").unwrap();
+    let mut code = Builder::new(Host::Kernel);
+    let total = rounds.first(&mut code);
+    let total = code.keep(total.address());
+    code.call_repeatedly(1000, [total], |code, [total], _| {
+        code.call_repeatedly(1000, [total], |code, [total], end| {
+            code.add(total.at(0), 1);
+            code.leave_if((total.at(0) % 7).is_zero(), end);
+        });
+    });
+    bell.ring(&mut code);
+    let program = Program::load(
+        "nested",
+        ProgramType::RawTracepoint,
+        &code.finish().unwrap(),
+    );
+    assert!(!bell.take());
+    program.unwrap().test_run().unwrap();
+    rounds.share().unwrap();
+    assert_eq!(rounds.read(0), 7000);
+    assert_eq!([bell.take(), bell.take()], [true, false]);
+}
+
+#[test]
+fn a_program_hands_over_once_its_slot_is_filled() {
+    require_root!();
+    let slot = ebpf::ProgramSlot::new("later").unwrap();
+    let load = |result: u32, hands_over: bool| {
+        let mut code = Builder::new(Host::Kernel);
+        if hands_over {
+            slot.hand_over(&mut code);
+        }
+        code.exit(result);
+        Program::load("part", ProgramType::RawTracepoint, &code.finish().unwrap()).unwrap()
+    };
+    let first = load(1, true);
+    assert_eq!(first.test_run().unwrap(), 1);
+    slot.set(&load(2, false)).unwrap();
+    assert_eq!(first.test_run().unwrap(), 2);
+}
