@@ -143,3 +143,20 @@ pub fn unprivileged(program: impl AsRef<Path>, folder: &Path) -> Command {
     }
     command
 }
+
+/// The distribution's own CPython, and each version from 3.9 to 3.14. Missing ones are skipped.
+pub fn pythons() -> Vec<&'static str> {
+    let all = [
+        "/usr/bin/python3",
+        "cpython3.9",
+        "cpython3.10",
+        "cpython3.11",
+        "cpython3.12",
+        "cpython3.13",
+        "cpython3.14",
+        "cpython3.14t",
+    ];
+    let (found, missing): (Vec<_>, Vec<_>) = all.into_iter().partition(|it| has_program(it));
+    missing.into_iter().for_each(skip);
+    found
+}
