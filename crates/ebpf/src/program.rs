@@ -82,7 +82,13 @@ pub struct Program(OwnedFd);
 
 /// Keeps a program attached, until it is dropped or its process ends.
 #[derive(Debug)]
-pub struct Link(#[expect(dead_code, reason = "closing it detaches")] OwnedFd);
+pub struct Link(OwnedFd);
+
+impl From<Link> for OwnedFd {
+    fn from(link: Link) -> Self {
+        link.0
+    }
+}
 
 impl Program {
     /// Loads `code`. Tools such as bpftool show the first 15 bytes of `name`.

@@ -68,6 +68,7 @@ int main(void) {
 #endif
 #if MINOR == 11
     AT(frame_entry, _PyInterpreterFrame, is_entry);
+    SHOW(entry_value, (_PyInterpreterFrame){.is_entry = true}.is_entry);
 #elif MINOR >= 12
     AT(frame_entry, _PyInterpreterFrame, owner);
 #endif
