@@ -46,10 +46,9 @@ impl Counters {
         let session = Session::open(&target, None)?;
         let mut plan = Plan::new(requests, &target, settings.per_cpu)?;
         let mut meter = Meter::open(&mut plan, &target, &session, &settings)?;
-        let about_events = [plan.review(&session.online())?, meter.screened(&plan)].concat();
-        meter
-            .warnings
-            .extend(about_events.into_iter().map(Warning::Event));
+        meter.warnings.extend(plan.review(&session.online())?);
+        let screened = meter.screened(&plan).into_iter();
+        meter.warnings.extend(screened.map(Warning::Event));
         Ok(Self {
             meter,
             plan,

@@ -73,6 +73,8 @@ pub enum Warning {
     ThreadsMerged(String),
     /// An event is not counted, or not everywhere or as it was asked for.
     Event(String),
+    /// For lack of privilege, the kernel's share is left out.
+    UserSpaceOnly,
 }
 
 impl fmt::Display for Warning {
@@ -84,6 +86,7 @@ impl fmt::Display for Warning {
                 "a thread that starts later counts as the thread that started it: {shortage}"
             ),
             Self::Event(text) => out.write_str(text),
+            Self::UserSpaceOnly => out.write_str("without privileges only user space is counted"),
         }
     }
 }

@@ -9,7 +9,7 @@ use perfring::{Attr, AttrFlags, ReadFormat, Scope};
 use session::{Target, Thread};
 
 use crate::tally::{Key, Source, Tallies, add};
-use crate::{Absence, Conflict, Error, Request, Tally};
+use crate::{Absence, Conflict, Error, Request, Tally, Warning};
 
 pub(crate) const READ_FORMAT: ReadFormat =
     ReadFormat::TOTAL_TIME_ENABLED.union(ReadFormat::TOTAL_TIME_RUNNING);
@@ -258,7 +258,7 @@ impl Plan {
     }
 
     /// Once all is open: what the user should know. It is an error if privilege leaves nothing.
-    pub fn review(&self, online: &CpuSet) -> Result<Vec<String>, Error> {
+    pub fn review(&self, online: &CpuSet) -> Result<Vec<Warning>, Error> {
         let needs_kernel = |it: &Planned| {
             it.refusal.as_ref().and_then(|it| it.refusal()) == Some(Refusal::NeedsKernel)
         };
@@ -286,12 +286,13 @@ impl Plan {
                 _ => None,
             });
         }
+        let mut warnings = Vec::from_iter(warnings.into_iter().map(Warning::Event));
         if self
             .events
             .iter()
             .any(|it| needs_kernel(it) && !it.is_named)
         {
-            warnings.push("without privileges only user space is counted; `perfwhen doctor` says what to change".into());
+            warnings.push(Warning::UserSpaceOnly);
         }
         Ok(warnings)
     }

@@ -77,6 +77,10 @@ fn with_flags(conflict: &Conflict) -> String {
 
 impl Advise for counters::Warning {
     fn advice(&self) -> Option<String> {
-        matches!(self, Self::ThreadsMerged(_)).then(|| "--no-inherit leaves it out".into())
+        match self {
+            Self::ThreadsMerged(_) => Some("--no-inherit leaves it out".into()),
+            Self::UserSpaceOnly => Some("`perfwhen doctor` says what to change".into()),
+            _ => None,
+        }
     }
 }

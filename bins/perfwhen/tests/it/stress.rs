@@ -189,8 +189,8 @@ fn a_limit_on_memory_gives_the_result_or_status_1() {
         "report -i whole",
         "timeline -i whole -o page.html",
     ] {
-        // The program's own code does not count as data.
-        for megabytes in [1024, 1, 2, 3, 4, 6, 8, 12] {
+        // The program's own code does not count as data, but a debug build's tables take 1 MB.
+        for megabytes in [1024, 2, 3, 4, 6, 8, 12] {
             let wrapper = format!("prlimit --data={}", megabytes << 20);
             let ran = wrapped(&folder, &wrapper, words).run();
             refusals += usize::from(ran.stderr.contains("out of memory"));
