@@ -34,7 +34,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let sampler = Sampler::open(Config::new(schema, 2_000_000), Surprise::default(), target)?;
 
     let summary = sampler.run(&mut |tick: &Tick, _: &perfring::Sample| {
-        let (faults, tid, time_ns) = (tick.counts()[0], tick.tid(), tick.time_ns());
+        let faults = tick.counts()[0];
+        let tid = tick.tid();
+        let time_ns = tick.time_ns();
         println!("{faults} faults in thread {tid} at {time_ns} ns");
     })?;
     let total = summary.total();

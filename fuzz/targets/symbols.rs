@@ -17,15 +17,14 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
         ..harness::symbols()
     };
     let mut symbolizer = Symbolizer::recorded(options, ksym::Recording::default());
-    let (file, mut stack) = (harness::file(bytes), Stack::default());
+    let file = harness::file(bytes);
+    let mut stack = Stack::default();
     symbolizer.import_kallsyms(bytes.into());
     harness::shown(symbolizer.import(bytes));
 
     let status = file.metadata().unwrap();
-    let (major, minor) = (
-        rustix::fs::major(status.dev()),
-        rustix::fs::minor(status.dev()),
-    );
+    let major = rustix::fs::major(status.dev());
+    let minor = rustix::fs::minor(status.dev());
     let mapping = Mapping {
         start: START,
         len: 1 << 20,

@@ -15,9 +15,11 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     attr.sample_type = SampleType::RAW;
     thread_local!(static HEADER: Header = Header::new(Vec::new()));
     let mut header = HEADER.with(Header::clone);
-    let (name, ids) = ("perfwhen:tick".into(), vec![1]);
+    let name = "perfwhen:tick".into();
+    let ids = vec![1];
     header.events.push(EventDesc { name, attr, ids });
-    let (mut one, mut records) = (Vec::new(), Vec::new());
+    let mut one = Vec::new();
+    let mut records = Vec::new();
     let format = sampler::TickFormat::of_file(1, &[], 1).unwrap();
     format.encode(&sampler::Tick::new(1), &mut one);
     for raw in ticks.chunks_exact(one.len()) {

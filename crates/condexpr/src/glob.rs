@@ -60,7 +60,8 @@ impl Glob {
     fn push(&mut self, set: [bool; 256]) {
         let mut start = 0;
         for run in set.chunk_by(|a, b| a == b) {
-            let (first, last) = (start as u8, (start + run.len() - 1) as u8);
+            let first = start as u8;
+            let last = (start + run.len() - 1) as u8;
             start += run.len();
             if !run[0] {
                 continue;

@@ -88,7 +88,8 @@ pub(crate) fn unknown_name(
     earlier: &[Spanned],
     variables: &Variables,
 ) -> Fault {
-    let (name, rest) = (&text[span.clone()], &text[span.end..]);
+    let name = &text[span.clone()];
+    let rest = &text[span.end..];
     let fault = |what: &str| Fault::new(span.clone(), format!("`{name}` {what}"));
     let operator = |ours: &str| fault("is not an operator").help(format!("write `{ours}`"));
     match name.to_lowercase().as_str() {

@@ -31,7 +31,8 @@ pub(crate) fn tokenize(text: &str, variables: &Variables) -> Result<Vec<Spanned>
         ));
     }
     let mut tokens: Vec<Spanned> = Vec::new();
-    let (mut operators, mut nesting) = (0, 0_usize);
+    let mut operators = 0;
+    let mut nesting = 0_usize;
     let mut rest = text.trim_start_matches(is_blank);
     while !rest.is_empty() {
         let start = text.len() - rest.len();

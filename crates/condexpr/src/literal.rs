@@ -59,7 +59,8 @@ pub(crate) fn number(word: &str, span: Range<usize>, after_minus: bool) -> Resul
 /// Reads the string whose opening quote is at `start`. Returns its bytes and its end.
 pub(crate) fn string(text: &str, start: usize) -> Result<(Vec<u8>, usize), Fault> {
     let source = text.as_bytes();
-    let (mut bytes, mut at) = (Vec::new(), start + 1);
+    let mut bytes = Vec::new();
+    let mut at = start + 1;
     loop {
         let (byte, length) = match &source[at..] {
             [] => {

@@ -110,7 +110,8 @@ impl<'a> Sample<'a> {
 
     /// The order is that of the kernel's `perf_output_sample`.
     fn split_extras(&self) -> Option<Extras<'a>> {
-        let (attr, has) = (&self.layout.attr, |field| self.layout.has(field));
+        let attr = &self.layout.attr;
+        let has = |field| self.layout.has(field);
         let position = |cursor: &Cursor<'_>| self.extras.len() - cursor.0.len();
         let cursor = &mut Cursor(self.extras);
         let mut extras = Extras::default();

@@ -233,7 +233,8 @@ fn mmap(record: RawRecord<'_>) -> Option<Mmap<'_>> {
                 generation: cursor.u64()?,
             }
         };
-        (mmap.protection, mmap.flags) = (cursor.u32()?, cursor.u32()?);
+        mmap.protection = cursor.u32()?;
+        mmap.flags = cursor.u32()?;
     }
     mmap.path = cursor.text();
     Some(mmap)

@@ -72,10 +72,12 @@ impl Document {
 
     /// Writes `profile`, and warns of what a reader of the file could miss.
     pub fn write(mut self, profile: &Profile) -> Result<()> {
-        let (format, mut events) = (self.settings.format, profile.events());
+        let format = self.settings.format;
+        let mut events = profile.events();
         if format.holds_one_event() && events.len() > 1 {
             let others: Vec<&str> = events.drain(1..).map(|(_, event)| &*event.name).collect();
-            let (shown, others) = (&events[0].1.name, others.join(", "));
+            let shown = &events[0].1.name;
+            let others = others.join(", ");
             ui::warn(format_args!(
                 "this format holds one event, so it shows {shown} and not {others}; choose with -e"
             ));

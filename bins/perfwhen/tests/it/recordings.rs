@@ -112,7 +112,8 @@ impl MadeUp {
 
 /// Runs a shell line in `folder`. As root it has tracefs, in a mount namespace of its own.
 pub fn shell(folder: &Path, line: &str) -> Ran {
-    let (mut command, mut line) = (Command::new("sh"), line.to_owned());
+    let mut command = Command::new("sh");
+    let mut line = line.to_owned();
     if testkit::is_root() {
         command = Command::new("unshare");
         command.args(["--mount", "sh"]);

@@ -83,14 +83,16 @@ fn known_shares_are_reported_and_agree_with_perf() {
     // Without root, some kernels refuse the events that perf asks for here.
     require_root!();
     require_programs!("cc", "perf");
-    let (_cpus, folder) = (testkit::exclusive_cpus(), workshop());
+    let _cpus = testkit::exclusive_cpus();
+    let folder = workshop();
     let folder = folder.path();
     perf(
         folder,
         "record -e cpu-clock:u -F 2000 --call-graph dwarf -m 128 --no-bpf-event -o perf.data ./shares 50 30 20",
     );
 
-    let (ours, flat) = (rows(folder, ""), rows(folder, "--no-inline"));
+    let ours = rows(folder, "");
+    let flat = rows(folder, "--no-inline");
     let theirs = perf(
         folder,
         "report --stdio --no-children --no-inline -g none --sort sym",
@@ -147,7 +149,8 @@ fn recordings_merge_and_compare_and_events_stay_apart() {
     // Without root, some kernels refuse the events that perf asks for here.
     require_root!();
     require_programs!("cc", "perf");
-    let (_cpus, folder) = (testkit::exclusive_cpus(), workshop());
+    let _cpus = testkit::exclusive_cpus();
+    let folder = workshop();
     let folder = folder.path();
     perf(
         folder,
@@ -186,7 +189,8 @@ fn recordings_merge_and_compare_and_events_stay_apart() {
 fn a_sleep_is_off_cpu_time() {
     require_root!();
     require_programs!("cc", "perf");
-    let (_cpus, folder) = (testkit::exclusive_cpus(), workshop());
+    let _cpus = testkit::exclusive_cpus();
+    let folder = workshop();
     let folder = folder.path();
     let switches = "record -e sched:sched_switch -g --no-bpf-event -o perf.data";
     let runs: [&dyn Fn(); 3] = [
@@ -346,7 +350,8 @@ fn every_corpus_recording_adds_up_to_its_samples() {
                 .map(|it| it[name].as_u64().unwrap())
                 .sum::<u64>()
         };
-        let (info, report) = (run("info --json -i").json("info"), run("report --json -i"));
+        let info = run("info --json -i").json("info");
+        let report = run("report --json -i");
         let samples = count(info[0]["events"].as_array().unwrap(), "samples");
         assert_eq!(
             count(&report.json("report"), "samples"),

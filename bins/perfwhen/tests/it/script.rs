@@ -155,7 +155,8 @@ fn whole_samples_come_before_a_warning_or_an_error() {
         .exits(0, "7 records were lost");
     assert_eq!(cut.json("sample").len(), 2);
 
-    let (last_sample, chain_length) = (bytes.len() - 88, bytes.len() - 32);
+    let last_sample = bytes.len() - 88;
+    let chain_length = bytes.len() - 32;
     bytes[chain_length] = 200;
     let damaged = script(&bytes).exits(1, &format!("perf.data: damaged at offset {last_sample} "));
     assert_eq!(damaged.json("sample").len(), 2);
@@ -239,10 +240,8 @@ fn tracepoint_fields_agree_with_perf() {
         &format!("{PERF_RECORD} -e '{events}' -- {work}"),
     );
     let ours = perfwhen_in(folder.path(), "script").run().succeeds().stdout;
-    let (ours, theirs) = (
-        squeezed(&ours),
-        squeezed(&shell(folder.path(), "perf script -i perf.data").stdout),
-    );
+    let ours = squeezed(&ours);
+    let theirs = squeezed(&shell(folder.path(), "perf script -i perf.data").stdout);
     assert_eq!(ours.len(), theirs.len());
     // perf prints some events with plugins of its own, and gives up on others.
     let is_plain = |line: &&String| !line.contains("[FAILED TO PARSE]") && !line.contains("kmem:");
@@ -309,7 +308,8 @@ fn corpus_stacks_have_their_embedded_names() {
 #[ignore = "needs PERFWHEN_CORPUS"]
 fn corpus_branches_and_fields_agree_with_perf() {
     testkit::require_programs!("perf");
-    let (corpus, folder) = (testkit::corpus("perf-data"), testkit::scratch());
+    let corpus = testkit::corpus("perf-data");
+    let folder = testkit::scratch();
     for (file, columns) in [
         ("perf-3.4-raw-callchain-branch", "brstack"),
         ("perf-5.15-arm64-branch-hw-index", "brstack"),

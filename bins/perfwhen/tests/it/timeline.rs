@@ -75,7 +75,8 @@ fn napper(summary: &Ran) -> Value {
 fn a_command_is_recorded_and_summed_in_one_step() {
     testkit::require_root!();
     testkit::require_programs!("cc");
-    let (folder, _cpus) = (with_napper(), testkit::exclusive_cpus());
+    let folder = with_napper();
+    let _cpus = testkit::exclusive_cpus();
     let ran = perfwhen_in(folder.path(), "timeline --json --irq -- ./program fail").run();
     let summary = ran.exits(1, "napped");
     let task = napper(&summary);
@@ -91,7 +92,8 @@ fn a_command_is_recorded_and_summed_in_one_step() {
 fn without_privileges_a_commands_own_switches_are_shown() {
     testkit::require_perf!();
     testkit::require_programs!("cc");
-    let (folder, _cpus) = (with_napper(), testkit::exclusive_cpus());
+    let folder = with_napper();
+    let _cpus = testkit::exclusive_cpus();
     let ran = unprivileged(folder.path(), "timeline --json -- ./program").run();
     napper(&ran.succeeds());
 }
@@ -100,7 +102,8 @@ fn without_privileges_a_commands_own_switches_are_shown() {
 fn run_times_agree_with_perf_sched_timehist() {
     testkit::require_root!();
     testkit::require_programs!("cc", "perf");
-    let (folder, _cpus) = (with_napper(), testkit::exclusive_cpus());
+    let folder = with_napper();
+    let _cpus = testkit::exclusive_cpus();
     let line = "perf sched record -o perf.data -q --no-bpf-event -B -N -m 4M ./program; perf sched timehist -s";
     let theirs = shell(folder.path(), line).stdout;
     let summary = perfwhen_in(folder.path(), "timeline --json")
@@ -134,7 +137,8 @@ fn run_times_agree_with_perf_sched_timehist() {
 fn perfs_context_switch_records_are_enough() {
     testkit::require_root!();
     testkit::require_programs!("cc", "perf");
-    let (folder, _cpus) = (with_napper(), testkit::exclusive_cpus());
+    let folder = with_napper();
+    let _cpus = testkit::exclusive_cpus();
     for (flags, has_cpus) in [("-a", true), ("--sample-cpu", true), ("", false)] {
         let line = format!(
             "perf record -o perf.data -q --no-bpf-event -B -N -e dummy --switch-events {flags} ./program"

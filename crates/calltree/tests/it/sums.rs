@@ -88,7 +88,8 @@ fn events_and_tasks_stay_apart() {
 #[test]
 fn a_location_is_named_once_and_its_inlined_calls_are_nodes() {
     let mut collector = Collector::new();
-    let (event, task) = (collector.event("cycles", Unit::Events), &Task::default());
+    let event = collector.event("cycles", Unit::Events);
+    let task = &Task::default();
     for stack in [&[2, 1][..], &[2, 2, 1], &[1]] {
         collector.add(Sample {
             event,

@@ -167,7 +167,8 @@ fn a_c_compiler_agrees_on_precedence() {
     let operand = "(- |! |~ )?[abc]( [/%] [1-5])?";
     let joint = r"[-+*&^|<>]|[<>=!]=|&&|\|\||\? [abc] :";
     let text = format!("{operand}( ({joint}) {operand}){{1,5}}( (<<|>>) [0-3]( [<&|] [abc])?)?");
-    let (mut runner, text) = (seeded(1), proptest::string::string_regex(&text).unwrap());
+    let mut runner = seeded(1);
+    let text = proptest::string::string_regex(&text).unwrap();
     let texts: Vec<_> = (0..500)
         .map(|_| text.new_tree(&mut runner).unwrap().current())
         .collect();

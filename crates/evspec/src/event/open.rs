@@ -72,7 +72,9 @@ impl EventSpec {
             return Ok(attr);
         };
         if attr.flags.contains(AttrFlags::INHERIT) {
-            (attr.kind, attr.config, attr.config2) = (Attr::TRACEPOINT, probe.define()?.id, 0);
+            attr.kind = Attr::TRACEPOINT;
+            attr.config = probe.define()?.id;
+            attr.config2 = 0;
         } else if let Some(anchor) = &probe.anchor {
             attr.config1 = anchor.as_ptr().expose_provenance() as u64;
         }

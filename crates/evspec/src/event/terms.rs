@@ -109,7 +109,8 @@ pub(super) fn pmu_event(name: &str, pmu: &Pmu, terms: &[Term<'_>]) -> Result<Eve
             false => set(term).map_err(bad),
         })?;
         drop(implied);
-        (event.unit, event.scale) = (alias.unit.clone(), alias.scale);
+        event.unit = alias.unit.clone();
+        event.scale = alias.scale;
     }
     event.shared = delegates.is_some() && pmu.core_cpus().is_none();
     encoding.cpus = pmu.core_cpus().or(delegates);

@@ -143,7 +143,8 @@ mod tests {
         ] {
             let plain = text(len);
             let mut zlib = Zlib::default();
-            let ((source, stored), blocks) = (packed(&plain, level), len.div_ceil(8192));
+            let (source, stored) = packed(&plain, level);
+            let blocks = len.div_ceil(8192);
             let scattered = (0..40).map(|n| n * 61 % blocks);
             for block in scattered.chain((0..blocks).rev().take(80)).chain(0..blocks) {
                 let wanted = block * 8192..len.min((block + 1) * 8192);

@@ -159,7 +159,8 @@ fn split_dwarf_is_read_from_objects_or_a_package() {
     require_programs!("cc", "llvm-symbolizer", "dwp");
     for version in ["-gdwarf-5", "-gdwarf-4"] {
         let folder = scratch();
-        let (whole, split) = (folder.path().join("whole"), folder.path().join("split"));
+        let whole = folder.path().join("whole");
+        let split = folder.path().join("split");
         std::fs::write(folder.path().join("a.c"), SOURCE).unwrap();
         let cc = format!("cc -O2 -pthread {version} a.c");
         shell(
@@ -179,10 +180,8 @@ fn separate_debug_files_are_found_by_link_and_by_build_id() {
     require_programs!("cc", "llvm-symbolizer", "objcopy", "readelf", "dwz");
     for build_id in ["-Wl,--build-id=none", "-Wl,--build-id"] {
         let folder = scratch();
-        let (whole, stripped) = (
-            build(folder.path(), "whole", &["-g", build_id]),
-            folder.path().join("stripped"),
-        );
+        let whole = build(folder.path(), "whole", &["-g", build_id]);
+        let stripped = folder.path().join("stripped");
         let script = "mkdir .debug; objcopy --only-keep-debug whole .debug/a; cp .debug/a .debug/b
             dwz -m .debug/common -M common .debug/a .debug/b
             objcopy --strip-all --add-gnu-debuglink=.debug/a whole stripped";
@@ -286,7 +285,8 @@ fn a_return_address_has_the_line_and_function_of_its_call() {
     require_programs!("cc");
     let folder = scratch();
     let running = Running::start(&build(folder.path(), "p", &["-g", "-falign-functions=1"]));
-    let (mut symbolizer, task) = (live(), running.task);
+    let mut symbolizer = live();
+    let task = running.task;
     for (address, frames) in running.sweep(&mut symbolizer, 1) {
         let stack = stack_at(
             &mut symbolizer,
@@ -310,7 +310,8 @@ fn rust_and_cpp_programs_agree_with_llvm() {
         mod b { #[inline(never)] pub fn work(x: &[u64]) -> u64 { crate::a::sum(x) + 1 } }
         unsafe extern "C" { static __executable_start: u8; static etext: u8; }
         fn main() {
-            let (base, work) = (&raw const __executable_start as usize, b::work as fn(_) -> _ as usize);
+            let base = &raw const __executable_start as usize;
+            let work = b::work as fn(_) -> _ as usize;
             let end = &raw const etext as usize - base;
             println!("{base:x} {:x} {end:x} {work:x}", work - base);
             b::work(std::hint::black_box(&[1]));
@@ -329,7 +330,8 @@ fn rust_and_cpp_programs_agree_with_llvm() {
         ("app", "app::b::work"),
         ("cpp", "work(int, std::vector<int, std::allocator<int> >)"),
     ] {
-        let (program, mut symbolizer) = (folder.path().join(name), live());
+        let program = folder.path().join(name);
+        let mut symbolizer = live();
         let running = Running::start(&program);
         assert_eq!(running.work_name(&mut symbolizer).unwrap(), work);
         let mut sweep = running.sweep(
@@ -399,14 +401,12 @@ fn debuginfod_serves_debug_files_within_a_time_limit() {
             .env("DEBUGINFOD_CACHE_PATH", folder.path());
         return assert!(again.stdout(Stdio::null()).status().unwrap().success());
     };
-    let (whole, stripped) = (
-        build(
-            folder.path(),
-            "whole",
-            &["-g", "-Wl,--build-id=0xab12345678901234"],
-        ),
-        folder.path().join("stripped"),
+    let whole = build(
+        folder.path(),
+        "whole",
+        &["-g", "-Wl,--build-id=0xab12345678901234"],
     );
+    let stripped = folder.path().join("stripped");
     shell(
         folder.path(),
         "objcopy --strip-all whole stripped; mkdir served; cp whole served",
@@ -436,7 +436,8 @@ fn debuginfod_serves_debug_files_within_a_time_limit() {
         .spawn()
         .unwrap();
     let has_indexed = || -> std::io::Result<bool> {
-        let (mut stream, mut status) = (TcpStream::connect(("127.0.0.1", port))?, [0; 12]);
+        let mut stream = TcpStream::connect(("127.0.0.1", port))?;
+        let mut status = [0; 12];
         std::io::Write::write_all(
             &mut stream,
             b"GET /buildid/ab12345678901234/debuginfo HTTP/1.0\r\n\r\n",

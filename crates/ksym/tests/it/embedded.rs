@@ -19,7 +19,9 @@ fn exported_names_outlive_the_files() {
     for build_id in ["-Wl,--build-id", "-Wl,--build-id=none"] {
         let folder = scratch();
         let mut running = Running::start(&build(folder.path(), "p", &["-g", "-static", build_id]));
-        let (mut recorder, task, map) = (live(), running.task, PerfMap::of(running.task));
+        let mut recorder = live();
+        let task = running.task;
+        let map = PerfMap::of(running.task);
         let mappings = [running.mappings(), vec![anonymous(0x1000, 0x1000)]].concat();
         exec(&mut recorder, task, &mappings);
         let mut jit_times = Vec::new();
@@ -79,11 +81,10 @@ const KERNEL_CHUNK: &[u8] = b"KSYM\x01\x03\x00\x01\x08schedule\
 
 #[test]
 fn kernel_names_are_stored_in_a_fixed_form() {
-    let (image, module) = (
-        Address::Return(0xffff_ffff_8100_0211),
-        Address::Return(0xffff_ffff_c000_2008),
-    );
-    let (mut recorder, mut reader) = (with_kallsyms(), recorded(options(), task(1), &[]));
+    let image = Address::Return(0xffff_ffff_8100_0211);
+    let module = Address::Return(0xffff_ffff_c000_2008);
+    let mut recorder = with_kallsyms();
+    let mut reader = recorded(options(), task(1), &[]);
     let mut export = |address| {
         let stack = kernel_stack(&mut recorder, &[address]);
         recorder.export(&stack);
@@ -117,7 +118,8 @@ fn a_local_file_is_used_only_if_it_is_the_recorded_one() {
         &["-Wl,--build-id=0x0102030405060708"],
     ));
     let mapping = running.mappings().remove(0);
-    let (right, wrong) = (BuildId::new(&[1, 2, 3, 4, 5, 6, 7, 8]), BuildId::new(&[9]));
+    let right = BuildId::new(&[1, 2, 3, 4, 5, 6, 7, 8]);
+    let wrong = BuildId::new(&[9]);
     for (identity, listed, expected) in [
         (mapping.identity, None, Ok("work".to_owned())),
         (

@@ -10,11 +10,13 @@ use crate::support::*;
 #[test]
 fn a_damaged_file_costs_at_most_its_names_and_one_warning() {
     require_programs!("cc");
-    let (folder, symfs) = (scratch(), scratch());
+    let folder = scratch();
+    let symfs = scratch();
     for flag in ["-gz=none", "-gz=zlib"] {
         let program = build(folder.path(), "p", &["-g", flag]);
         let mut running = Running::start(&program);
-        let (mappings, whole) = (running.mappings(), fs::read(&program).unwrap());
+        let mappings = running.mappings();
+        let whole = fs::read(&program).unwrap();
         running.stop();
         fs::remove_file(&program).unwrap();
         let copy = symfs.path().join(program.strip_prefix("/").unwrap());
@@ -44,7 +46,8 @@ fn a_damaged_file_costs_at_most_its_names_and_one_warning() {
                     whole.len() - 9 - random() % 2500,
                     random() % (whole.len() - 8),
                 ][random() % 3];
-                let (len, value) = (1 << (random() % 4), [0, 0xff, random() as u8][random() % 3]);
+                let len = 1 << (random() % 4);
+                let value = [0, 0xff, random() as u8][random() % 3];
                 bytes[at..at + len].fill(value);
             }
             fs::write(&copy, bytes).unwrap();
@@ -93,7 +96,8 @@ fn a_file_that_shrinks_while_open_costs_its_names() {
     require_programs!("cc");
     let folder = scratch();
     let program = build(folder.path(), "p", &["-g", "-static"]);
-    let (mut running, mut symbolizer) = (Running::start(&program), live());
+    let mut running = Running::start(&program);
+    let mut symbolizer = live();
     stack_at(
         &mut symbolizer,
         running.task,

@@ -89,7 +89,8 @@ fn functions_end_where_padding_data_or_their_page_does() {
 
 #[test]
 fn programs_come_and_go() {
-    let (mut symbolizer, start) = (with_kallsyms(), 0xffff_ffff_c000_2100);
+    let mut symbolizer = with_kallsyms();
+    let start = 0xffff_ffff_c000_2100;
     symbolizer.load_kernel_symbol(start..start + 16, b"bpf_prog_1_a");
     let before = kernel_stack(&mut symbolizer, &[Address::Instruction(start)]);
     symbolizer.unload_kernel_symbol(start..start + 16);
@@ -126,7 +127,8 @@ fn a_list_from_another_boot_is_moved_to_the_recorded_address() {
         },
         Recording::default(),
     );
-    let (start, path) = (0xffff_ffff_9a00_0000, "[kernel.kallsyms]_text".into());
+    let start = 0xffff_ffff_9a00_0000;
+    let path = "[kernel.kallsyms]_text".into();
     symbolizer.map_kernel(Mapping {
         start,
         len: 0x300,
@@ -212,10 +214,8 @@ fn a_function_interrupted_at_its_start_is_not_taken_for_the_one_before() {
         let line = list.lines().find(|line| line.ends_with(name)).unwrap();
         u64::from_str_radix(&line[..16], 16).unwrap()
     };
-    let (entry, other) = (
-        address_of(" __entry_text_start") + 8,
-        address_of(" vfs_write") + 8,
-    );
+    let entry = address_of(" __entry_text_start") + 8;
+    let other = address_of(" vfs_write") + 8;
     let mut functions = list.lines().filter(|line| line.contains("0 T vfs_"));
     let (address, name) = functions.next().unwrap().split_once(" T ").unwrap();
     let start = Address::Return(u64::from_str_radix(address, 16).unwrap());
@@ -233,7 +233,8 @@ fn a_function_interrupted_at_its_start_is_not_taken_for_the_one_before() {
 #[test]
 fn the_running_kernels_functions_get_their_listed_names() {
     require!(!Mapping::of_kernel().is_empty(), "visible kernel addresses");
-    let (list, mut symbolizer) = (fs::read_to_string("/proc/kallsyms").unwrap(), live());
+    let list = fs::read_to_string("/proc/kallsyms").unwrap();
+    let mut symbolizer = live();
     let lines: Vec<_> = list
         .lines()
         .take_while(|line| !line.ends_with(" _etext"))

@@ -39,7 +39,9 @@ fn mappings_and_names_follow_fork_exec_and_exit() {
     require_programs!("cc");
     let folder = scratch();
     let running = Running::start(&build(folder.path(), "p", &[]));
-    let (mut symbolizer, parent, child) = (live(), task(NO_SUCH_PID), task(NO_SUCH_PID + 1));
+    let mut symbolizer = live();
+    let parent = task(NO_SUCH_PID);
+    let child = task(NO_SUCH_PID + 1);
     exec(&mut symbolizer, parent, &running.mappings());
     symbolizer.rename(parent, b"sh\xffll", now_ns());
     symbolizer.fork(parent, child, now_ns());
@@ -63,10 +65,8 @@ fn mappings_and_names_follow_fork_exec_and_exit() {
         now_ns(),
         ksym::Address::Instruction(running.work + 16),
     );
-    let (rest, whole) = (
-        symbolizer.mappings_of(&stack).remove(0),
-        running.mappings().remove(0),
-    );
+    let rest = symbolizer.mappings_of(&stack).remove(0);
+    let whole = running.mappings().remove(0);
     assert_eq!(
         (rest.start, rest.start - rest.file_offset),
         (running.work + 16, whole.start - whole.file_offset)
@@ -83,7 +83,9 @@ fn procfs_is_not_believed_across_a_change_or_a_loss() {
     require_programs!("cc");
     let folder = scratch();
     let running = Running::start(&build(folder.path(), "p", &[]));
-    let (task, work, sampled_ns) = (running.task, running.work, now_ns());
+    let task = running.task;
+    let work = running.work;
+    let sampled_ns = now_ns();
     for (change, expected, has_name) in [
         (Change::Replaced, Err(Reason::ProcessGone), false),
         (
@@ -122,7 +124,8 @@ fn a_fork_that_has_gone_is_named_through_its_parent() {
     require_programs!("cc");
     let folder = scratch();
     let running = Running::start(&build(folder.path(), "p", &[]));
-    let (mut symbolizer, child) = (live(), task(NO_SUCH_PID));
+    let mut symbolizer = live();
+    let child = task(NO_SUCH_PID);
     symbolizer.fork(running.task, child, now_ns());
     assert_eq!(
         name_at(&mut symbolizer, child, now_ns(), running.work).unwrap(),
@@ -146,7 +149,8 @@ fn a_replaced_binary_keeps_its_names_while_it_runs_and_never_gets_the_new_ones()
     for replace in ["mv new p", "rm p; mkfifo p", "rm p; ln -s new p", "rm p"] {
         let folder = scratch();
         let mut running = Running::start(&build(folder.path(), "p", &[]));
-        let (mut told, mut early) = (live(), live());
+        let mut told = live();
+        let mut early = live();
         exec(&mut told, running.task, &running.mappings());
         build(folder.path(), "new", &["-DWORK=impostor"]);
         shell(folder.path(), replace);
@@ -168,8 +172,9 @@ fn a_binary_overwritten_in_place_is_another_module() {
     require_programs!("cc");
     for build_id in ["-Wl,--build-id", "-Wl,--build-id=none"] {
         let folder = scratch();
-        let (program, mut symbolizer, mut late) =
-            (build(folder.path(), "p", &[build_id]), live(), live());
+        let program = build(folder.path(), "p", &[build_id]);
+        let mut symbolizer = live();
+        let mut late = live();
         let mut first = Running::start(&program);
         exec(&mut late, first.task, &first.mappings());
         assert_eq!(first.work_name(&mut symbolizer).unwrap(), "work");
@@ -225,7 +230,8 @@ fn a_container_has_its_own_files_and_its_own_pids() {
     );
     let children =
         fs::read_to_string(format!("/proc/{0}/task/{0}/children", running.task.pid)).unwrap();
-    let (inner, mut symbolizer) = (task(children.trim().parse().unwrap()), live());
+    let inner = task(children.trim().parse().unwrap());
+    let mut symbolizer = live();
     // Records give paths as the process sees them.
     let mut mappings = Mapping::of_task(inner.pid).unwrap();
     mappings[0].path = "/bin/p".into();
@@ -269,7 +275,8 @@ fn a_perf_map_is_followed_as_it_grows() {
     require_programs!("cc");
     let folder = scratch();
     let running = Running::start(&build(folder.path(), "p", &[]));
-    let (mut symbolizer, map) = (live(), PerfMap::of(running.task));
+    let mut symbolizer = live();
+    let map = PerfMap::of(running.task);
     exec(&mut symbolizer, running.task, &[anonymous(0x1000, 0x1000)]);
     let mut text = String::new();
     let mut after = |more: &str, address| {
@@ -333,12 +340,12 @@ fn descriptors_and_modules_are_bounded_while_programs_come_and_go() {
             .filter_map(|fd| fs::read_link(fd.ok()?.path()).ok());
         links.filter(|link| link.starts_with(folder.path())).count()
     };
-    let (mut symbolizer, mut mapping, mut first) = (live(), running.mappings().remove(0), None);
+    let mut symbolizer = live();
+    let mut mapping = running.mappings().remove(0);
+    let mut first = None;
     for number in 0..5000 {
-        let (task, path) = (
-            task(NO_SUCH_PID + number),
-            folder.path().join(number.to_string()),
-        );
+        let task = task(NO_SUCH_PID + number);
+        let path = folder.path().join(number.to_string());
         fs::hard_link(folder.path().join("p"), &path).unwrap();
         mapping.path = path;
         exec(&mut symbolizer, task, std::slice::from_ref(&mapping));
@@ -377,7 +384,8 @@ fn memory_is_flat_while_short_processes_come_and_go() {
     require_programs!("cc");
     let folder = scratch();
     let running = Running::start(&build(folder.path(), "p", &["-g"]));
-    let (mut symbolizer, mut mappings) = (live(), running.mappings());
+    let mut symbolizer = live();
+    let mut mappings = running.mappings();
     mappings.push(anonymous(0x1000, 0x1000));
     let mut held = Vec::new();
     for number in 0..10_000 {

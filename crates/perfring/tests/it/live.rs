@@ -23,9 +23,12 @@ fn touch_pages(count: usize) {
 #[test]
 fn under_load_every_record_is_either_read_or_reported_lost() {
     testkit::require_perf!();
-    let (layout, is_done) = (Layout::new(&faults_attr()), AtomicBool::new(false));
+    let layout = Layout::new(&faults_attr());
+    let is_done = AtomicBool::new(false);
     let (sender, receiver) = std::sync::mpsc::channel();
-    let (mut last, mut read, mut lost) = (0, 0, 0);
+    let mut last = 0;
+    let mut read = 0;
+    let mut lost = 0;
     std::thread::scope(|scope| {
         let writer = scope.spawn(|| {
             let mut event = Event::open(&faults_attr(), Scope::THIS_THREAD, None).unwrap();
@@ -43,7 +46,8 @@ fn under_load_every_record_is_either_read_or_reported_lost() {
                 match layout.decode(raw).unwrap() {
                     Record::Lost { count, .. } => (last, lost) = (last + count, lost + count),
                     Record::Sample(sample) => {
-                        (last, read) = (last + 1, read + 1);
+                        last = last + 1;
+                        read = read + 1;
                         let total = sample.counts().iter().next().unwrap().value;
                         is_done.fetch_or(total != last, Ordering::Relaxed);
                         assert_eq!((total, sample.pid()), (last, Some(std::process::id())));
@@ -70,11 +74,10 @@ fn an_overwrite_ring_keeps_the_newest_records() {
         flags: faults_attr().flags | AttrFlags::WRITE_BACKWARD,
         ..faults_attr()
     };
-    let (layout, mut event) = (
-        Layout::new(&attr),
-        Event::open(&attr, Scope::THIS_THREAD, None).unwrap(),
-    );
-    let (mut ring, mut copy) = (OverwriteRing::map(&event, 1).unwrap(), Vec::new());
+    let layout = Layout::new(&attr);
+    let mut event = Event::open(&attr, Scope::THIS_THREAD, None).unwrap();
+    let mut ring = OverwriteRing::map(&event, 1).unwrap();
+    let mut copy = Vec::new();
     for (pages, has_wrapped) in [(10, false), (page_size(), true)] {
         event.enable().unwrap();
         touch_pages(pages);

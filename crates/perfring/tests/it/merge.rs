@@ -9,7 +9,9 @@ proptest! {
     /// Each round reads every ring. A record may show up one round after its time has passed.
     #[test]
     fn rounds_give_every_record_once_and_in_order(rounds in prop::collection::vec(prop::collection::vec((0..4_u32, 0..200_u64), 0..20), 1..12)) {
-        let (mut merge, mut pushed, mut released) = (Merge::default(), Vec::new(), Vec::new());
+        let mut merge = Merge::default();
+        let mut pushed = Vec::new();
+        let mut released = Vec::new();
         let mut release = |merge: &mut Merge, horizon_ns| {
             merge.release(horizon_ns, |source, time_ns, record| {
                 assert_eq!(timed_layout().time_ns(record), Some(time_ns));

@@ -41,7 +41,8 @@ const EVERY_FIELD: &[u64] = &[
 
 #[test]
 fn every_field_of_a_sample_is_found() {
-    let (layout, bytes) = (every_field(), sample_of(EVERY_FIELD));
+    let layout = every_field();
+    let bytes = sample_of(EVERY_FIELD);
     let sample = layout.sample(RawRecord::first(&bytes).unwrap()).unwrap();
     let numbers = [
         sample.id(),
@@ -76,7 +77,8 @@ fn every_field_of_a_sample_is_found() {
     );
 
     let extras = sample.extras().unwrap();
-    let (branches, user) = (extras.branches.unwrap(), extras.user_registers.unwrap());
+    let branches = extras.branches.unwrap();
+    let user = extras.user_registers.unwrap();
     let branch = branches.iter().next().unwrap();
     assert_eq!(
         (
@@ -148,14 +150,12 @@ fn a_sample_cut_anywhere_is_an_error() {
 #[test]
 fn a_lone_counter_has_its_times_after_its_value() {
     let read_format = ReadFormat::TOTAL_TIME_RUNNING | ReadFormat::ID;
-    let (layout, bytes) = (
-        Layout::new(&Attr {
-            sample_type: SampleType::READ,
-            read_format,
-            ..Attr::default()
-        }),
-        sample_of(&[1, 2, 3]),
-    );
+    let layout = Layout::new(&Attr {
+        sample_type: SampleType::READ,
+        read_format,
+        ..Attr::default()
+    });
+    let bytes = sample_of(&[1, 2, 3]);
     let sample = layout.sample(RawRecord::first(&bytes).unwrap()).unwrap();
     assert_eq!(
         (

@@ -33,7 +33,8 @@ impl RingMemory for &Laps {
 }
 
 fn laps(size: usize, batches: &[Vec<Vec<u8>>]) -> Laps {
-    let (mut data, mut head) = (vec![0xff; size], 0);
+    let mut data = vec![0xff; size];
+    let mut head = 0;
     let views = batches.iter().map(|records| {
         for byte in records.concat() {
             data[head % size] = byte;

@@ -54,7 +54,8 @@ impl Write for Stalled {
 
 /// The file's samples, anonymous mappings and lost records, and its own account of losses.
 fn read(path: &Path) -> ([u64; 3], Losses) {
-    let (mut reader, mut counts) = (Reader::new(Source::open(path).unwrap()).unwrap(), [0; 3]);
+    let mut reader = Reader::new(Source::open(path).unwrap()).unwrap();
+    let mut counts = [0; 3];
     while let Some(batch) = reader.next_batch().unwrap() {
         for entry in batch.entries() {
             match Layout::new(&reader.header().events[entry.event].attr)
@@ -144,7 +145,8 @@ fn a_stalled_destination_costs_stacks_then_samples_then_mappings() {
 fn a_program_pauses_and_resumes_its_own_recording() {
     testkit::require_root!();
     let folder = testkit::scratch();
-    let (path, catalog) = (folder.path().join("data"), Catalog::new());
+    let path = folder.path().join("data");
+    let catalog = Catalog::new();
     let (control, mut remote) = Control::pair().unwrap();
     let spec = TargetSpec::this_thread();
     let options = RecordOptions {

@@ -33,7 +33,8 @@ fn the_kernel_gives_the_names_of_its_list_without_that_being_read() {
         .chain(starts.iter().copied().step_by(7));
     let addresses: Vec<_> = chosen.flat_map(|start| [start, start + 1]).collect();
 
-    let (mut resolver, before) = (Resolver::live(Options::default()), bytes_read());
+    let mut resolver = Resolver::live(Options::default());
+    let before = bytes_read();
     let asked: Vec<_> = (addresses.iter())
         .map(|&address| name(resolver.symbolizer(), address))
         .collect();

@@ -226,7 +226,8 @@ fn a_stored_chain_gives_back_the_stack_that_was_unwound() {
             &["./p", mode],
             call_graph,
             |resolver, sample, stack| {
-                let (mut chain, mut again) = (Vec::new(), Stack::default());
+                let mut chain = Vec::new();
+                let mut again = Stack::default();
                 Resolver::call_chain(sample, stack, &mut chain);
                 let task =
                     u64::from(sample.pid().unwrap()) | u64::from(sample.tid().unwrap()) << 32;
@@ -273,7 +274,8 @@ fn stack_of(resolver: &mut Resolver, sample_type: SampleType, words: &[u64], sta
 #[test]
 fn markers_are_never_frames() {
     let mut resolver = Resolver::recorded(Default::default(), Default::default(), None);
-    let (mut stack, fields) = (Stack::default(), SampleType::IP | SampleType::CALLCHAIN);
+    let mut stack = Stack::default();
+    let fields = SampleType::IP | SampleType::CALLCHAIN;
     stack_of(&mut resolver, fields, &[context::KERNEL, 0], &mut stack);
     assert!(stack.addresses().is_empty());
     let chain = [

@@ -111,17 +111,18 @@ pub fn profile_with(
         debuginfod_urls: None,
         ..Options::default()
     });
-    let (mut merge, mut stack, mut stacks) = (Merge::default(), Stack::default(), Vec::new());
-    let (started, mut warm_up) = (Instant::now(), 30);
+    let mut merge = Merge::default();
+    let mut stack = Stack::default();
+    let mut stacks = Vec::new();
+    let started = Instant::now();
+    let mut warm_up = 30;
     while stacks.len() < 300 && started.elapsed() < Duration::from_secs(40) {
         let horizon_ns = ksym::now_ns();
         std::thread::sleep(Duration::from_millis(2));
         for (source, ring, _) in &mut rings {
             for raw in ring.batch().unwrap().records() {
-                let (record, time_ns) = (
-                    layouts[*source].decode(raw).unwrap(),
-                    layouts[*source].time_ns(raw).unwrap_or(0),
-                );
+                let record = layouts[*source].decode(raw).unwrap();
+                let time_ns = layouts[*source].time_ns(raw).unwrap_or(0);
                 if *source == 1 || matches!(record, Record::Sample(_)) {
                     resolver.add(&record, time_ns);
                 }

@@ -171,7 +171,8 @@ mod tests {
         let variables = Context::variables(["x"]).unwrap();
         let condition = condexpr::Condition::parse("2 / x == 2", &variables).unwrap();
         let mut judge = Judge::new(condition, rule, false);
-        let (mut verdicts, mut streaks) = (String::new(), Vec::new());
+        let mut verdicts = String::new();
+        let mut streaks = Vec::new();
         for (index, letter) in pattern.chars().enumerate() {
             let mut tick = Tick::new(1);
             tick.head.time_ns = (1001 + index as u64) * MS;

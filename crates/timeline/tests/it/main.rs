@@ -35,7 +35,8 @@ impl Schedule {
         action: Action<'_>,
     ) -> &mut Self {
         let mut event = TimelineEvent::new(time_ns, Some(cpu), self.0.kind(name), tid, action);
-        (event.fields, event.flags) = (self.0.fields(text), Some([0x05, 0x02]));
+        event.fields = self.0.fields(text);
+        event.flags = Some([0x05, 0x02]);
         self.0.add(&event);
         self
     }

@@ -24,7 +24,8 @@ fn drive(timeline: &Timeline, scenario: &str) {
 
 /// One second. CPU 0 runs a hog from 100 to 800 ms; CPU 1 loses its events from 400 to 600 ms.
 fn starvation(with_incident: bool) -> Timeline {
-    let (mut it, at) = (Schedule::new(), |ms| START + ms * MS);
+    let mut it = Schedule::new();
+    let at = |ms| START + ms * MS;
     it.switch(at(0), 0, VICTIM, Sleeping, IDLE)
         .switch(at(100), 0, IDLE, Preempted, HOG);
     it.switch(at(200), 1, WAKER, Sleeping, HOSTILE);

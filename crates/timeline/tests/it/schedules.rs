@@ -17,10 +17,12 @@ const WHO: [Who; 6] = [
 ];
 
 fn build(steps: &[(u8, u64, u32, usize, usize)], settings: TimelineOptions) -> Timeline {
-    let (mut it, mut now_ns) = (Schedule(TimelineBuilder::new(settings)), 1000);
+    let mut it = Schedule(TimelineBuilder::new(settings));
+    let mut now_ns = 1000;
     for &(what, delta_ns, cpu, one, other) in steps {
         now_ns += delta_ns;
-        let (one, other) = (WHO[one], WHO[other]);
+        let one = WHO[one];
+        let other = WHO[other];
         let departure = [Preempted, Sleeping, Blocked, Dead][usize::from(what % 4)];
         let action = match what {
             0..8 => Action::Switch {
@@ -75,7 +77,8 @@ proptest! {
         let span = timeline.span_ns.clone();
         let mut on_cpus = vec![0; timeline.tasks.len()];
         for cpu in &timeline.cpus {
-            let (mut busy_ns, mut idle_ns) = (0, 0);
+            let mut busy_ns = 0;
+            let mut idle_ns = 0;
             for (run, who) in cpu.occupants.spans(span.end) {
                 prop_assert!(run.start >= span.start && run.end <= span.end);
                 match who {

@@ -119,7 +119,8 @@ fn a_missing_switch_leaves_its_stretch_unknown() {
 
 #[test]
 fn reused_ids_and_new_names_stay_apart() {
-    let (renamed, again) = ((A.0, "renamed"), (A.0, "again"));
+    let renamed = (A.0, "renamed");
+    let again = (A.0, "again");
     for announces_fork in [true, false] {
         let mut it = Schedule::new();
         it.switch(100, 0, IDLE, Preempted, A);
@@ -197,12 +198,10 @@ fn without_cpus_each_threads_runs_are_inferred_from_its_own_samples() {
         has_switches: false,
         ..TimelineOptions::default()
     });
-    let (kind, sample) = (
-        builder.kind("cycles"),
-        Action::Sample {
-            interval_ns: Some(100),
-        },
-    );
+    let kind = builder.kind("cycles");
+    let sample = Action::Sample {
+        interval_ns: Some(100),
+    };
     for (time_ns, tid) in [
         (100, 1),
         (150, 2),

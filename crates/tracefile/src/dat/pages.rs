@@ -147,7 +147,8 @@ impl Pages {
                 return Ok(false);
             }
         }
-        let (Layout { abi, data_offset }, start) = (self.layout, self.next_page);
+        let Layout { abi, data_offset } = self.layout;
+        let start = self.next_page;
         self.next_page += self.page_size;
         let page = &self.bytes[start..self.next_page.min(self.bytes.len())];
         let number = |offset, size| abi.unsigned(page.get(offset..offset + size)?);

@@ -72,7 +72,8 @@ fn times_take_the_recorded_scale_and_offsets() {
 #[test]
 fn a_cut_file_gives_only_true_events_and_says_that_it_is_cut() {
     for style in Style::all().step_by(3) {
-        let (file, mut most) = (sample(style, &[]), 0);
+        let file = sample(style, &[]);
+        let mut most = 0;
         for size in 0..file.len() {
             let Ok((seen, ending)) = read(&file[..size]) else {
                 assert_eq!(

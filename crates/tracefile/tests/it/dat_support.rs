@@ -98,7 +98,8 @@ impl Style {
 
     /// The headers, ftrace's formats, other formats, kallsyms, strings and task names.
     fn descriptions(self) -> [Vec<u8>; 6] {
-        let (long, data) = (self.long_size, 8 + self.long_size);
+        let long = self.long_size;
+        let data = 8 + self.long_size;
         let page = format!(
             "\tfield: u64 timestamp;\toffset:0;\tsize:8;\tsigned:0;\n\
              \tfield: local_t commit;\toffset:8;\tsize:{long};\tsigned:1;\n\
@@ -106,7 +107,8 @@ impl Style {
         );
         let (system, formats) = self.formats;
         let texts = formats.iter().flat_map(|it| self.sized(8, it.as_bytes()));
-        let (none, one) = (self.number(0, 4), self.number(1, 4));
+        let none = self.number(0, 4);
+        let one = self.number(1, 4);
         [
             [
                 b"header_page\0",
@@ -230,7 +232,8 @@ impl Style {
         file.extend([compression.as_bytes(), b"\0\0", &[0; 8]].concat());
         let mut link = file.len() - 8;
         let mut add_options = |file: &mut Vec<u8>, options: Vec<u8>| {
-            let (offset, options) = (file.len(), [options, self.option(0, &[0; 8])].concat());
+            let offset = file.len();
+            let options = [options, self.option(0, &[0; 8])].concat();
             self.patch(file, link, offset);
             file.extend([head(0, false, options.len()), options].concat());
             link = file.len() - 8;
@@ -257,7 +260,8 @@ impl Style {
             [options, self.option(8, &self.number(buffers[0].1.len(), 4))].concat(),
         );
         for (name, cpus) in buffers {
-            let (section, mut extents) = (file.len(), Vec::new());
+            let section = file.len();
+            let mut extents = Vec::new();
             file.extend(head(3, is_packed, 0));
             for (cpu, pages) in cpus.iter().enumerate().filter(|it| !it.1.is_empty()) {
                 file.resize(file.len().next_multiple_of(PAGE), 0);
@@ -301,7 +305,8 @@ pub fn read(bytes: &[u8]) -> Result<(Vec<Seen>, Ending), Error> {
     file.write_all(bytes)?;
     file.rewind()?;
     let reader = Reader::new(Source::new(file)?)?;
-    let (mut events, mut seen) = (reader.events(), Vec::new());
+    let mut events = reader.events();
+    let mut seen = Vec::new();
     while let Some(it) = events.next_event()? {
         seen.push((
             it.time_ns,

@@ -31,7 +31,8 @@ fn damage(bytes: &[u8]) -> u64 {
 #[test]
 fn a_cut_anywhere_gives_the_whole_records_before_it() {
     for recording in Recording::each_form(3, 4, 10) {
-        let (bytes, mut most) = (recording.bytes(), 0);
+        let bytes = recording.bytes();
+        let mut most = 0;
         let first_cut = if recording.is_pipe {
             16
         } else {
@@ -80,7 +81,9 @@ fn an_impossible_record_size_ends_the_records_with_its_offset() {
 fn unknown_types_and_events_are_skipped_and_counted() {
     let (recording, mut bytes) = small_file();
     let first = first_sample(&bytes);
-    (bytes[first], bytes[first + 48], bytes[first + 96 + 8]) = (50, 200, 99);
+    bytes[first] = 50;
+    bytes[first + 48] = 200;
+    bytes[first + 96 + 8] = 99;
     let contents = read_file(&bytes).unwrap();
     assert_eq!(contents.samples.len(), recording.samples().len() - 3);
     assert_eq!(contents.ending.unwrap().unknown_records, 3);

@@ -19,7 +19,8 @@ fn record(kind: u64, parts: &[&[u8]]) -> Vec<u8> {
 #[test]
 fn the_other_byte_order_is_swapped() {
     // IP, TID, TIME, CALLCHAIN, CPU, RAW and BRANCH_STACK; precise_ip=2 and sample_id_all.
-    let (sample_type, flags) = (0xca7, 0b10 << 47 | 1 << 45);
+    let sample_type = 0xca7;
+    let flags = 0b10 << 47 | 1 << 45;
     let attr = big(&[
         (4, 1),
         (4, 64),
@@ -31,7 +32,8 @@ fn the_other_byte_order_is_swapped() {
         (8, 0),
         (8, 0),
     ]);
-    let (task, cpu) = (big(&[(4, 5), (4, 6)]), big(&[(4, 3), (4, 0)]));
+    let task = big(&[(4, 5), (4, 6)]);
+    let cpu = big(&[(4, 3), (4, 0)]);
     let chain_and_raw_size = big(&[(8, 2), (8, 0x1000), (8, 0x2000), (4, 4)]);
     let predicted_branch = big(&[(8, 1), (8, 7), (8, 8), (8, 1 << 62 | 300 << 44)]);
     let data = [
@@ -70,7 +72,8 @@ fn the_other_byte_order_is_swapped() {
     assert_eq!(reader.header().host.name, "s390");
     let attr = reader.header().events[0].attr;
     assert!(attr.flags.contains(AttrFlags::SAMPLE_ID_ALL) && attr.precise_ip() == 2);
-    let (layout, mut seen) = (Layout::new(&attr), Vec::new());
+    let layout = Layout::new(&attr);
+    let mut seen = Vec::new();
     while let Some(batch) = reader.next_batch().unwrap() {
         for entry in batch.entries() {
             let id = layout.sample_id(entry.record);

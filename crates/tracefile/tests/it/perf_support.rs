@@ -14,7 +14,8 @@ pub struct Contents {
 }
 
 pub fn read(source: Source) -> Result<Contents, Error> {
-    let (mut reader, mut samples) = (Reader::new(source)?, Vec::new());
+    let mut reader = Reader::new(source)?;
+    let mut samples = Vec::new();
     let ending = loop {
         match reader.next_batch() {
             Ok(Some(batch)) => {
@@ -141,7 +142,8 @@ impl Recording {
     }
 
     pub fn bytes(&self) -> Vec<u8> {
-        let (header, mut output) = (header(), Cursor::new(Vec::new()));
+        let header = header();
+        let mut output = Cursor::new(Vec::new());
         let start = if self.is_pipe {
             Writer::pipe
         } else {
@@ -150,7 +152,8 @@ impl Recording {
         let mut writer = start(&mut output, &header, self.compression).unwrap();
         for round in 0..self.rounds {
             for (cpu, event) in (0..).zip(&header.events) {
-                let (layout, mut records) = (Layout::new(&event.attr), Vec::new());
+                let layout = Layout::new(&event.attr);
+                let mut records = Vec::new();
                 for number in round * self.samples_per_round..(round + 1) * self.samples_per_round {
                     let time_ns = Some(self.time_ns(cpu, number));
                     let id = SampleId {

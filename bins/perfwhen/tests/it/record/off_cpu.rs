@@ -35,10 +35,8 @@ fn a_launched_commands_time_adds_up_and_says_where_it_slept() {
     require_root!();
     let bench = Bench::new();
     let ran = bench.record("--offcpu --call-graph dwarf -F 1000 ./work sleeper 9000 burn 100 nap 200 burn 50 nap 100 say 0");
-    let (wall_ms, samples) = (
-        ran.stdout.trim().parse::<u64>().unwrap() / MS,
-        bench.samples(),
-    );
+    let wall_ms = ran.stdout.trim().parse::<u64>().unwrap() / MS;
+    let samples = bench.samples();
     assert_near(
         total_ms(samples.iter().filter(|it| it["pid"] == it["tid"])),
         wall_ms,

@@ -73,10 +73,8 @@ fn perf_reads_scheduler_events_and_off_cpu_time() {
     require_programs!("perf");
     let bench = Bench::new();
     bench.record("--sched --irq ./work nap 10 nap 10 nap 10 child 1");
-    let (info, script) = (
-        bench.info(),
-        bench.shell("perf script").run().succeeds().stdout,
-    );
+    let info = bench.info();
+    let script = bench.shell("perf script").run().succeeds().stdout;
     for event in info["events"].as_array().unwrap() {
         let name = event["name"].as_str().unwrap();
         assert_eq!(

@@ -55,7 +55,8 @@ fn dwarf_stacks_are_unwound_and_their_memory_is_not_stored() {
         bench.record(&format!(
             "-e cpu-clock -F 1000 --call-graph dwarf {flags} ./work burn 200"
         ));
-        let (samples, bytes) = (bench.samples(), fs::read(bench.path("perf.data")).unwrap());
+        let samples = bench.samples();
+        let bytes = fs::read(bench.path("perf.data")).unwrap();
         assert!(count_in(&samples, &["burn"]) > 100);
         assert_eq!(
             count_in(&samples, &["burn"]),
@@ -136,7 +137,8 @@ fn groups_filters_and_tracepoint_fields_are_kept() {
         ))
         .run()
         .exits(7, "wrote");
-    let (info, samples) = (bench.info(), bench.samples());
+    let info = bench.info();
+    let samples = bench.samples();
     assert!(number(&info["events"][0]["samples"]) > 20);
     assert_eq!(
         [&info["events"][1]["samples"], &info["events"][2]["samples"]],

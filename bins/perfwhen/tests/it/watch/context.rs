@@ -18,10 +18,8 @@ fn share(lab: &Lab, flags: &str, condition: &str, steps: &str) -> usize {
 #[test]
 fn policy_and_priority_are_the_tasks_own() {
     let lab = root_lab!();
-    let (fifo, batch) = (
-        "fifo=7 name=worker spin=40",
-        "nice=-15 batch name=worker spin=60",
-    );
+    let fifo = "fifo=7 name=worker spin=40";
+    let batch = "nice=-15 batch name=worker spin=60";
     for (flags, condition, steps, expected) in [
         ("", "policy == 1 && prio == 92", fifo, 100),
         ("--eval user", "policy == 1 && prio == 92", fifo, 100),

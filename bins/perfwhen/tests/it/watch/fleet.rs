@@ -45,7 +45,8 @@ fn serve(lab: &Lab, line: String) -> Running {
 fn a_real_stall_makes_the_alert_fire() {
     let lab = root_lab!();
     testkit::require_programs!("prometheus", "prometheus-node-exporter");
-    let (exporter, server) = (free_port(), free_port());
+    let exporter = free_port();
+    let server = free_port();
     let config = format!(
         "global: {{scrape_interval: 500ms, evaluation_interval: 500ms}}\nrule_files: [rules.yml]\n\
          scrape_configs: [{{job_name: node, static_configs: [{{targets: ['127.0.0.1:{exporter}']}}]}}]\n"

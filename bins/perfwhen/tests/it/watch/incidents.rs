@@ -18,7 +18,8 @@ fn ten_spins_give_ten_incidents_of_the_right_length() {
             )
             .run()
             .succeeds();
-        let (incidents, spins) = (ran.json("incident"), spins(&ran));
+        let incidents = ran.json("incident");
+        let spins = spins(&ran);
         assert_eq!(incidents.len(), 10, "{eval}: {incidents:?}");
         let ends_match =
             incidents
@@ -61,7 +62,8 @@ fn only_a_long_enough_streak_fires_and_its_incident_starts_with_its_first_tick()
             )
             .run()
             .succeeds();
-        let (incidents, long) = (ran.json("incident"), spins(&ran)[2]);
+        let incidents = ran.json("incident");
+        let long = spins(&ran)[2];
         assert_eq!(incidents.len(), 1);
         assert!(number(&incidents[0], "start_ns") < long.0 + 50 * MS);
         assert!(number(&ran.json("hit")[0], "time_ns") >= long.0 + 90 * MS);
@@ -80,7 +82,8 @@ fn a_long_incident_is_announced_and_a_storm_is_capped_but_counted() {
             )
             .run()
             .succeeds();
-        let (summary, delivered) = (summary(&ran), ran.json("hit").len() as u64);
+        let summary = summary(&ran);
+        let delivered = ran.json("hit").len() as u64;
         let seconds =
             (number(&summary, "observed_ns") + number(&summary, "unobserved_ns")) as f64 / 1e9;
         assert!(
@@ -94,7 +97,8 @@ fn a_long_incident_is_announced_and_a_storm_is_capped_but_counted() {
                 number(&summary, "hits") - number(&summary, "capped")
             )
         );
-        let (open, ended) = (ran.json("incident_open"), ran.json("incident"));
+        let open = ran.json("incident_open");
+        let ended = ran.json("incident");
         // Stolen time can end a streak.
         if let [incident] = &ended[..] {
             assert_eq!(

@@ -19,10 +19,8 @@ fn a_task_that_spins_and_sleeps_gives_hits_in_the_spin_alone() {
             count_in(std::slice::from_ref(hit), "spin") == 1
         });
         for hit in &hits {
-            let (end, start) = (
-                number(hit, "time_ns"),
-                number(hit, "time_ns") - number(hit, "period_ns"),
-            );
+            let end = number(hit, "time_ns");
+            let start = number(hit, "time_ns") - number(hit, "period_ns");
             assert!(
                 spins(&ran)
                     .iter()

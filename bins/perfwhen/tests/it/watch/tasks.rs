@@ -195,7 +195,8 @@ fn a_cgroup_ticks_only_while_its_own_tasks_run() {
 #[test]
 fn the_demo_shows_named_hits_without_root() {
     testkit::require!(testkit::paranoid() <= 2, "kernel.perf_event_paranoid <= 2");
-    let (folder, _cpus) = (testkit::scratch(), testkit::exclusive_cpus());
+    let folder = testkit::scratch();
+    let _cpus = testkit::exclusive_cpus();
     let ran = unprivileged(folder.path(), "demo").run().succeeds();
     assert!(
         ran.stdout.contains("workload::rebuild_cache") && ran.stdout.contains("summary: "),

@@ -27,7 +27,8 @@ fn read(
         read_format: ReadFormat::GROUP,
         ..Attr::default()
     });
-    let (time_ns, stream_id) = (Some((1000 + wall_ms) * MS), Some(cpu.into()));
+    let time_ns = Some((1000 + wall_ms) * MS);
+    let stream_id = Some(cpu.into());
     let id = SampleId {
         tid: Some(THREAD),
         time_ns,
@@ -39,7 +40,8 @@ fn read(
         counts: &[2, clock_ms * MS, total],
         ..SampleFields::default()
     };
-    let (mut bytes, mut tick) = (Vec::new(), Tick::new(1));
+    let mut bytes = Vec::new();
+    let mut tick = Tick::new(1);
     layout.encode_sample(&fields, &mut bytes).unwrap();
     let sample = layout.sample(RawRecord::first(&bytes).unwrap()).unwrap();
     let is_judged = deltas.measure(cpu, &sample, &mut tick);
