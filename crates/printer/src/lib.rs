@@ -1,6 +1,7 @@
 //! Text, JSON and CSV for people and scripts, written to any [`std::io::Write`].
 #![forbid(unsafe_code)]
 
+mod clock;
 pub mod doctor;
 pub mod info;
 pub mod json;

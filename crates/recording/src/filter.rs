@@ -6,7 +6,10 @@ use evspec::{CpuSet, Generic};
 use glob::Pattern;
 use perfring::SampleType;
 
+use tracefile::perf::Host;
+
 use crate::Sample;
+use crate::clock::ClockSpan;
 use crate::task_names::TaskNames;
 use resolve::Resolver;
 
@@ -28,6 +31,12 @@ pub enum FilterError {
     /// No event of the recording has the field that is tested.
     #[error("cannot filter by {0}: the recording's samples do not say")]
     MissingField(&'static str),
+    /// Clock times were asked for.
+    #[error("the recording does not tie its times to the calendar")]
+    NoClock,
+    /// The clock times are in the wrong order.
+    #[error("the span ends before it starts")]
+    Backwards,
 }
 
 /// A sample passes if it matches each part that is set. The default passes all.
@@ -45,9 +54,25 @@ pub struct Filter {
     pub comms: Vec<String>,
     /// Times, as the recording has them.
     pub span_ns: Option<RangeInclusive<u64>>,
+    /// Times on the calendar. They take the place of `span_ns` once the recording is known.
+    pub clock_span: Option<ClockSpan>,
 }
 
 impl Filter {
+    /// Turns clock times into those of a recording made on `host`.
+    pub fn placed_on(mut self, host: &Host) -> Result<Self, FilterError> {
+        if let Some(span) = self.clock_span.take() {
+            let offset_ns = host.unix_offset_ns().ok_or(FilterError::NoClock)?;
+            let (start_ns, end_ns) = span.unix_ns(host.started_unix_ns).into_inner();
+            if start_ns > end_ns {
+                return Err(FilterError::Backwards);
+            }
+            let recorded = |unix_ns: u64| unix_ns.saturating_sub_signed(offset_ns);
+            self.span_ns = Some(recorded(start_ns)..=recorded(end_ns));
+        }
+        Ok(self)
+    }
+
     /// Refuses an event that matches none of a recording's `names`.
     pub fn check_events<'a>(
         &self,

@@ -13,6 +13,7 @@
 //! ```
 #![forbid(unsafe_code)]
 
+pub mod clock;
 mod delivery;
 mod error;
 mod filter;

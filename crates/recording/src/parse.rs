@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use crate::clock::{ClockSpan, ClockTime};
+
 const NS_PER_SECOND: u64 = 1_000_000_000;
 
 /// Why text is not what it should be.
@@ -13,7 +15,9 @@ pub enum SyntaxError {
     Events(String),
     #[error("`{0}` is not a list of process or thread ids")]
     Ids(String),
-    #[error("`{0}` is not a span: write START,END in seconds, as in 12.5,13 or 12.5, or ,13")]
+    #[error(
+        "`{0}` is not a span: write START,END in seconds, as in 12.5,13 or 12.5, or ,13; or as clock times, as in 09:14:07,09:14:09"
+    )]
     Span(String),
     #[error("the span `{0}` ends before it starts")]
     Backwards(String),
@@ -52,12 +56,45 @@ pub fn name_list(list: &str) -> Vec<String> {
     names.map(String::from).collect()
 }
 
-/// `START,END` in seconds, where either may be empty.
-pub fn time_span(text: &str) -> Result<RangeInclusive<u64>, SyntaxError> {
+/// A stretch of a recording.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum TimeSpan {
+    /// By the recording's own timestamps, in nanoseconds.
+    Recorded(RangeInclusive<u64>),
+    /// By the calendar.
+    Clock(ClockSpan),
+}
+
+/// `START,END` in seconds or as clock times, where either may be empty; or one clock time.
+pub fn time_span(text: &str) -> Result<TimeSpan, SyntaxError> {
+    match recorded_span(text) {
+        Err(error @ SyntaxError::Span(_)) => clock_span(text).map(TimeSpan::Clock).ok_or(error),
+        result => result.map(TimeSpan::Recorded),
+    }
+}
+
+fn clock_span(text: &str) -> Option<ClockSpan> {
+    let bound = |text: &str| match text.trim().trim_end_matches(':') {
+        "" => Some(None),
+        // Here a bare length could as well count from the recording's start.
+        text if humantime::parse_duration(text).is_ok() => None,
+        text => text.parse::<ClockTime>().ok().map(Some),
+    };
+    let ends = text.split_once(',');
+    let (start, end) = ends.unwrap_or((text, text));
+    let span = ClockSpan {
+        start: bound(start)?,
+        end: bound(end)?,
+        is_single: ends.is_none(),
+    };
+    (span.start.is_some() || span.end.is_some()).then_some(span)
+}
+
+fn recorded_span(text: &str) -> Result<RangeInclusive<u64>, SyntaxError> {
     let malformed = || SyntaxError::Span(text.into());
     let bound = |text: &str, open| match text.trim().trim_end_matches([':', 's']) {
         "" => Ok((open, 1)),
-        seconds => parse_seconds(seconds).ok_or_else(malformed),
+        text => seconds(text).ok_or_else(malformed),
     };
     let (start, end) = text.split_once(',').ok_or_else(malformed)?;
     let (start_ns, _) = bound(start, 0)?;
@@ -71,7 +108,7 @@ pub fn time_span(text: &str) -> Result<RangeInclusive<u64>, SyntaxError> {
 }
 
 /// Nanoseconds, and what the last digit is worth. A float would lose the last digits of an uptime.
-fn parse_seconds(text: &str) -> Option<(u64, u64)> {
+pub(crate) fn seconds(text: &str) -> Option<(u64, u64)> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let step_ns =
         NS_PER_SECOND.checked_div(10_u64.checked_pow(fraction.len().try_into().ok()?)?)?;
@@ -88,11 +125,11 @@ mod tests {
     #[test]
     fn spans_are_exact() {
         assert_eq!(
-            time_span("9999999.000000001,"),
+            recorded_span("9999999.000000001,"),
             Ok(9_999_999_000_000_001..=u64::MAX)
         );
-        assert_eq!(time_span(" .5 , 2s"), Ok(500_000_000..=2_000_000_000));
-        assert_eq!(time_span(",1.000002:"), Ok(0..=1_000_002_999));
+        assert_eq!(recorded_span(" .5 , 2s"), Ok(500_000_000..=2_000_000_000));
+        assert_eq!(recorded_span(",1.000002:"), Ok(0..=1_000_002_999));
         assert_eq!(time_span("2,1"), Err(SyntaxError::Backwards("2,1".into())));
         for text in [
             "1",

@@ -70,6 +70,7 @@ impl Recording {
     ///
     /// It is refused if it names an event, or tests a field, that the recording lacks.
     pub fn set_filter(&mut self, filter: Filter) -> Result<(), FilterError> {
+        let filter = filter.placed_on(&self.header().host)?;
         filter.check_events(self.events.iter().map(|event| event.name.as_str()))?;
         let recorded = self.events.iter().map(|event| event.attr.sample_type);
         filter.check_fields(recorded.collect())?;

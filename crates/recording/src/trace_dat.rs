@@ -8,7 +8,7 @@ use tracefile::dat::{Compression, Ending, Header, Reader, TraceEvent};
 use tracefile::perf::Host;
 
 use super::task_names::TaskNames;
-use super::{Filter, Info, Input, ReadError, ReadObserver, ReadProblem, ReadWarning};
+use super::{Filter, FilterError, Info, Input, ReadError, ReadObserver, ReadProblem, ReadWarning};
 
 /// An open trace.dat.
 pub struct TraceDat {
@@ -63,6 +63,9 @@ impl TraceDat {
 
     /// Refuses a filter that names an event which the recorded kernel did not have.
     pub fn check(&self, filter: &Filter) -> Result<(), ReadError> {
+        if filter.clock_span.is_some() {
+            return Err(self.error(FilterError::NoClock));
+        }
         let ids = self.header().tracing.formats.keys();
         let names: Vec<_> = ids.map(|&id| self.event_name(id as u16)).collect();
         let bare_ids = filter

@@ -18,6 +18,8 @@ pub struct Timeline {
     pub losses: Vec<String>,
     /// From the first event to the last, within the span that was asked for.
     pub span_ns: Range<u64>,
+    /// What makes one of its times a time since 1970, if the recording says.
+    pub unix_offset_ns: Option<i64>,
     /// Whether runs were guessed from the thread of each event, for want of context switches.
     pub is_inferred: bool,
     /// The CPUs, in the order that they were first named.

@@ -20,6 +20,9 @@ impl Advise for ReadError {
             ReadProblem::Filter(FilterError::UnknownEvent { hint: None, .. }) => {
                 "`perfwhen info` lists its events"
             }
+            ReadProblem::Filter(FilterError::NoClock) => {
+                "use its own seconds, or record with perfwhen or `perf record -k mono`"
+            }
             _ => return None,
         };
         Some(advice.into())

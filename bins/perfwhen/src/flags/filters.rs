@@ -3,7 +3,7 @@
 use argh::{ArgsInfo, FromArgs};
 use evspec::CpuSet;
 use recording::Filter;
-use recording::parse::{self, SyntaxError};
+use recording::parse::{self, SyntaxError, TimeSpan};
 
 use crate::exit::{Failure, Result};
 
@@ -25,7 +25,7 @@ pub struct Filters {
     /// only tasks with these names
     #[argh(option, arg_name = "NAMES")]
     pub comm: Vec<String>,
-    /// only this span, in seconds as the recording's timestamps give them; either end may be empty
+    /// only this span, in the recording's seconds or as clock times such as 09:14:07; either end may be empty
     #[argh(option, arg_name = "START,END")]
     pub time: Option<String>,
 }
@@ -38,6 +38,11 @@ impl Filters {
                 "`{list}` is not a list of CPUs, such as 0,2-3"
             ))),
         };
+        let (span_ns, clock_span) = match self.time.as_deref().map(parse::time_span).transpose()? {
+            Some(TimeSpan::Recorded(span_ns)) => (Some(span_ns), None),
+            Some(TimeSpan::Clock(span)) => (None, Some(span)),
+            None => (None, None),
+        };
         Ok(Filter {
             events: joined(&self.event, parse::event_list)?,
             cpus: (!self.cpus.is_empty())
@@ -46,7 +51,8 @@ impl Filters {
             pids: joined(&self.pids, parse::id_list)?,
             tids: joined(&self.tids, parse::id_list)?,
             comms: joined(&self.comm, |list| Ok(parse::name_list(list)))?,
-            span_ns: self.time.as_deref().map(parse::time_span).transpose()?,
+            span_ns,
+            clock_span,
         })
     }
 }

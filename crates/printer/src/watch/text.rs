@@ -3,34 +3,11 @@
 use std::sync::Arc;
 
 use calltree::escape;
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
 
 use super::Append;
+pub(super) use crate::clock::Clock;
 
 pub(super) const SECOND_NS: u64 = 1_000_000_000;
-
-/// Writes local times, working out the date only once a second.
-#[derive(Default)]
-pub(super) struct Clock {
-    second: u64,
-    text: String,
-}
-
-impl Clock {
-    pub(super) fn write(&mut self, out: &mut Vec<u8>, unix_ns: u64) {
-        let second = unix_ns / SECOND_NS;
-        if second != self.second || self.text.is_empty() {
-            let time = Timestamp::from_second(second as i64)
-                .unwrap_or_default()
-                .to_zoned_datetime(TimeZone::system());
-            self.second = second;
-            self.text = time.strftime("%F %T.").to_string();
-        }
-        out.text(&self.text)
-            .padded(unix_ns % SECOND_NS / 1000, 6, b'0');
-    }
-}
 
 pub(super) fn task(out: &mut Vec<u8>, comm: Option<&Arc<str>>, pid: u32, tid: u32) {
     out.text(&escape(

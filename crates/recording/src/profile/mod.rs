@@ -68,7 +68,7 @@ impl ProfileBuilder {
         source: &str,
         request: &ProfileRequest,
     ) -> Result<Self, ReadProblem> {
-        let mut filter = request.filter.clone();
+        let mut filter = request.filter.clone().placed_on(&recording.header().host)?;
         recording.set_filter(filter.clone())?;
         let host = Some(recording.header().host.name.as_str()).filter(|name| !name.is_empty());
         let mut builder = Self {

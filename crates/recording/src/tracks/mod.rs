@@ -85,6 +85,7 @@ impl TimelineRequest {
         let facts = [&host.name, &host.kernel, &host.arch].map(String::as_str);
         let facts: Vec<_> = facts.into_iter().filter(|fact| !fact.is_empty()).collect();
         timeline.origin = facts.join(" · ");
+        timeline.unix_offset_ns = host.unix_offset_ns();
         if lost > 0 {
             timeline.losses.push(format!(
                 "{lost} events were lost while recording, and their time is unknown"

@@ -97,7 +97,11 @@ pub struct PerfTracks {
 
 impl PerfTracks {
     /// Prepares for `recording`'s items.
-    pub fn new(recording: &mut Recording, request: TimelineRequest) -> Result<Self, ReadProblem> {
+    pub fn new(
+        recording: &mut Recording,
+        mut request: TimelineRequest,
+    ) -> Result<Self, ReadProblem> {
+        request.filter = request.filter.placed_on(&recording.header().host)?;
         let (header, events) = (recording.header(), recording.events());
         let has = |event: &RecordedEvent, field| event.attr.sample_type.contains(field);
         if !events.iter().any(|event| has(event, SampleType::TIME)) {

@@ -90,16 +90,21 @@ impl TimelineBuilder {
     fn notes(&self) -> Vec<String> {
         let seen = &self.seen;
         let has_switches = self.settings.has_switches;
-        let advice = "; a recording of whole CPUs (-a), without filters, has them all";
+        let advice = match seen.is_patchy() {
+            true => "a recording of whole CPUs (-a), without filters, has them all",
+            false => {
+                "the tracer dropped them, as when its ring is full (a larger -m helps) or another \
+                 tool's BPF program is running on that CPU"
+            }
+        };
         let missing_switches = format!(
-            "context switches are missing in {} place{}, where the time is unknown{}",
+            "context switches are missing in {} place{}, where the time is unknown; {advice}",
             seen.shown_missing_switches,
             if seen.shown_missing_switches == 1 {
                 ""
             } else {
                 "s"
             },
-            if seen.is_patchy() { advice } else { "" },
         );
         let cpus = self.timeline.cpus.iter().zip(&self.cpu_states);
         let offline = cpus.filter(|(cpu, state)| cpu.is_selected && state.went_offline);

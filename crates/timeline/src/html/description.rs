@@ -52,6 +52,9 @@ json!({"tid": thread.tid, "comm": thread.comm, "role": thread.role(), "evidence"
             .collect::<Value>()
     });
     let stacks: Value = stacks.collect();
+    let start_unix_ns = timeline
+        .unix_offset_ns
+        .map(|offset_ns| span_ns.start.saturating_add_signed(offset_ns));
     json!({
         "title": timeline.title,
         "origin": timeline.origin,
@@ -59,6 +62,8 @@ json!({"tid": thread.tid, "comm": thread.comm, "role": thread.role(), "evidence"
         "inferred": timeline.is_inferred,
         "startSeconds": span_ns.start / NS_PER_SECOND,
         "startNanoseconds": span_ns.start % NS_PER_SECOND,
+        "startUnixSeconds": start_unix_ns.map(|ns| ns / NS_PER_SECOND),
+        "startUnixNanoseconds": start_unix_ns.map(|ns| ns % NS_PER_SECOND),
         "length": offset(span_ns.end),
         "cpus": cpus.collect::<Value>(),
         "tasks": tasks.collect::<Value>(),

@@ -46,6 +46,12 @@ pub struct Clock {
 }
 
 impl Host {
+    /// What makes a record's time one since 1970, if the recording says.
+    pub fn unix_offset_ns(&self) -> Option<i64> {
+        let started_ns = self.clock?.started_ns;
+        Some(self.started_unix_ns.wrapping_sub(started_ns).cast_signed())
+    }
+
     pub(super) fn current(attr: Option<&Attr>) -> Self {
         let uname = rustix::system::uname();
         let memory = rustix::system::sysinfo();
