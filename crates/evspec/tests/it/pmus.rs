@@ -116,7 +116,7 @@ fn a_package_event_has_its_unit_and_refuses_tasks() {
         .open(&energy.attr(Some(0)).unwrap(), Scope::THIS_THREAD, None)
         .unwrap_err();
     assert!(
-        error.is_usage() && error.to_string().contains("use -a"),
+        error.is_usage() && error.to_string().contains("cannot tell tasks apart"),
         "{error}"
     );
 
