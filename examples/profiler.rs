@@ -6,54 +6,55 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use ksym::{Options, Stack};
-use perfring::{Attr, AttrFlags, Event, Layout, Merge, Record, Ring, SampleType, Scope};
+use perfring::{Attr, AttrFlags, Layout, Record, Scope};
 use resolve::Resolver;
-use session::{Target, TargetSpec};
+use session::{Release, RingKind, RingPlan, RingSize, Session, Target, TargetSpec};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let mut target = Target::open(&TargetSpec::launch(std::env::args_os().skip(1)))?;
     let tid = target.workload().ok_or("name a command to profile")?.pid();
+    let size = RingSize::of_bytes(128 << 10);
+    let mut plan = RingPlan::new(size, size);
+    plan.whole_cpus = false;
+    let mut session = Session::open(&target, Some(plan))?;
 
     // A sample every millisecond, in user space only, which needs no privileges.
-    let mut attr = Attr::cpu_clock(1_000_000);
-    attr.sample_type = SampleType::IP;
-    attr.flags = AttrFlags::DISABLED
+    let mut timer = Attr::cpu_clock(1_000_000);
+    timer.flags = AttrFlags::DISABLED
         | AttrFlags::ENABLE_ON_EXEC
         | AttrFlags::INHERIT
         | AttrFlags::EXCLUDE_KERNEL;
-    attr.set_monotonic_clock();
-    Resolver::request_side_band(&mut attr, true);
-    let mut rings = Vec::new();
-    for cpu in target.cpus.iter().map(Some) {
-        let event = Event::open(&attr, Scope::Thread { tid, cpu }, None)?;
-        rings.push((Ring::map(&event, 64)?, event));
+    let mut side_band = Attr::dummy();
+    side_band.flags = timer.flags;
+    Resolver::request_side_band(&mut side_band, true);
+    let mut events = Vec::new();
+    for cpu in session.cpus().iter().map(Some) {
+        for (attr, kind) in [(timer, RingKind::Samples), (side_band, RingKind::SideBand)] {
+            let attr = session::stamped(attr);
+            let scope = Scope::Thread { tid, cpu };
+            events.push(session.rings().open("the timer", &attr, scope, kind)?);
+        }
     }
     target.release()?;
 
-    let layout = Layout::new(&attr);
-    let mut merge = Merge::default();
+    let layout = Layout::new(&session::stamped(timer));
     let mut resolver = Resolver::live(Options::default());
     let mut stack = Stack::default();
     let mut samples = HashMap::<String, u64>::new();
-    let mut is_over = false;
-    while !is_over {
-        std::thread::sleep(Duration::from_millis(20));
-        is_over = target.has_exited();
-        for (ring, _) in &mut rings {
-            for record in ring.batch()?.records() {
-                let time_ns = layout.time_ns(record).unwrap_or(0);
-                resolver.add(&layout.decode(record)?, time_ns);
-                merge.push(0, time_ns, record);
+    while !session.target_has_exited() {
+        session.wait([], Some(Duration::from_millis(20)))?;
+        session.read(|_, time_ns, raw| {
+            if let Ok(record) = layout.decode(raw) {
+                resolver.add(&record, time_ns);
             }
-        }
+        })?;
         // A mapping made on one CPU must be known before a sample in it on another.
-        let horizon_ns = if is_over {
-            u64::MAX
-        } else {
-            merge.finish_round()
+        let which = match session.target_has_exited() {
+            true => Release::All,
+            false => Release::Settled,
         };
-        merge.release(horizon_ns, |_, _, record| {
-            if let Record::Sample(sample) = layout.decode(record)? {
+        session.release(which, |_, _, raw| {
+            if let Record::Sample(sample) = layout.decode(raw)? {
                 resolver.stack(&sample, &mut stack);
                 let name = resolver.function(&stack).map_or("[unknown]", |frame| {
                     frame.symbol.as_deref().unwrap_or(&frame.module)

@@ -175,7 +175,7 @@ impl<'a> Reader<'a> {
             .round
             .gaps
             .extend(uncovered.map(|(_, at_ns)| at_ns));
-        session.rings_mut().drain(|ring, batch, may_have_dropped| {
+        session.drain(|ring, batch, may_have_dropped| {
             let losses = self.ring_losses.entry(ring).or_default();
             match aliases.is_empty() {
                 true => self.filler.add(batch.records(), ring, losses)?,

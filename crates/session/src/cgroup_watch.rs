@@ -11,10 +11,15 @@ use crate::{Cgroup, Change};
 
 /// How often to look, once this user's inotify instances or watches have run out.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// A wait that ends sooner than this has found something that happened before it.
+const AT_ONCE: Duration = Duration::from_millis(1);
 
 #[derive(Debug)]
 pub(crate) struct CgroupWatch {
     inotify: Option<OwnedFd>,
+    /// If a check is due: the earliest time at which the cgroup can have changed.
+    changed_at: Option<Instant>,
+    last_wait_ended: Instant,
     removed_at: Option<Instant>,
     past_gaps: Duration,
 }
@@ -24,6 +29,8 @@ impl CgroupWatch {
     pub fn new() -> Self {
         Self {
             inotify: inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok(),
+            changed_at: Some(Instant::now()),
+            last_wait_ended: Instant::now(),
             removed_at: None,
             past_gaps: Duration::ZERO,
         }
@@ -39,6 +46,17 @@ impl CgroupWatch {
         self.inotify.is_none().then_some(POLL_INTERVAL)
     }
 
+    /// Notes a wait that has just ended, and whether the descriptor was readable.
+    pub fn note_wait(&mut self, began: Instant, is_readable: bool) {
+        let now = Instant::now();
+        let previous = std::mem::replace(&mut self.last_wait_ended, now);
+        if is_readable && now - began > AT_ONCE {
+            self.changed_at.get_or_insert(now);
+        } else if is_readable || self.inotify.is_none() {
+            self.changed_at.get_or_insert(previous);
+        }
+    }
+
     pub fn is_missing(&self) -> bool {
         self.removed_at.is_some()
     }
@@ -50,19 +68,19 @@ impl CgroupWatch {
 
     /// Replaces `cgroup` if another has taken its path.
     pub fn check(&mut self, cgroup: &mut Cgroup) -> Option<Change> {
+        let changed_at = self.changed_at.take()?;
         self.inotify.take_if(|inotify| !rearm(inotify, cgroup));
         match cgroup.reopen() {
             Some(found) if found.id() == cgroup.id() => None,
             Some(found) => {
                 *cgroup = found;
-                let removed_at = self.removed_at.take();
-                let gap = removed_at.map_or(Duration::ZERO, |at| at.elapsed());
+                let gap = self.removed_at.take().unwrap_or(changed_at).elapsed();
                 self.past_gaps += gap;
                 Some(Change::CgroupReplaced { gap })
             }
             None if self.is_missing() => None,
             None => {
-                self.removed_at = Some(Instant::now());
+                self.removed_at = Some(changed_at);
                 Some(Change::CgroupRemoved)
             }
         }

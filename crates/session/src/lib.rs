@@ -32,6 +32,7 @@
 
 pub mod bpf;
 mod cgroup_watch;
+mod descendants;
 mod doctor;
 mod error;
 mod hotplug;

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use perfring::{Attr, AttrFlags, Layout, Merge, RawRecord, Record, Records, SampleId, SampleType};
-use perfring::{RecordError, kind};
+use perfring::{Batch, RecordError, kind};
 
-use crate::{RingId, RingKind, RingSet};
+use crate::{RingId, RingKind};
 
 /// How long to wait before the second read, which releases what the first one found.
 pub const SETTLE: Duration = Duration::from_millis(5);
@@ -51,45 +51,46 @@ impl Order {
         }
     }
 
-    /// `gaps` holds the side-band rings that missed records, each with the time.
-    pub fn read(
+    /// Returns the time of the ring's last record.
+    pub fn add(
         &mut self,
-        rings: &mut RingSet,
-        mut gaps: Vec<(RingId, u64)>,
+        id: RingId,
+        batch: &Batch<'_>,
         mut time_of: impl FnMut(RingId, RawRecord<'_>) -> Option<u64>,
         mut preview: impl FnMut(RingId, u64, RawRecord<'_>),
-    ) -> Result<bool, RecordError> {
-        let mut found_samples = false;
-        rings.drain(|id, batch, may_have_dropped| {
-            found_samples |= id.kind == RingKind::Samples;
-            let latest_ns = self.latest_ns.entry(id).or_default();
-            for record in batch.records() {
-                // A loss began right after the record before it, whatever time it carries.
-                if record.kind() != kind::LOST {
-                    let time_ns = time_of(id, record).or_else(|| self.layout.time_ns(record));
-                    *latest_ns = time_ns.unwrap_or(0).max(*latest_ns);
-                }
-                self.merge.push(pack(id), *latest_ns, record);
-                preview(id, *latest_ns, record);
+    ) -> u64 {
+        let latest_ns = self.latest_ns.entry(id).or_default();
+        for record in batch.records() {
+            // A loss began right after the record before it, whatever time it carries.
+            if record.kind() != kind::LOST {
+                let time_ns = time_of(id, record).or_else(|| self.layout.time_ns(record));
+                *latest_ns = time_ns.unwrap_or(0).max(*latest_ns);
             }
-            gaps.extend(may_have_dropped.then_some((id, *latest_ns)));
-            Ok::<_, RecordError>(())
-        })?;
-        for (id, time_ns) in gaps {
-            let trailer = SampleId {
-                time_ns: Some(time_ns),
-                ..SampleId::default()
-            };
-            // How many records are missing is not known.
-            let lost = Record::Lost { id: 0, count: 1 };
-            let mut bytes = Vec::new();
-            self.layout.encode(&lost, &trailer, &mut bytes)?;
-            for record in Records::new(&bytes) {
-                self.merge.push(pack(id), time_ns, record);
-                preview(id, time_ns, record);
-            }
+            self.merge.push(pack(id), *latest_ns, record);
+            preview(id, *latest_ns, record);
         }
-        Ok(found_samples)
+        *latest_ns
+    }
+
+    /// Adds a record which says that an unknown number of side-band records are missing.
+    pub fn add_loss(
+        &mut self,
+        id: RingId,
+        time_ns: u64,
+        mut preview: impl FnMut(RingId, u64, RawRecord<'_>),
+    ) -> Result<(), RecordError> {
+        let trailer = SampleId {
+            time_ns: Some(time_ns),
+            ..SampleId::default()
+        };
+        let lost = Record::Lost { id: 0, count: 1 };
+        let mut bytes = Vec::new();
+        self.layout.encode(&lost, &trailer, &mut bytes)?;
+        for record in Records::new(&bytes) {
+            self.merge.push(pack(id), time_ns, record);
+            preview(id, time_ns, record);
+        }
+        Ok(())
     }
 
     pub fn release<E>(

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use evspec::CpuSet;
-use perfring::{Attr, AttrFlags, Event, RawRecord, Scope};
+use perfring::{Attr, AttrFlags, Batch, Event, RawRecord, RecordError, Scope};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 use crate::cgroup_watch::CgroupWatch;
+use crate::descendants::Descendants;
 use crate::hotplug::{Announcement, Hotplug};
 use crate::order::Order;
 use crate::target::Exits;
@@ -62,6 +63,7 @@ struct Downtime {
 #[derive(Debug)]
 pub struct Session {
     subject: Subject,
+    descendants: Option<Descendants>,
     cpus: CpuSet,
     has_chosen_cpus: bool,
     /// Every CPU that has been online.
@@ -72,7 +74,6 @@ pub struct Session {
     hotplug: Option<Hotplug>,
     announcements: VecDeque<Announcement>,
     cgroup_watch: Option<CgroupWatch>,
-    cgroup_check_is_due: bool,
     has_rings: bool,
     rings: RingSet,
     was_woken_by_ring: bool,
@@ -97,7 +98,9 @@ impl Session {
             _ => {}
         }
         let unused = || RingPlan::new(RingSize::of_pages(1), RingSize::of_pages(1));
+        let inherited = subject.tasks().filter(|_| target.inherit && plan.is_some());
         let mut session = Self {
+            descendants: inherited.map(Descendants::new),
             subject,
             cpus: match target.has_chosen_cpus {
                 true => target.cpus.clone(),
@@ -114,7 +117,6 @@ impl Session {
             hotplug,
             announcements: VecDeque::new(),
             cgroup_watch,
-            cgroup_check_is_due: false,
             has_rings: plan.is_some(),
             rings: RingSet::new(plan.unwrap_or_else(unused)),
             was_woken_by_ring: false,
@@ -217,9 +219,12 @@ impl Session {
         &self.rings
     }
 
-    /// The rings, for a user that orders their records elsewhere.
-    pub fn rings_mut(&mut self) -> &mut RingSet {
-        &mut self.rings
+    /// [Empties the rings](RingSet::drain), for a user that orders their records elsewhere.
+    pub fn drain<E: From<RecordError>>(
+        &mut self,
+        each: impl FnMut(RingId, &Batch<'_>, bool) -> Result<(), E>,
+    ) -> Result<(), E> {
+        drain(&mut self.rings, &mut self.descendants, each)
     }
 
     /// Sleeps until a ring passes its watermark, something changes, the target exits, `timeout` has
@@ -248,6 +253,7 @@ impl Session {
             .flatten()
             .min();
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
+        let began = Instant::now();
         match poll(&mut polled, timeout.as_ref()) {
             Ok(_) | Err(Errno::INTR) => {}
             Err(errno) => return Err(Error::during("wait for events")(errno)),
@@ -258,7 +264,9 @@ impl Session {
         let others = others.map(&mut is_ready);
         let [task_exited, cpu_changed, cgroup_changed] = own.map(&mut is_ready);
         self.was_woken_by_ring = ready.any(|is_ready| is_ready);
-        self.cgroup_check_is_due |= cgroup_changed || cgroup_timeout.is_some();
+        if let Some(watch) = &mut self.cgroup_watch {
+            watch.note_wait(began, cgroup_changed);
+        }
         if let Some(exits) = self.exits.as_ref().filter(|_| task_exited) {
             exits.collect();
         }
@@ -292,11 +300,25 @@ impl Session {
     /// The same, for records that `time_of` knows a better time for than their stamp.
     pub fn read_timed(
         &mut self,
-        time_of: impl FnMut(RingId, RawRecord<'_>) -> Option<u64>,
-        preview: impl FnMut(RingId, u64, RawRecord<'_>),
+        mut time_of: impl FnMut(RingId, RawRecord<'_>) -> Option<u64>,
+        mut preview: impl FnMut(RingId, u64, RawRecord<'_>),
     ) -> Result<bool, Error> {
-        let gaps = self.take_side_band_gaps();
-        Ok(self.order.read(&mut self.rings, gaps, time_of, preview)?)
+        let mut gaps = self.take_side_band_gaps();
+        let mut found_samples = false;
+        drain(
+            &mut self.rings,
+            &mut self.descendants,
+            |id, batch, may_have_dropped| {
+                found_samples |= id.kind == RingKind::Samples;
+                let latest_ns = self.order.add(id, batch, &mut time_of, &mut preview);
+                gaps.extend(may_have_dropped.then_some((id, latest_ns)));
+                Ok::<_, RecordError>(())
+            },
+        )?;
+        for (id, time_ns) in gaps {
+            self.order.add_loss(id, time_ns, &mut preview)?;
+        }
+        Ok(found_samples)
     }
 
     /// Hands over the records that have been read, in time order. Call it once after each read.
@@ -370,6 +392,11 @@ impl Session {
         }
         if let Subject::Tasks(tasks) = &mut self.subject {
             tasks.assume_running();
+            tasks.followed = self
+                .descendants
+                .iter()
+                .flat_map(Descendants::threads)
+                .collect();
         }
         let downtime = self.downtimes.entry(cpu).or_insert(Downtime {
             since: Some(self.opened_at),
@@ -386,8 +413,7 @@ impl Session {
     }
 
     fn check_cgroup(&mut self) -> Option<Change> {
-        let is_due = std::mem::take(&mut self.cgroup_check_is_due);
-        let (true, Subject::Cgroup(cgroup)) = (is_due, &mut self.subject) else {
+        let Subject::Cgroup(cgroup) = &mut self.subject else {
             return None;
         };
         let change = self.cgroup_watch.as_mut()?.check(cgroup)?;
@@ -398,4 +424,19 @@ impl Session {
         });
         Some(change)
     }
+}
+
+fn drain<E: From<RecordError>>(
+    rings: &mut RingSet,
+    descendants: &mut Option<Descendants>,
+    mut each: impl FnMut(RingId, &Batch<'_>, bool) -> Result<(), E>,
+) -> Result<(), E> {
+    rings.drain(|id, batch, may_have_dropped| {
+        if let (RingKind::SideBand, Some(descendants)) = (id.kind, &mut *descendants) {
+            descendants.note(batch);
+        }
+        each(id, batch, may_have_dropped)
+    })?;
+    descendants.iter_mut().for_each(Descendants::finish_pass);
+    Ok(())
 }

@@ -12,6 +12,8 @@ pub struct Tasks {
     pub(super) pids: Vec<u32>,
     /// In order, and only those outside `pids`.
     pub(super) threads: Vec<Thread>,
+    /// Descendants that are known from their births, and that `/proc` may not show as such.
+    pub(crate) followed: Vec<Thread>,
     /// Whether the running descendants of `pids` belong to it.
     pub(super) has_descendants: bool,
     /// Whether this is a command that has not started, with one thread for sure.
@@ -86,7 +88,12 @@ impl Tasks {
     /// Every process that is a target at this moment, or has a thread that is one, in order.
     pub fn processes(&self) -> Vec<u32> {
         let mut pids = self.whole_processes();
-        pids.extend(self.threads.iter().map(|thread| thread.pid));
+        pids.extend(
+            self.threads
+                .iter()
+                .chain(&self.followed)
+                .map(|thread| thread.pid),
+        );
         Vec::from_iter(pids)
     }
 
@@ -96,7 +103,8 @@ impl Tasks {
             return Vec::from_iter(self.pids.iter().map(|&pid| Thread { pid, tid: pid }));
         }
         let whole = self.whole_processes().into_iter().flat_map(threads_of);
-        Vec::from_iter(BTreeSet::from_iter(whole.chain(self.threads.clone())))
+        let single = self.threads.iter().chain(&self.followed).copied();
+        Vec::from_iter(BTreeSet::from_iter(whole.chain(single)))
     }
 
     fn whole_processes(&self) -> BTreeSet<u32> {

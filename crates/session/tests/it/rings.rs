@@ -80,3 +80,24 @@ fn rings_stay_within_their_total_on_any_number_of_cpus() {
         assert!(size.pages.is_power_of_two() && (256 << 20) < total && total <= 512 << 20);
     }
 }
+
+#[test]
+fn an_orphan_is_still_among_the_threads_that_a_new_cpu_needs() {
+    testkit::require_root!();
+    let script = "(sleep 5 &); sleep 0.2";
+    let mut target = Target::open(&TargetSpec::launch(["sh", "-c", script])).unwrap();
+    let size = RingSize::of_bytes(1 << 20);
+    let mut session = Session::open(&target, Some(RingPlan::new(size, size))).unwrap();
+    session.track_all_tasks(AttrFlags::TASK).unwrap();
+    target.release().unwrap();
+    while !session.target_has_exited() {
+        session.wait([], None).unwrap();
+        session.read(|_, _, _| {}).unwrap();
+    }
+    target.finish();
+    session.rescan_cpus();
+    while session.next_change().is_some() {}
+    let threads = session.tasks().unwrap().threads();
+    let names = Vec::from_iter(threads.iter().map(|thread| thread.comm()));
+    assert_eq!(names, [Some("sleep".into())]);
+}
