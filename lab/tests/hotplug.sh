@@ -33,10 +33,11 @@ for target in all command; do
     if [ $target = all ]; then flag=-a; else flag=; fi
     offline; perfwhen stat --json -o stat-$target.json -e "$CALLS" --per-core $flag -- arrive
     offline; perfwhen hrtimer --json -o watch-$target.json -F 50 $flag 'comm == "arrive" && cpu == 1' -- arrive
-    offline; record record-$target $flag -- sh -c 'arrive; :'
+    # After a hotplug, tasks have no names until the writer has caught up, so let it do that first.
+    offline; record record-$target $flag -- sh -c 'sleep 30; arrive; :'
 done
 offline; perfwhen stat --json -o threads.json -e "$CALLS" --per-thread -- sh -c 'arrive; :'
-record back -a -- sh -c 'echo 0 >/sys/devices/system/cpu/cpu1/online; arrive'
+record back -a -- sh -c 'sleep 30; echo 0 >/sys/devices/system/cpu/cpu1/online; arrive'
 offline; perfwhen hrtimer --json -o chosen.json -F 50 -C 0 1 -- arrive
 EOF
     sampled='map(select(.comm == "arrive" and .cpu == 1)) |

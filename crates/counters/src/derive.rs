@@ -176,7 +176,8 @@ pub(crate) fn add_metrics(
         for &index in neighbours {
             let row = &rows[index];
             let event = &plan.events[row.event].event;
-            let (raw, count) = (row.tally.raw as f64, row.count().unwrap_or(0) as f64);
+            let raw = row.tally.raw as f64;
+            let count = row.count().unwrap_or(0) as f64;
             let running_ns = row.tally.running_ns as f64;
             let ratio = |partners: &[Generic], divide: fn(f64, f64) -> Metric| {
                 let partner = neighbours.iter().map(|&other| &rows[other]).find(|other| {

@@ -178,7 +178,8 @@ impl<'a> Scanner<'a> {
 
     /// Takes the text before the first of `stops` that is outside quotes and parentheses.
     fn until(&mut self, stops: &[char]) -> Result<&'a str, String> {
-        let (mut quote, mut depth) = (None, 0usize);
+        let mut quote = None;
+        let mut depth = 0usize;
         let end = self.rest.find(|character| {
             match (quote, character) {
                 (Some(open), _) if open == character => quote = None,
