@@ -42,7 +42,7 @@ if [ -e "$BIN/irqoff.ko" ]; then
         perfwhen irq-off --period 10ms --than 100ms -g -v --eval $eval --json -o "stall-$eval" &
         until_seen tick "stall-$eval"
         taskset 2 sh -c 'echo 300 >/sys/module/irqoff/parameters/ms'
-        sleep 0.3 && kill $! && wait $!
+        sleep 0.3 && kill -INT $! && wait $!
     done
     # A task that is woken during the stall cannot get the CPU until the tick has come.
     perfwhen hrtimer -C 1 --period 10ms -v --json -o resched 'need_resched && period > 100ms' &
@@ -53,7 +53,7 @@ if [ -e "$BIN/irqoff.ko" ]; then
         taskset 2 sh -c 'echo 150 >/sys/module/irqoff/parameters/ms'
         wait $!
     done
-    kill $watch && wait $watch
+    kill -INT $watch && wait $watch
 fi
 
 for eval in kernel user; do
@@ -64,7 +64,7 @@ for eval in kernel user; do
     echo 1 >/sys/devices/system/cpu/cpu1/online
     until_seen 'after a gap' "hotplug-$eval.log"
     phases cpu=1 name=worker spin=400
-    kill $! && wait $!
+    kill -INT $! && wait $!
 done
 
 # Two ticks for each of the scheduler's are then too many.
