@@ -7,7 +7,7 @@ use printer::watch::Print;
 use watch::{Report, Trigger, Watch};
 
 use super::Flags;
-use super::outlet::Outlet;
+use super::results::WatchResults;
 use super::usage::Usage;
 use crate::advice::Advise;
 use crate::exit::{Failure, Outcome, Result};
@@ -28,25 +28,25 @@ where
     Failure: From<T::Error>,
 {
     let mut watch = Watch::open(trigger, flags.options()?)?;
-    let mut outlet = Outlet::appending(&flags.output, printer)?;
-    let signals = Signals::install(match outlet.is_file() {
+    let mut results = WatchResults::appending(&flags.output, printer)?;
+    let signals = Signals::install(match results.is_file() {
         true => Hangup::Reopens,
         false => Hangup::Stops,
     })?;
-    watch.start(&mut outlet)?;
+    watch.start(&mut results)?;
 
     // From here on nothing returns early: each ending saves, runs and counts the same things.
-    run_until_stopped(&mut watch, &mut outlet, &signals, flags);
-    let mut finished = watch.finish(&mut outlet);
+    run_until_stopped(&mut watch, &mut results, &signals, flags);
+    let mut finished = watch.finish(&mut results);
     let ended = Instant::now();
     finished.report.profile.title = title;
-    outlet.summarize(&finished.report);
+    results.summarize(&finished.report);
     if let Some(hook) = finished.hook.take() {
         let is_overdue =
             || ended.elapsed() >= HOOK_GRACE || signals::time_left() == Some(Duration::ZERO);
         hook.finish(is_overdue).into_iter().for_each(ui::warn);
     }
-    let written = outlet.finish();
+    let written = results.finish();
     if let Ok(unprinted) = written {
         finished.set_unprinted(unprinted, |warning| ui::warn(warning));
     }
@@ -58,7 +58,7 @@ where
 
 fn run_until_stopped<T: Trigger, P: Print<T>>(
     watch: &mut Watch<T>,
-    outlet: &mut Outlet<P>,
+    results: &mut WatchResults<P>,
     signals: &Signals,
     flags: &Flags,
 ) {
@@ -66,8 +66,8 @@ fn run_until_stopped<T: Trigger, P: Print<T>>(
     let deadline = duration.and_then(|duration| Instant::now().checked_add(duration));
     signals::end_run_after(duration);
     let mut usage = flags.actions.usage_self.map(Usage::new);
-    let pipe = outlet.pipe();
-    while !watch.is_done() && !outlet.has_failed() && deadline.is_none_or(|it| Instant::now() < it)
+    let pipe = results.pipe();
+    while !watch.is_done() && !results.has_failed() && deadline.is_none_or(|it| Instant::now() < it)
     {
         let timeouts = [
             deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())),
@@ -79,13 +79,13 @@ fn run_until_stopped<T: Trigger, P: Print<T>>(
             pipe.as_ref().map(AsFd::as_fd),
         ];
         let timeout = timeouts.into_iter().flatten().min();
-        let [is_stopped, should_reopen, reader_left] = watch.step(others, timeout, outlet);
-        outlet.flush();
+        let [is_stopped, should_reopen, reader_left] = watch.step(others, timeout, results);
+        results.flush();
         if is_stopped || reader_left {
             break;
         }
         if should_reopen && signals.take_reopen() {
-            outlet.reopen();
+            results.reopen();
         }
         usage.iter_mut().for_each(Usage::report_if_due);
     }

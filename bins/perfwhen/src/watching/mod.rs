@@ -3,7 +3,7 @@
 mod flags;
 mod groups;
 mod live;
-mod outlet;
+mod results;
 pub mod timer;
 mod usage;
 

@@ -4,7 +4,7 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread;
 
 use super::notes::Notes;
-use super::records::Sieve;
+use super::records::SampleFilter;
 use super::scan::Scanner;
 use super::{Batch, Header, open};
 use crate::Source;
@@ -83,20 +83,20 @@ impl Reader {
     ///
     /// Those that were read along with the header still come.
     pub fn skip_samples_of(&mut self, event: usize) {
-        self.sift(event, Sieve::Nothing);
+        self.set_filter(event, SampleFilter::Nothing);
     }
 
     /// Likewise, for each sample less than `gap_ns` from the last one kept, on any CPU.
     pub fn thin_samples_of(&mut self, event: usize, gap_ns: u64) {
         let kept_ns = None;
-        self.sift(event, Sieve::Apart { gap_ns, kept_ns });
+        self.set_filter(event, SampleFilter::Apart { gap_ns, kept_ns });
     }
 
-    fn sift(&mut self, event: usize, sieve: Sieve) {
+    fn set_filter(&mut self, event: usize, filter: SampleFilter) {
         if let State::Opened(scanner) = &mut self.state {
-            let sieves = &mut scanner.records.sieves;
-            sieves.resize(sieves.len().max(event + 1), Sieve::All);
-            sieves[event] = sieve;
+            let filters = &mut scanner.records.filters;
+            filters.resize(filters.len().max(event + 1), SampleFilter::All);
+            filters[event] = filter;
         }
     }
 

@@ -30,13 +30,13 @@ pub(super) struct Long {
 
 /// Which of an event's samples are worth sorting.
 #[derive(Clone, Copy)]
-pub(super) enum Sieve {
+pub(super) enum SampleFilter {
     All,
     Nothing,
     Apart { gap_ns: u64, kept_ns: Option<u64> },
 }
 
-impl Sieve {
+impl SampleFilter {
     #[inline]
     fn keeps(&mut self, time_ns: Option<u64>) -> bool {
         match self {
@@ -61,7 +61,7 @@ pub(super) struct Records {
     layouts: Vec<Layout>,
     event_of_id: FxHashMap<u64, u16>,
     /// By event; one beyond the end keeps all its samples.
-    pub sieves: Vec<Sieve>,
+    pub filters: Vec<SampleFilter>,
     pub queue: Queue,
     pub notes: Vec<Note>,
     pub long: Option<Long>,
@@ -185,8 +185,8 @@ impl Records {
         let time_ns = self.layouts[usize::from(event)].time_ns(record);
         if record.kind() == kind::SAMPLE {
             self.has_started = true;
-            let sieve = self.sieves.get_mut(usize::from(event));
-            if sieve.is_some_and(|sieve| !sieve.keeps(time_ns)) {
+            let filter = self.filters.get_mut(usize::from(event));
+            if filter.is_some_and(|filter| !filter.keeps(time_ns)) {
                 return;
             }
         }

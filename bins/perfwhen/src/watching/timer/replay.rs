@@ -17,7 +17,7 @@ use crate::input;
 use crate::ui::{self, Verbosity};
 use crate::watching::flags::OutputFlags;
 use crate::watching::groups::{Groups, groups};
-use crate::watching::outlet::Outlet;
+use crate::watching::results::WatchResults;
 
 groups! {
     /// All that a replay reads. Any other flag is refused.
@@ -78,15 +78,15 @@ pub fn run(
         explain_lateness: question.is_about_lateness(),
         whole_profile: flags.output.is_document()?,
     };
-    let mut outlet = Outlet::replacing(&flags.output, question.printer(replay.counts()))?;
-    let replayed = replay.run(condition.clone(), options, &mut outlet);
+    let mut results = WatchResults::replacing(&flags.output, question.printer(replay.counts()))?;
+    let replayed = replay.run(condition.clone(), options, &mut results);
     let (mut report, read) = replayed.map_err(about_file)?;
     if read.is_some_and(|read| !read.ending.is_complete) {
         input::warn_incomplete(path);
     }
     report.profile.title = question.title(&condition);
-    outlet.summarize(&report);
-    outlet.finish()?;
+    results.summarize(&report);
+    results.finish()?;
     question.hint_at_idleness(&condition, &report.totals.tally);
     Ok(flags.output.outcome(&report.totals.tally))
 }

@@ -24,7 +24,7 @@ enum Destination {
     Document(Option<Document>),
 }
 
-pub struct Outlet<P> {
+pub struct WatchResults<P> {
     destination: Destination,
     printer: P,
     /// For `--exec`.
@@ -35,7 +35,7 @@ pub struct Outlet<P> {
     is_closed: bool,
 }
 
-impl<P> Outlet<P> {
+impl<P> WatchResults<P> {
     /// For a live watch. `printer` makes a printer of JSON, or of text.
     pub fn appending(flags: &OutputFlags, printer: impl Fn(bool) -> P) -> Result<Self> {
         let results = &flags.results;
@@ -163,7 +163,7 @@ impl<P> Outlet<P> {
     }
 }
 
-impl<T: Trigger, P: Print<T>> Listener<T> for Outlet<P> {
+impl<T: Trigger, P: Print<T>> Listener<T> for WatchResults<P> {
     fn hit(&mut self, hit: &T::Hit<'_>, symbolizer: &mut Symbolizer) {
         self.print(|printer, out| printer.hit(out, hit, symbolizer));
     }
