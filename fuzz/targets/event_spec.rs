@@ -9,7 +9,8 @@ thread_local! {
     static CATALOG: Catalog = {
         let machine = PathBuf::from(std::env::var_os("FUZZ_MACHINE").expect("use fuzz/run"));
         let tracefs = tracefs::Tracefs::at(machine.join("tracefs")).unwrap();
-        Catalog::with_pmus_at(machine.join("pmus")).with_tracefs(tracefs)
+        let catalog = Catalog::with_pmus_at(machine.join("pmus")).with_tracefs(tracefs);
+        catalog.with_files(|| Ok(evspec::TargetFiles::default()))
     };
 }
 
@@ -17,8 +18,8 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
     harness::shown(text.parse::<tracefs::Probe>());
     harness::shown(CpuSet::parse(text));
     // A probe with arguments would be defined in the running kernel. Any other is parsed, and then
-    // refused, since the machine has no PMU for it.
-    if text.contains("probe") && text.contains('(') {
+    // refused, since the machine has no PMU for it. A USDT probe is always defined.
+    if text.contains("probe") && text.contains('(') || text.contains("sdt") && text.contains('@') {
         return;
     }
     let events = CATALOG.with(|catalog| harness::shown(catalog.events(&[text])));

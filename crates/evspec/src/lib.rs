@@ -20,3 +20,4 @@ pub use cpus::CpuSet;
 pub use error::{Error, Refusal};
 pub use event::{Catalog, EventSpec, Generic, Group, Kind, Listed, Modifiers, Rate, Selection};
 pub use explain::may_count_kernel;
+pub use probes::TargetFiles;

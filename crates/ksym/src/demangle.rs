@@ -7,7 +7,7 @@ use std::sync::Arc;
 const MAX_NAME_BYTES: usize = 16 << 10;
 
 /// Demangles `name` if it is mangled, and drops a symbol version such as `@@GLIBC_2.2.5`.
-pub(crate) fn demangle(name: &[u8]) -> Arc<str> {
+pub fn demangle(name: &[u8]) -> Arc<str> {
     let name = String::from_utf8_lossy(&name[..name.len().min(MAX_NAME_BYTES)]);
     let name = match name.split_once('@') {
         Some((bare, version)) if is_version(version) && !bare.contains(' ') => bare,

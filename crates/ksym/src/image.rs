@@ -202,7 +202,7 @@ fn symbol_in(tables: &mut [Symbols], address: u64) -> Option<(u64, Arc<str>)> {
 }
 
 /// The xz-compressed file of local symbols that Fedora and Android embed.
-fn mini_debug_info(elf: &Elf) -> Option<Elf> {
+pub(crate) fn mini_debug_info(elf: &Elf) -> Option<Elf> {
     let compressed = elf.read(elf.header(".gnu_debugdata")?)?;
     let mut bytes = Vec::new();
     let decoder = lzma_rust2::XzReader::new(&compressed[..], false);

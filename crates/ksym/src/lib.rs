@@ -8,11 +8,13 @@ mod debuginfod;
 mod demangle;
 mod dwarf;
 mod elf;
+mod elf_file;
 mod embedded;
 mod files;
 mod frame;
 mod identity;
 mod image;
+mod inlined;
 mod kernel;
 mod listed;
 mod mapping;
@@ -35,6 +37,8 @@ mod warning;
 
 #[cfg(feature = "unwind")]
 pub use cfi::{Arch, Registers};
+pub use demangle::demangle;
+pub use elf_file::{ElfFile, ElfSymbol, SymbolKind};
 pub use embedded::ImportError;
 pub use frame::{Frame, Location};
 pub use identity::{BuildId, Identity};

@@ -21,6 +21,9 @@ pub fn text(out: &mut impl Write, events: &[Listed]) -> io::Result<()> {
         for field in event.format.iter().flat_map(|format| format.own_fields()) {
             writeln!(out, "    {}", escape(&field.declaration))?;
         }
+        for (name, kernel_type) in &event.arguments {
+            writeln!(out, "    {kernel_type} {name}")?;
+        }
     }
     Ok(())
 }
@@ -44,6 +47,12 @@ pub fn json(out: &mut impl Write, events: &[Listed]) -> io::Result<()> {
                     "size": field.size,
                     "signed": field.signed,
                 })
+            });
+            object["fields"] = fields.collect();
+        }
+        if !event.arguments.is_empty() {
+            let fields = event.arguments.iter().map(|(name, kernel_type)| {
+                json!({"name": name, "declaration": format!("{kernel_type} {name}")})
             });
             object["fields"] = fields.collect();
         }

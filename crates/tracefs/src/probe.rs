@@ -13,6 +13,9 @@ use crate::{Error, Format, Tracefs};
 const GROUP_PREFIX: &str = "perfwhen_";
 /// The kernel's `MAX_EVENT_NAME_LEN`, less the terminator.
 const LONGEST_NAME: usize = 63;
+/// How many calls a kretprobe follows at once: the kernel's limit. Its default, two for each CPU,
+/// misses returns as soon as that many tasks sleep in the function.
+const MOST_CALLS: &str = "4096";
 
 /// Whose code a probe sits in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -114,6 +117,24 @@ impl ProbeGroup {
         };
         // The kernel would merge two probes of one name into one event.
         let name = self.unused(&group, &event_name(&probe.name));
+        let event = format!("{group}/{name}");
+        self.define(&event, probe)?;
+        self.added.push((probe.kind, event));
+        if self.claim.is_none() {
+            let folder = self.lock(&format!("events/{group}"))?;
+            self.claim = Some((group.clone(), folder));
+        }
+        self.tracefs.format(&group, &name)
+    }
+
+    /// Makes the tracepoint `format`, which [`add`](Self::add) gave, fire at `probe` as well.
+    ///
+    /// The names and types of its arguments must be the same. It needs Linux 5.4.
+    pub fn add_site(&mut self, format: &Format, probe: &Probe) -> Result<(), Error> {
+        self.define(&format!("{}/{}", format.system, format.name), probe)
+    }
+
+    fn define(&self, event: &str, probe: &Probe) -> Result<(), Error> {
         let letter = if probe.on_return { 'r' } else { 'p' };
         let body = format!("{} {}", probe.place, probe.arguments);
         let refused = |reason| Error::Probe {
@@ -125,19 +146,15 @@ impl ProbeGroup {
             let reason = "the kernel takes no `#` or control code in it, nor a space in a path";
             return Err(refused(reason.into()));
         }
-        let event = format!("{group}/{name}");
-        if let Err(cause) = self.command(probe.kind, &format!("{letter}:{event} {body}")) {
-            return Err(match self.unavailable(probe.kind, &cause) {
-                Some(reason) => Error::NoProbes(reason),
-                None => refused(self.logged_reason(&event).unwrap_or(cause.to_string())),
-            });
-        }
-        self.added.push((probe.kind, event));
-        if self.claim.is_none() {
-            let folder = self.lock(&format!("events/{group}"))?;
-            self.claim = Some((group.clone(), folder));
-        }
-        self.tracefs.format(&group, &name)
+        let calls = match probe.kind {
+            ProbeKind::Kernel if probe.on_return => MOST_CALLS,
+            _ => "",
+        };
+        let written = self.command(probe.kind, &format!("{letter}{calls}:{event} {body}"));
+        written.map_err(|cause| match self.unavailable(probe.kind, &cause) {
+            Some(reason) => Error::NoProbes(reason),
+            None => refused(self.logged_reason(event).unwrap_or(cause.to_string())),
+        })
     }
 
     /// Keeps other runs from sweeping between a group's birth and its lock.

@@ -1,12 +1,11 @@
 //! `perfwhen hrtimer`: report the ticks at which a condition holds.
 
 use argh::{ArgsInfo, FromArgs};
-use evspec::Catalog;
 use sampler::Schema;
 
 use crate::args::{Command, Line};
 use crate::exit::{Failure, Outcome, Result};
-use crate::flags::Results;
+use crate::flags::{Results, Targets};
 use crate::output::Access;
 use crate::watching::Groups;
 use crate::watching::timer::{self, Question};
@@ -45,7 +44,8 @@ struct Events {
 fn run(line: &Line) -> Result<Outcome> {
     let words = line.parse::<Args>()?.condition;
     let condition = Some(words.join(" ")).filter(|_| !words.is_empty());
-    let events = Catalog::new().events(&line.parse::<Events>()?.event)?;
+    let catalog = line.parse::<Targets>()?.catalog();
+    let events = catalog.events(&line.parse::<Events>()?.event)?;
     let schema = Schema::new(events).map_err(Failure::usage)?;
     if condition.as_deref() == Some("help") {
         let mut output = line.parse::<Results>()?.replace(Access::Public)?;

@@ -136,7 +136,7 @@ fn run(
     symbols: Symbols,
     _: PerfSwitches,
 ) -> Result<Outcome> {
-    let catalog = &mut Catalog::new();
+    let catalog = &mut targets.catalog();
     let options = RecordOptions {
         duration: targets.duration,
         ring_pages: rings.mmap_pages,

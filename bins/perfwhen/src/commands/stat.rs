@@ -87,7 +87,7 @@ struct Args {
 fn run(args: Args, targets: Targets, results: Results, line: &Line) -> Result<Outcome> {
     let style = args.style(&results)?;
     let settings = args.settings(&targets)?;
-    let mut catalog = Catalog::new();
+    let mut catalog = targets.catalog();
     if args.print_hw_counter {
         let cpus = counters::hardware_counters(&catalog, &targets.open()?.cpus)?;
         let mut output = results.replace(Access::Public)?;

@@ -4,7 +4,6 @@ use std::io;
 use std::path::Path;
 
 use argh::{ArgsInfo, FromArgs};
-use evspec::Catalog;
 use recorder::{Destination, RecordOptions, Recorder, Scheduler};
 use recording::tracks::TimelineRequest;
 use recording::{Input, drop_in_background};
@@ -158,7 +157,7 @@ fn record(
     let symbols = settings.symbols.clone();
     let mut target = targets.open()?;
     let signals = Signals::install(Hangup::Stops)?;
-    let recorder = Recorder::open(settings, &Catalog::new(), &mut target)?;
+    let recorder = Recorder::open(settings, &targets.catalog(), &mut target)?;
     let mut warnings = Vec::new();
     let results = Input::live(
         |stream| {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use argh::{ArgsInfo, FromArgs};
-use evspec::CpuSet;
+use evspec::{Catalog, CpuSet};
 use session::{Cgroup, Subject, Target, TargetSpec, Tasks};
 
 use crate::args::values;
@@ -16,7 +16,7 @@ use crate::signals;
 const OWN_ENDING: Duration = Duration::from_millis(400);
 
 /// The CPUs and tasks of a live capture.
-#[derive(FromArgs, ArgsInfo, Debug)]
+#[derive(FromArgs, ArgsInfo, Clone, Debug)]
 pub struct Targets {
     /// everything that runs, on all online CPUs
     #[argh(switch, short = 'a')]
@@ -47,8 +47,22 @@ pub struct Targets {
 impl Targets {
     /// Finds the target, and launches its command suspended.
     pub fn open(&self) -> Result<Target> {
+        Ok(Target::open(&self.spec()?)?)
+    }
+
+    /// This machine's events, with the functions and USDT probes of the target's files.
+    pub fn catalog(&self) -> Catalog {
+        let targets = self.clone();
+        Catalog::new().with_files(move || match targets.spec() {
+            Ok(spec) => Ok(spec.files()),
+            Err(Failure::Failed(message) | Failure::Usage(message)) => Err(message),
+        })
+    }
+
+    /// What the flags mean.
+    pub fn spec(&self) -> Result<TargetSpec> {
         let cpus = (!self.cpus.is_empty()).then(|| CpuSet::select(&self.cpus.join(",")));
-        Ok(Target::open(&TargetSpec {
+        Ok(TargetSpec {
             cpus: cpus.transpose()?,
             subject: self.subject()?,
             no_inherit: self.no_inherit,
@@ -56,7 +70,7 @@ impl Targets {
             raise_descriptor_limit: true,
             close_in_background: true,
             grace_left: Some(|| Some(signals::time_left()?.saturating_sub(OWN_ENDING))),
-        })?)
+        })
     }
 
     fn subject(&self) -> Result<Option<Subject>> {

@@ -10,6 +10,7 @@ mod info;
 mod list;
 mod logs;
 mod outputs;
+mod probes;
 mod record;
 mod report;
 mod script;

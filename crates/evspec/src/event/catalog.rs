@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use perfring::Attr;
+use probes::TargetFiles;
 use tracefs::{ProbeKind, Tracefs};
 
 use super::pmu::Pmu;
 use super::syntax::{self, EventText, Term, number};
 use super::terms::{Sections, pmu_event};
-use super::{Encoding, EventSpec, Generic, Group, Kind, Modifiers, Probe, names};
+use super::{Encoding, EventSpec, Generic, Group, Kind, Modifiers, Probe, names, uprobe};
 use crate::{CpuSet, Error};
 
 /// Four times the kernel's limit for a tracepoint. It keeps the search for a near name quick.
@@ -24,6 +25,16 @@ pub struct Catalog {
     core_types: OnceCell<Vec<(Pmu, CpuSet)>>,
     tracefs: OnceCell<Tracefs>,
     named_probes: Vec<Arc<Probe>>,
+    find_files: FindFiles,
+}
+
+/// Lists the target's files, or says why it cannot.
+struct FindFiles(Box<dyn Fn() -> Result<TargetFiles, String> + Send>);
+
+impl std::fmt::Debug for FindFiles {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("FindFiles")
+    }
 }
 
 impl Default for Catalog {
@@ -46,7 +57,21 @@ impl Catalog {
             core_types: OnceCell::new(),
             tracefs: OnceCell::new(),
             named_probes: Vec::new(),
+            find_files: FindFiles(Box::new(|| Ok(TargetFiles::of_machine()))),
         }
+    }
+
+    /// Looks for functions and USDT probes in these files, instead of in those of every process.
+    ///
+    /// `find` is called only if an event needs them.
+    #[must_use]
+    pub fn with_files(self, find: impl Fn() -> Result<TargetFiles, String> + Send + 'static) -> Self {
+        let find_files = FindFiles(Box::new(find));
+        Self { find_files, ..self }
+    }
+
+    fn files(&self) -> Result<TargetFiles, String> {
+        self.find_files.0()
     }
 
     /// Reads tracepoints from another tree than the running kernel's.
@@ -68,9 +93,17 @@ impl Catalog {
     ///
     /// That is `kprobes:NAME` or `uprobes:NAME`, which lists may use from now on.
     pub fn add_probe(&mut self, definition: &str) -> Result<String, Error> {
-        let probe = Probe::from(definition.parse::<tracefs::Probe>()?);
+        let parsed: tracefs::Probe = definition.parse()?;
+        let on_return = parsed.on_return || parsed.place.ends_with("%return");
+        let probe = match parsed.kind {
+            ProbeKind::User if on_return => {
+                let probe = self.files().and_then(|it| uprobe::from_definition(&it, &parsed));
+                probe.map_err(|reason| Error::bad_event(definition, reason))?
+            }
+            _ => Probe::new(vec![parsed], Vec::new()),
+        };
         probe.define()?;
-        let name = format!("{}s:{}", probe.pmu_name(), probe.definition.name);
+        let name = format!("{}s:{}", probe.pmu_name(), probe.definition().name);
         self.named_probes.push(Arc::new(probe));
         Ok(name)
     }
@@ -113,9 +146,21 @@ impl Catalog {
         let (first, rest) = text.head.split_once(':').unwrap_or((text.head, ""));
         let (mut events, modifiers) = if let Some((kind, on_return)) = Probe::kind(first) {
             let (place, modifiers) = split_modifiers(rest);
-            let probe = Probe::parse(kind, on_return, place).map_err(bad)?;
+            let probe = match kind {
+                ProbeKind::Kernel => Probe::in_kernel(on_return, place),
+                ProbeKind::User => uprobe::on_function(&self.files().map_err(bad)?, on_return, place),
+            };
+            let probe = probe.map_err(bad)?;
             let name = format!("{first}:{place}");
             (vec![self.probe(&name, Arc::new(probe))?], modifiers)
+        } else if let Some(prefix) = self.usdt_prefix(first, rest) {
+            let place = &text.head[prefix.len()..];
+            let (stem, modifiers) = split_modifiers(place);
+            // The name of a probe may look like modifiers.
+            match stem.contains(':') {
+                true => (self.usdt(prefix, stem)?, modifiers),
+                false => (self.usdt(prefix, place)?, ""),
+            }
         } else if text.head.len() > LONGEST_NAME {
             return Err(bad(format!("a name has at most {LONGEST_NAME} bytes")));
         } else if first == "mem" {
@@ -134,6 +179,37 @@ impl Catalog {
             sections.apply(event)?;
         }
         Ok(events)
+    }
+
+    /// What introduces a USDT probe, if `first:rest` is one.
+    fn usdt_prefix(&self, first: &str, rest: &str) -> Option<&'static str> {
+        // `perf probe` defines tracepoints of the same names.
+        let is_tracepoint = || {
+            let name = rest.split(':').next().unwrap_or_default();
+            self.tracefs().is_ok_and(|it| it.format(first, name).is_ok())
+        };
+        match first {
+            _ if rest.is_empty() => None,
+            "usdt" => Some("usdt:"),
+            _ if first.starts_with("%sdt_") => Some("%sdt_"),
+            _ => (first.starts_with("sdt_") && !is_tracepoint()).then_some("sdt_"),
+        }
+    }
+
+    fn usdt(&self, prefix: &str, place: &str) -> Result<Vec<EventSpec>, Error> {
+        let typed = format!("{prefix}{place}");
+        let found = self.files().and_then(|files| uprobe::on_usdt(&files, place));
+        let point = place.split(['@', '(']).next().unwrap_or_default();
+        let is_glob = point.contains(['*', '?', '[']);
+        let event = |found: uprobe::NamedProbe| {
+            found.probe.define()?;
+            let name = format!("{prefix}{}", found.name);
+            let mut event = self.probe(&name, Arc::new(found.probe))?;
+            event.glob = is_glob.then(|| typed.clone());
+            Ok(event)
+        };
+        let found = found.map_err(|reason| Error::bad_event(&typed, reason))?;
+        found.into_iter().map(event).collect()
     }
 
     /// A generic event, on every core type or `only` on one.
@@ -240,7 +316,7 @@ impl Catalog {
     fn tracepoints(&self, system: &str, name: &str) -> Result<Vec<EventSpec>, Error> {
         let full_name = format!("{system}:{name}");
         let is_it = |probe: &&Arc<Probe>| {
-            system.strip_suffix('s') == Some(probe.pmu_name()) && probe.definition.name == name
+            system.strip_suffix('s') == Some(probe.pmu_name()) && probe.definition().name == name
         };
         if let Some(probe) = self.named_probes.iter().rfind(is_it) {
             return Ok(vec![self.probe(&full_name, probe.clone())?]);
@@ -270,7 +346,7 @@ impl Catalog {
         match event(system, name) {
             // As in simpleperf, this names the function to probe.
             Err(error) if system == "kprobes" && error.is_usage() => {
-                let probe = Probe::parse(ProbeKind::Kernel, false, name);
+                let probe = Probe::in_kernel(false, name);
                 let probe = probe.map_err(|reason| Error::bad_event(&full_name, reason))?;
                 Ok(vec![self.probe(&full_name, Arc::new(probe))?])
             }
@@ -280,20 +356,21 @@ impl Catalog {
 
     fn probe(&self, name: &str, probe: Arc<Probe>) -> Result<EventSpec, Error> {
         let mut encoding = Encoding::default();
-        if probe.format().is_some() || !probe.definition.arguments.trim().is_empty() {
+        if probe.format().is_some() || !probe.definition().arguments.trim().is_empty() {
             probe.define()?;
         } else {
             let pmu = self.pmus().iter().find(|pmu| pmu.name == probe.pmu_name());
             let pmu = pmu.ok_or_else(|| crate::explain::no_probes(name, probe.pmu_name()))?;
-            let on_return = probe.definition.on_return.then_some(("retprobe", None));
+            let on_return = probe.definition().on_return.then_some(("retprobe", None));
             encoding = pmu_event(name, pmu, on_return.as_slice())?
                 .encodings
                 .remove(0);
             encoding.configs[2] = probe.offset;
+            if probe.definitions.len() > 1 {
+                probe.define()?;
+            }
         }
-        let mut event = EventSpec::new(name, &probe.definition.name, Kind::Probe, vec![encoding]);
-        event.probe = Some(probe);
-        Ok(event)
+        Ok(EventSpec::of_probe(name, probe, encoding))
     }
 
     fn unknown(&self, name: &str, has_terms: bool) -> Error {

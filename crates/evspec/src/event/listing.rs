@@ -1,6 +1,7 @@
 //! The events that this machine really has.
 
 use perfring::{AttrFlags, Scope};
+use probes::usdt::Usdt;
 use tracefs::{Format, Tracefs};
 
 use super::{Catalog, EventSpec, Kind, names};
@@ -19,6 +20,8 @@ pub struct Listed {
     pub unit: Option<String>,
     /// A tracepoint's fields, if they were asked for.
     pub format: Option<Format>,
+    /// The name and the type of each argument of a USDT probe, if they were asked for.
+    pub arguments: Vec<(String, String)>,
 }
 
 /// Selects events by globs, by parts of names, and by kinds.
@@ -41,6 +44,7 @@ impl Selection {
                 "sw" | "software" => Kind::Software,
                 "pmu" => Kind::Pmu,
                 "tp" | "tracepoint" => Kind::Tracepoint,
+                "usdt" | "sdt" => Kind::Probe,
                 "" => continue,
                 _ => {
                     let is_glob = word.contains(['*', '?', '[']);
@@ -81,10 +85,31 @@ impl Selection {
                     kind: Kind::Tracepoint,
                     unit: None,
                     format: format.transpose()?,
+arguments: Vec::new(),
                 });
             }
         }
         Ok(listed)
+    }
+
+    /// The selected ones of `probes`. Their names end with `path`, if that is where they are from.
+    pub fn usdt(&self, probes: &[Usdt], path: Option<&str>, with_fields: bool) -> Vec<Listed> {
+        let path = path.map_or(String::new(), |path| format!("@{path}"));
+        let listed = probes.iter().filter_map(|probe| {
+            let short_name = format!("{}:{}", probe.provider, probe.name);
+            let name = format!("usdt:{short_name}");
+            let is_selected = [&name, &short_name, &probe.name].iter().any(|it| self.matches(it));
+            let types = probe.argument_types().into_iter().filter(|_| with_fields);
+            (self.admits(Kind::Probe) && is_selected).then(|| Listed {
+                name: name + &path,
+                aliases: Vec::new(),
+                kind: Kind::Probe,
+                unit: None,
+                format: None,
+                arguments: types.map(|(number, it)| (format!("arg{number}"), it)).collect(),
+            })
+        });
+        listed.collect()
     }
 
     /// The selected events of `catalog` that open here, tracepoints aside.
@@ -104,6 +129,7 @@ impl Selection {
                 kind: event.kind,
                 unit: event.unit,
                 format: None,
+arguments: Vec::new(),
             })
         });
         listed.collect()

@@ -9,6 +9,7 @@ mod pmu;
 mod probe;
 mod syntax;
 mod terms;
+mod uprobe;
 
 use std::sync::Arc;
 
@@ -194,7 +195,7 @@ impl EventSpec {
     /// Whether it ever counts when the kernel is excluded. A context switch, for one, does not.
     pub fn counts_without_kernel(&self) -> bool {
         if let Some(probe) = &self.probe {
-            return probe.definition.kind == ProbeKind::User;
+            return probe.definition().kind == ProbeKind::User;
         }
         match &self.format {
             Some(format) => format.system == "syscalls" || is_uprobe(format),
@@ -257,6 +258,28 @@ impl EventSpec {
     pub fn format(&self) -> Option<&Format> {
         let of_probe = || self.probe.as_ref()?.format();
         self.format.as_deref().or_else(of_probe)
+    }
+
+    /// A probe's definition at each of its sites. Other events have none.
+    pub fn probe_definitions(&self) -> &[tracefs::Probe] {
+        self.probe.as_ref().map_or(&[], |probe| &probe.definitions)
+    }
+
+    /// Defines one event that fires at all of `definitions`, which must not be empty.
+    ///
+    /// Their kinds, and the names and types of their arguments, must be the same.
+    pub fn of_probes(name: &str, definitions: Vec<tracefs::Probe>) -> Result<Self, Error> {
+        let probe = Probe::new(definitions, Vec::new());
+        probe.define()?;
+        Ok(Self::of_probe(name, Arc::new(probe), Encoding::default()))
+    }
+
+    fn of_probe(name: &str, probe: Arc<Probe>, encoding: Encoding) -> Self {
+        let event = Self::new(name, &probe.definition().name, Kind::Probe, vec![encoding]);
+        Self {
+            probe: Some(probe),
+            ..event
+        }
     }
 
     /// Gives a plain probe a [`format`](Self::format), as recordings need. Other events stay as they are.

@@ -53,6 +53,23 @@ pub(super) fn unquote(text: &str) -> &str {
     unquoted('"').or_else(|| unquoted('\'')).unwrap_or(text)
 }
 
+/// Cuts a probe's `place(a,b)` into its place, and its arguments with spaces between them.
+pub(super) fn split_arguments(text: &str) -> (&str, String) {
+    let mut quote = None;
+    let start = text.find(|character| {
+        match quote {
+            None if matches!(character, '"' | '\'') => quote = Some(character),
+            Some(open) if open == character => quote = None,
+            _ => {}
+        }
+        quote.is_none() && character == '('
+    });
+    match (start, text.strip_suffix(')')) {
+        (Some(start), Some(open)) => (&open[..start], open[start + 1..].replace(',', " ")),
+        _ => (text, String::new()),
+    }
+}
+
 /// Decimal, or hexadecimal after `0x`.
 pub(super) fn number(text: &str) -> Option<u64> {
     match text.strip_prefix("0x").or_else(|| text.strip_prefix("0X")) {

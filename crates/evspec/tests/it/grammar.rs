@@ -150,7 +150,7 @@ fn mistakes_name_their_cause() {
         ("faults/pid==1/", "only tracepoints"),
         ("a:b/comm==\"x/", "`\"` is never closed"),
         (&"x".repeat(100_000), "at most 255 bytes"),
-        ("uprobe:main", "FUNCTION@/path"),
+        ("usdt:libc", "usdt:PROVIDER:NAME"),
         (
             "uprobe:main@/nonexistent/file",
             "/nonexistent/file: No such file",

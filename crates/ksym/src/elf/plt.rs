@@ -14,7 +14,7 @@ use crate::demangle::demangle;
 
 /// Where a stub leads.
 enum Target {
-    Named(Arc<str>),
+    Named(Vec<u8>),
     /// An indirect function, whose resolver is at this address.
     Resolver(u64),
 }
@@ -71,17 +71,30 @@ impl Stubs {
         address: u64,
         function_at: impl FnOnce(u64) -> Option<Arc<str>>,
     ) -> Option<(u64, Arc<str>)> {
-        let section = Self::section_at(elf, address)?;
-        let (start, slot) = match elf.machine {
-            elf::EM_X86_64 => x86_64_stub(elf, section, address)?,
-            elf::EM_AARCH64 => arm64_stub(elf, section, address)?,
-            _ => return None,
-        };
+        let (start, slot) = Self::slot_at(elf, address)?;
         let name = match self.target(elf, slot)? {
-            Target::Named(name) => name,
+            Target::Named(name) => demangle(&name),
             Target::Resolver(resolver) => function_at(resolver)?,
         };
         Some((start, format!("{name}@plt").into()))
+    }
+
+    /// The start of the stub at `address`, and the slot that it jumps through.
+    pub fn slot_at(elf: &Elf, address: u64) -> Option<(u64, u64)> {
+        let section = Self::section_at(elf, address)?;
+        match elf.machine {
+            elf::EM_X86_64 => x86_64_stub(elf, section, address),
+            elf::EM_AARCH64 => arm64_stub(elf, section, address),
+            _ => None,
+        }
+    }
+
+    /// The mangled name of the symbol that fills `slot`.
+    pub fn symbol_for(&self, elf: &Elf, slot: u64) -> Option<Vec<u8>> {
+        match self.target(elf, slot)? {
+            Target::Named(name) => Some(name),
+            Target::Resolver(_) => None,
+        }
     }
 
     fn target(&self, elf: &Elf, slot: u64) -> Option<Target> {
@@ -96,9 +109,8 @@ impl Stubs {
             .checked_add(index * size_of::<Sym64<Endianness>>() as u64)?;
         let symbol: Sym64<Endianness> = read_array(&elf.source, offset, 1)?.pop()?;
         let strings: Section = elf.section(elf.headers.get(table.link)?)?;
-        Some(Target::Named(demangle(
-            &strings.string(symbol.st_name(elf.endian) as usize)?,
-        )))
+        let name = strings.string(symbol.st_name(elf.endian) as usize)?;
+        Some(Target::Named(name.to_vec()))
     }
 }
 

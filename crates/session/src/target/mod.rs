@@ -15,7 +15,7 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evspec::CpuSet;
+use evspec::{CpuSet, TargetFiles};
 use perfring::Scope;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -70,6 +70,20 @@ impl TargetSpec {
     /// The calling thread, for another thread to watch.
     pub fn this_thread() -> Self {
         Self::of(Subject::Tasks(Tasks::this_thread()))
+    }
+
+    /// The programs and libraries in which to look for functions and USDT probes, as of now.
+    pub fn files(&self) -> TargetFiles {
+        match &self.subject {
+            None if !self.command.is_empty() => TargetFiles::of_command(&self.command),
+            None | Some(Subject::System) => TargetFiles::of_machine().and_command(&self.command),
+            Some(Subject::Cgroup(cgroup)) => TargetFiles::of_threads(cgroup.threads()),
+            Some(Subject::Tasks(tasks)) => {
+                let mut tasks = tasks.clone();
+                tasks.has_descendants = !self.no_inherit;
+                TargetFiles::of_threads(tasks.threads().iter().map(|thread| thread.tid))
+            }
+        }
     }
 }
 
