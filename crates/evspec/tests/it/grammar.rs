@@ -6,7 +6,7 @@ use proptest::test_runner::{Config, RngSeed};
 use crate::{assert_usage_error, one};
 
 fn without_pmus() -> Catalog {
-    Catalog::with_pmus_at("/nonexistent")
+    Catalog::with_pmus_at("/nonexistent").with_files(|| Ok(Default::default()))
 }
 
 #[test]
