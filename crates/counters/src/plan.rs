@@ -60,6 +60,7 @@ pub(crate) struct Plan {
     has_chosen_cpus: bool,
     per_cpu: bool,
     excludes_kernel: bool,
+    starts_at_exec: bool,
 }
 
 pub(crate) struct Counter {
@@ -87,6 +88,7 @@ impl Plan {
             has_chosen_cpus: target.has_chosen_cpus,
             per_cpu,
             excludes_kernel: !evspec::may_count_kernel(),
+            starts_at_exec: target.starts_at_exec(),
         };
         for request in requests {
             let is_chosen = |cpu| plan.cpus.contains(cpu);
@@ -229,10 +231,13 @@ impl Plan {
             };
             let leader = set.0.get_mut(first).map(|leader| &mut leader.descriptor);
             let is_leader = leader.is_none();
-            match planned
-                .event
-                .open(&counting_attr(attr, flags, is_leader), scope, leader)
+            let mut attr = counting_attr(attr, flags, is_leader);
+            if !self.starts_at_exec && matches!(planned.event.kind, Kind::Probe | Kind::Tracepoint)
             {
+                // The kernel would put a uprobe only into files that are mapped from now on.
+                attr.flags -= AttrFlags::ENABLE_ON_EXEC;
+            }
+            match planned.event.open(&attr, scope, leader) {
                 Ok(descriptor) => {
                     planned.opened_on.insert(cpu);
                     set.0.push(Counter {
