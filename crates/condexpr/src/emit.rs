@@ -4,7 +4,6 @@ use ebpf::{Block, Builder, Int, Place, Span, Test, Value, Var};
 
 use crate::glob::Glob;
 use crate::ir::{Arithmetic, Comparison, Expr};
-use crate::variables::MAX_TEXT;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Emitter {
@@ -23,7 +22,10 @@ impl Emitter {
                 code.keep(result).into()
             }
             Expr::Choose(parts) => self.choose(code, &parts[0], &parts[1], &parts[2]),
-            Expr::Matches(slot, glob) => self.glob(code, *slot, glob),
+            Expr::Matches(slot, pattern) => {
+                let first = self.first_slot.after(*slot);
+                glob(code, Span { first, words: 2 }, pattern)
+            }
             Expr::Not(_) | Expr::Compare(..) | Expr::And(_) | Expr::Or(_) => {
                 self.choose(code, expr, &Expr::Constant(1), &Expr::Constant(0))
             }
@@ -112,27 +114,26 @@ impl Emitter {
             }
         }
     }
+}
 
-    /// [`Glob::matches`] as a bounded loop. Its only branches leave it, so it verifies quickly.
-    fn glob(self, code: &mut Builder<'_>, slot: usize, glob: &Glob) -> Int {
-        let first = self.first_slot.after(slot);
-        let state = code.keep(1);
-        code.repeat(MAX_TEXT as u32, |code, index, done| {
-            let byte = code.byte(Span { first, words: 2 }, index);
-            let byte = code.keep(byte);
-            code.leave_if(byte.is_zero(), done);
-            let moving = code.keep(0);
-            for step in &glob.steps {
-                // `(byte - first) mod 256 - width` is negative exactly inside the range.
-                let width = i32::from(step.last - step.first) + 1;
-                let is_inside = (((byte - i32::from(step.first)) & 0xff) - width) >> 63;
-                code.set(moving, moving | (is_inside * step.states));
-            }
-            code.set(state, ((moving & state) << 1) | (state & glob.stars));
-            code.leave_if(state.is_zero(), done);
-        });
-        state >> glob.accept.trailing_zeros()
-    }
+/// [`Glob::matches`] as a bounded loop. Its only branches leave it, so it verifies quickly.
+pub(crate) fn glob(code: &mut Builder<'_>, text: Span, glob: &Glob) -> Int {
+    let state = code.keep(1);
+    code.repeat(text.bytes() as u32 - 1, |code, index, done| {
+        let byte = code.byte(text, index);
+        let byte = code.keep(byte);
+        code.leave_if(byte.is_zero(), done);
+        let moving = code.keep(0);
+        for step in &glob.steps {
+            // `(byte - first) mod 256 - width` is negative exactly inside the range.
+            let width = i32::from(step.last - step.first) + 1;
+            let is_inside = (((byte - i32::from(step.first)) & 0xff) - width) >> 63;
+            code.set(moving, moving | (is_inside * step.states));
+        }
+        code.set(state, ((moving & state) << 1) | (state & glob.stars));
+        code.leave_if(state.is_zero(), done);
+    });
+    state >> glob.accept.trailing_zeros()
 }
 
 /// `value` if `sign` is 0, and `-value` if it is -1.

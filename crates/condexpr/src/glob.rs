@@ -1,6 +1,25 @@
 //! Globs as bit-parallel automata. They never backtrack, which suits the kernel's verifier.
 
+use ebpf::{Builder, Span, Test, Value};
+
 use crate::variables::MAX_TEXT;
+
+/// A glob for a longer text than a task's name, such as a path.
+#[derive(Clone, Debug)]
+pub struct TextPattern(Glob);
+
+impl TextPattern {
+    /// Parses `pattern`, in which `*`, `?` and `[…]` are as in a shell.
+    pub fn new(pattern: &str) -> Result<Self, &'static str> {
+        let too_long = "a pattern has at most 60 characters besides its stars";
+        Glob::within(pattern.as_bytes(), 60, too_long).map(Self)
+    }
+
+    /// Appends code that tests the text in `text`, which ends at a NUL.
+    pub fn emit(&self, code: &mut Builder<'_>, text: Span) -> Test {
+        crate::emit::glob(code, text, &self.0).is_set()
+    }
+}
 
 /// Bit `n` of a state says that the pattern's first `n` elements can match the text so far.
 /// An element is a byte, `?` or `[…]`.
@@ -8,9 +27,9 @@ use crate::variables::MAX_TEXT;
 pub(crate) struct Glob {
     pub steps: Vec<Step>,
     /// The states that a `*` keeps alive on any byte.
-    pub stars: i32,
+    pub stars: i64,
     /// The state in which every element has matched.
-    pub accept: i32,
+    pub accept: i64,
 }
 
 /// A byte in `first..=last` moves each of `states` on by one.
@@ -18,11 +37,21 @@ pub(crate) struct Glob {
 pub(crate) struct Step {
     pub first: u8,
     pub last: u8,
-    pub states: i32,
+    pub states: i64,
 }
 
 impl Glob {
-    pub fn new(mut pattern: &[u8]) -> Result<Self, &'static str> {
+    /// A pattern for a task's name.
+    pub fn new(pattern: &[u8]) -> Result<Self, &'static str> {
+        let too_long = "this pattern needs more than the 15 bytes that a name has";
+        Self::within(pattern, MAX_TEXT, too_long)
+    }
+
+    fn within(
+        mut pattern: &[u8],
+        max_elements: usize,
+        too_long: &'static str,
+    ) -> Result<Self, &'static str> {
         let mut glob = Self {
             accept: 1,
             ..Self::default()
@@ -34,8 +63,8 @@ impl Glob {
                 b'[' => glob.push(class(&mut pattern)?),
                 _ => glob.push(std::array::from_fn(|other| other == usize::from(byte))),
             }
-            if glob.accept > 1 << MAX_TEXT {
-                return Err("this pattern needs more than the 15 bytes that a name has");
+            if glob.accept > 1 << max_elements {
+                return Err(too_long);
             }
         }
         Ok(glob)

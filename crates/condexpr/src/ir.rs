@@ -78,6 +78,11 @@ impl Expr {
         }
     }
 
+    pub fn uses_any_slot(&self) -> bool {
+        matches!(self, Self::Slot(_) | Self::Matches(..))
+            || self.operands().iter().any(Self::uses_any_slot)
+    }
+
     /// The number of nodes.
     pub fn size(&self) -> usize {
         1 + self.operands().iter().map(Self::size).sum::<usize>()

@@ -1,6 +1,7 @@
 #![doc = include_str!("../README.md")]
 #![forbid(unsafe_code)]
 
+mod bounds;
 mod emit;
 mod error;
 mod glob;
@@ -19,6 +20,7 @@ lalrpop_util::lalrpop_mod!(
 use std::fmt;
 
 pub use error::Error;
+pub use glob::TextPattern;
 pub use variables::{DuplicateVariable, Variables, text_slots};
 pub use vm::DivideByZero;
 

@@ -32,6 +32,8 @@ helpers! {
     GetStack = 67,
     ProbeReadUser = 112,
     ProbeReadKernel = 113,
+    ProbeReadUserStr = 114,
+    ProbeReadKernelStr = 115,
     SeqWrite = 127,
     RingbufOutput = 130,
     GetTaskStack = 141,

@@ -152,7 +152,9 @@ impl ElfFile {
     pub fn offset_of(&self, address: u64) -> Option<u64> {
         self.elf.loads().find_map(|load| {
             let inside = address.checked_sub(load.address)?;
-            load.offset.checked_add(inside).filter(|_| inside < load.size)
+            load.offset
+                .checked_add(inside)
+                .filter(|_| inside < load.size)
         })
     }
 
@@ -244,7 +246,8 @@ fn visit_as<H: FileHeader<Endian = Endianness>>(
             elf::STT_OBJECT => SymbolKind::Data,
             _ => continue,
         };
-        let Ok(name) = str::from_utf8(name_at(&strings, symbol.st_name(elf.endian) as usize)) else {
+        let Ok(name) = str::from_utf8(name_at(&strings, symbol.st_name(elf.endian) as usize))
+        else {
             continue;
         };
         let (name, suffix) = name.split_once('@').unwrap_or((name, "@"));

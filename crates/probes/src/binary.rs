@@ -98,7 +98,11 @@ impl Binary {
 
     fn read_unwind_ranges(&self) -> Vec<Range<u64>> {
         let bytes = self.elf.section(".eh_frame").unwrap_or_default();
-        let address = self.elf.section_range(".eh_frame").unwrap_or_default().start;
+        let address = self
+            .elf
+            .section_range(".eh_frame")
+            .unwrap_or_default()
+            .start;
         let bases = BaseAddresses::default().set_eh_frame(address);
         let section = EhFrame::new(&bytes, NativeEndian);
         let mut entries = section.entries(&bases);

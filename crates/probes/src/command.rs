@@ -62,7 +62,11 @@ fn shebang(script: &Path) -> Vec<PathBuf> {
 /// Asks the dynamic linker, as `ldd` does. It runs none of the program's code.
 fn libraries(linker: &Path, program: &Path) -> Vec<PathBuf> {
     let mut list = Command::new(linker);
-    let listed = list.arg("--list").arg(program).stdin(Stdio::null()).output();
+    let listed = list
+        .arg("--list")
+        .arg(program)
+        .stdin(Stdio::null())
+        .output();
     let listed = listed.map(|it| it.stdout).unwrap_or_default();
     let path = |line: &str| {
         let (names, _address) = line.trim().rsplit_once(" (")?;

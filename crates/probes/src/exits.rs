@@ -171,7 +171,10 @@ impl Function {
     /// The instruction after each direct call of it in its own file.
     pub fn return_sites(&self) -> Vec<Site> {
         let mut sites = Vec::new();
-        for Definition { binary, address, .. } in &self.copies {
+        for Definition {
+            binary, address, ..
+        } in &self.copies
+        {
             let start = binary.elf.section_range(".text").unwrap_or_default().start;
             let text = binary.elf.section(".text").unwrap_or_default();
             let calls = decode::possible_calls(&text, start, *address).into_iter();

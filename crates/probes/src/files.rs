@@ -65,7 +65,8 @@ impl TargetFiles {
     pub fn of_threads(tids: impl IntoIterator<Item = u32>) -> Self {
         let mut covered = HashSet::new();
         let is_first_alive = |tid: &u32| {
-            let is_first = !covered.contains(tid) && fs::read_link(format!("/proc/{tid}/exe")).is_ok();
+            let is_first =
+                !covered.contains(tid) && fs::read_link(format!("/proc/{tid}/exe")).is_ok();
             if is_first {
                 covered.extend(numbered_entries(&format!("/proc/{tid}/task")));
             }
@@ -181,7 +182,8 @@ impl TargetFiles {
         let mut found = Vec::new();
         for program in &self.programs {
             let mapped = program.files.iter().find(|&&it| is_meant(&self.files[it]));
-            let has_root = |pid: &u32| path.is_absolute() && !self.is_whole_machine && !shares_root(*pid);
+            let has_root =
+                |pid: &u32| path.is_absolute() && !self.is_whole_machine && !shares_root(*pid);
             let in_root = || open(Some(program.pid.filter(has_root)?), path).ok();
             found.extend(mapped.and_then(|&it| self.binary(it)).or_else(in_root));
         }

@@ -216,7 +216,9 @@ fn missing(name: &str, typed: &TypedName<'_>, searched: &[Loaded]) -> Error {
     let programs = searched.iter().take(8).map(|loaded| loaded[0].clone());
     let programs = files::distinct(programs);
     let binaries = files::distinct(searched.iter().take(8).flatten().cloned());
-    let callers = programs.iter().flat_map(|it| inlined_in(it, typed.identifier));
+    let callers = programs
+        .iter()
+        .flat_map(|it| inlined_in(it, typed.identifier));
     let callers = Vec::from_iter(callers.collect::<BTreeSet<_>>());
     if !callers.is_empty() {
         let name = name.into();
@@ -235,7 +237,9 @@ fn missing(name: &str, typed: &TypedName<'_>, searched: &[Loaded]) -> Error {
 
 fn inlined_in(binary: &Binary, identifier: &str) -> Vec<String> {
     let calls = binary.elf.inlined_calls(identifier).into_iter();
-    let starts: BTreeSet<_> = calls.filter_map(|it| Some(binary.range_at(it)?.start)).collect();
+    let starts: BTreeSet<_> = calls
+        .filter_map(|it| Some(binary.range_at(it)?.start))
+        .collect();
     let mut callers = Vec::new();
     binary.elf.for_each_symbol(|symbol| {
         if symbol.kind == SymbolKind::Function && starts.contains(&symbol.address) {

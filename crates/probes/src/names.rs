@@ -1,7 +1,14 @@
 //! Compares the name that a user types with a symbol's.
 
 /// What compilers put after a dot in the name of a changed copy, or a part, of a function.
-const CLONE_WORDS: [&str; 6] = ["cold", "constprop", "isra", "localalias", "part", "specialized"];
+const CLONE_WORDS: [&str; 6] = [
+    "cold",
+    "constprop",
+    "isra",
+    "localalias",
+    "part",
+    "specialized",
+];
 /// The same for a static function that link-time optimization has made global.
 const UNIQUE_WORDS: [&str; 3] = ["__uniq", "llvm", "lto_priv"];
 
@@ -51,7 +58,9 @@ impl<'a> TypedName<'a> {
         let before_parameters = full.rsplit_once('(').map_or(&*full, |(name, _)| name);
         let fit = |form: &str| match compact(form).strip_suffix(&self.compact)? {
             "" => Some(Fit::Whole),
-            scope => scope.ends_with([':', '.', '/']).then_some(Fit::WithoutScope),
+            scope => scope
+                .ends_with([':', '.', '/'])
+                .then_some(Fit::WithoutScope),
         };
         let forms = [&*full, before_parameters, bare];
         forms.into_iter().filter_map(fit).min()
@@ -127,7 +136,11 @@ mod tests {
             ("parse", "parse.constprop.0.isra.0", Some(Whole)),
             ("parse", "parse_all", None),
             ("handle", "main.(*server).handle", Some(WithoutScope)),
-            ("main.(*server).handle", "main.(*server).handle", Some(Whole)),
+            (
+                "main.(*server).handle",
+                "main.(*server).handle",
+                Some(Whole),
+            ),
             ("main", "main.part", None),
         ] {
             assert_eq!(TypedName::new(typed).fit(symbol), fit, "{typed}");

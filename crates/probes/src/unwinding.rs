@@ -15,7 +15,11 @@ const CATCHERS: [&str; 3] = [
     "std::panicking::try::cleanup",
     "std::panicking::catch_unwind::cleanup",
 ];
-const THROWERS: [&str; 3] = ["__gxx_personality_v0", "_Unwind_RaiseException", "__cxa_throw"];
+const THROWERS: [&str; 3] = [
+    "__gxx_personality_v0",
+    "_Unwind_RaiseException",
+    "__cxa_throw",
+];
 
 /// Where to see that frames have been dropped from a stack.
 #[derive(Clone, Debug, Default)]
@@ -25,8 +29,6 @@ pub struct Unwinding {
     pub landings: Vec<Site>,
     /// Where a goroutine begins to panic.
     pub go_panics: Vec<Site>,
-    /// Where a goroutine gives up its thread.
-    pub go_switches: Vec<Site>,
 }
 
 impl TargetFiles {
@@ -34,12 +36,12 @@ impl TargetFiles {
     pub fn unwinding(&self, function: &Function) -> Unwinding {
         let mut found = Unwinding::default();
         for binary in self.around(function) {
-            let sites = |addresses: Vec<u64>| addresses.into_iter().filter_map(|it| binary.site(it));
+            let sites =
+                |addresses: Vec<u64>| addresses.into_iter().filter_map(|it| binary.site(it));
             if function.is_go() {
                 let named = |name| sites(binary.functions(|it| it == name));
                 found.go_panics.extend(named("runtime.gopanic"));
                 found.go_panics.extend(named("runtime.Goexit"));
-                found.go_switches.extend(named("runtime.mcall"));
             } else if binary.elf.is_native() {
                 let jumps = binary.functions(|name| LONG_JUMPS.contains(&name));
                 let jumps = jumps.into_iter().flat_map(|it| final_jumps(&binary, it, 2));

@@ -1,4 +1,4 @@
-//! Checks the kernel's filter language against a tracepoint's fields.
+//! Parses the kernel's filter language, and checks it against a tracepoint's fields.
 
 use crate::error::did_you_mean;
 use crate::field::{is_identifier_character, parse_c_integer};
@@ -10,6 +10,8 @@ use crate::{Field, Format, Storage};
 const LONGEST_STRING: usize = 255;
 /// perf_event copies at most a page of filter text, terminator included.
 const LONGEST_FILTER: usize = 4095;
+/// It bounds the recursion of all that walks a filter.
+const DEEPEST_NESTING: usize = 128;
 
 /// Why a filter would be refused.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -39,44 +41,100 @@ impl FilterError {
     }
 }
 
-pub(crate) fn check(format: &Format, filter: &str) -> Result<(), FilterError> {
-    let mut checker = Checker {
+/// A parsed filter.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Filter {
+    /// `a || b`
+    Any(Vec<Filter>),
+    /// `a && b`
+    All(Vec<Filter>),
+    /// `!a`
+    Not(Box<Filter>),
+    /// One field against a value.
+    Compare {
+        /// A field of the event, or `comm` or `cpu`.
+        field: String,
+        /// `.ustring` or `.function`, if one follows the field.
+        suffix: Option<&'static str>,
+        /// One of `== != < <= > >= & ~`.
+        operator: &'static str,
+        /// What the field is compared with.
+        value: FilterValue,
+    },
+}
+
+/// The right side of a comparison.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum FilterValue {
+    /// An integer, in two's complement.
+    Number(u64),
+    /// A string, or a glob.
+    Text(String),
+    /// A set of CPUs or a function's name, which only the kernel can interpret.
+    Other,
+}
+
+pub(crate) fn parse(format: &Format, filter: &str) -> Result<Filter, FilterError> {
+    let mut parser = Parser {
         format,
         rest: filter,
     };
-    let checked = checker.filter();
-    checked.map_err(|reason| FilterError::new(format, filter, reason))
+    let parsed = parser.filter();
+    parsed.map_err(|reason| FilterError::new(format, filter, reason))
 }
 
-struct Checker<'a> {
+struct Parser<'a> {
     format: &'a Format,
     rest: &'a str,
 }
 
-impl<'a> Checker<'a> {
-    fn filter(&mut self) -> Result<(), String> {
+impl<'a> Parser<'a> {
+    fn filter(&mut self) -> Result<Filter, String> {
         if self.rest.len() > LONGEST_FILTER {
             return Err(format!("it is longer than {LONGEST_FILTER} bytes"));
         }
-        let mut depth = 0usize;
-        loop {
-            while let Some(prefix) = self.take(&["(", "!"]) {
-                depth += usize::from(prefix == "(");
-            }
-            self.comparison()?;
-            while self.take(&[")"]).is_some() {
-                depth = depth.checked_sub(1).ok_or("a `)` closes nothing")?;
-            }
-            match (self.take(&["&&", "||"]), self.rest, depth) {
-                (Some(_), ..) => {}
-                (None, "", 0) => return Ok(()),
-                (None, "", _) => return Err("a `(` is never closed".into()),
-                (None, ..) => return Err(self.expected("`&&` or `||`")),
-            }
+        let filter = self.alternatives(0)?;
+        match (self.take(&[")"]), self.rest) {
+            (Some(_), _) => Err("a `)` closes nothing".into()),
+            (None, "") => Ok(filter),
+            (None, _) => Err(self.expected("`&&` or `||`")),
         }
     }
 
-    fn comparison(&mut self) -> Result<(), String> {
+    fn alternatives(&mut self, depth: usize) -> Result<Filter, String> {
+        let mut any = Vec::new();
+        let mut all = vec![self.operand(depth)?];
+        while let Some(operator) = self.take(&["&&", "||"]) {
+            if operator == "||" {
+                any.push(Filter::All(std::mem::take(&mut all)));
+            }
+            all.push(self.operand(depth)?);
+        }
+        any.push(Filter::All(all));
+        Ok(Filter::Any(any))
+    }
+
+    fn operand(&mut self, depth: usize) -> Result<Filter, String> {
+        let is_negated = std::iter::from_fn(|| self.take(&["!"])).count() % 2 == 1;
+        let operand = if self.take(&["("]).is_none() {
+            self.comparison()?
+        } else if depth == DEEPEST_NESTING {
+            return Err(format!("it nests deeper than {DEEPEST_NESTING}"));
+        } else {
+            let inner = self.alternatives(depth + 1)?;
+            match (self.take(&[")"]), self.rest) {
+                (Some(_), _) => inner,
+                (None, "") => return Err("a `(` is never closed".into()),
+                (None, _) => return Err(self.expected("`&&` or `||`")),
+            }
+        };
+        Ok(match is_negated {
+            true => Filter::Not(Box::new(operand)),
+            false => operand,
+        })
+    }
+
+    fn comparison(&mut self) -> Result<Filter, String> {
         let name = self.take_while(is_identifier_character);
         if name.is_empty() {
             return Err(self.expected("a field"));
@@ -90,28 +148,38 @@ impl<'a> Checker<'a> {
                 "`{name}` needs one of == != < <= > >= & ~ after it"
             ));
         };
+        let compare = |value| Filter::Compare {
+            field: name.into(),
+            suffix,
+            operator,
+            value,
+        };
         if self.take(&["CPUS{"]).is_some() {
             self.take_while(|character| character != '}');
-            return self.take(&["}"]).map(drop).ok_or(self.expected("`}`"));
+            self.take(&["}"]).ok_or(self.expected("`}`"))?;
+            return Ok(compare(FilterValue::Other));
         }
         let quote = self.take_quote();
         let value = match quote {
             Some(quote) => self.quoted(quote)?,
             None => self.take_while(|it| !it.is_whitespace() && !"()&|".contains(it)),
         };
-        match (is_text, quote) {
+        let value = match (is_text, quote) {
             (_, None) if value.is_empty() => Err(self.expected("a value")),
-            _ if suffix == Some(".function") || name == "ip" && quote.is_some() => Ok(()),
+            _ if suffix == Some(".function") || name == "ip" && quote.is_some() => {
+                Ok(FilterValue::Other)
+            }
             (true, None) => Err(format!("`{name}` is a string: write \"{value}\" in quotes")),
             (true, _) if !matches!(operator, "==" | "!=" | "~") => {
                 Err(format!("`{name}` is a string: compare it with ==, != or ~"))
             }
+            (true, _) => Ok(FilterValue::Text(value.into())),
             (false, _) if operator == "~" || quote.is_some() => {
                 Err(format!("`{name}` is a number, not a string"))
             }
-            (false, _) if !is_number(value) => Err(format!("`{value}` is not an integer")),
-            _ => Ok(()),
-        }
+            (false, _) => number(value).ok_or(format!("`{value}` is not an integer")),
+        };
+        value.map(compare)
     }
 
     fn is_text(&self, name: &str) -> Result<bool, String> {
@@ -173,6 +241,10 @@ fn compares_as_text(field: &Field) -> bool {
     }
 }
 
-fn is_number(text: &str) -> bool {
-    parse_c_integer(text.strip_prefix('-').unwrap_or(text)).is_some()
+fn number(text: &str) -> Option<FilterValue> {
+    let number = match text.strip_prefix('-') {
+        Some(digits) => parse_c_integer(digits)?.wrapping_neg(),
+        None => parse_c_integer(text)?,
+    };
+    Some(FilterValue::Number(number))
 }

@@ -1,6 +1,6 @@
 //! A tracepoint's `format` file.
 
-use crate::{Error, Field, FilterError, filter};
+use crate::{Error, Field, Filter, FilterError, filter};
 
 /// What a tracepoint's payload holds, and how the kernel prints it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,6 +61,11 @@ impl Format {
     ///
     /// perf_event answers every bad filter with a bare `EINVAL`; this names the cause.
     pub fn check_filter(&self, filter: &str) -> Result<(), FilterError> {
-        filter::check(self, filter)
+        self.parse_filter(filter).map(drop)
+    }
+
+    /// The same, for a caller that applies the filter itself.
+    pub fn parse_filter(&self, filter: &str) -> Result<Filter, FilterError> {
+        filter::parse(self, filter)
     }
 }

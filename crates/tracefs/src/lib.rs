@@ -12,7 +12,7 @@ mod tree;
 
 pub use error::Error;
 pub use field::{Abi, Array, Field, Storage, Value};
-pub use filter::FilterError;
+pub use filter::{Filter, FilterError, FilterValue};
 pub use format::Format;
 pub use probe::{Probe, ProbeGroup, ProbeKind};
 pub use render::{Kernel, Renderer};

@@ -47,10 +47,14 @@ fn run(args: Args, results: Results) -> Result<Outcome> {
     let has_files = !args.pids.is_empty() || args.binary.is_some();
     let events = match &args.tracefs {
         Some(_) if has_files => {
-            return Err(Failure::usage("--tracefs has no USDT probes; drop -p and --binary"));
+            return Err(Failure::usage(
+                "--tracefs has no USDT probes; drop -p and --binary",
+            ));
         }
         Some(folder) => selection.tracepoints(&Tracefs::at(folder)?, args.fields)?,
-        None if has_files || !selection.admits(Kind::Tracepoint) && selection.admits(Kind::Probe) => {
+        None if has_files
+            || !selection.admits(Kind::Tracepoint) && selection.admits(Kind::Probe) =>
+        {
             usdt_probes(&selection, &args)?
         }
         None => live_events(&selection, args.fields)?,

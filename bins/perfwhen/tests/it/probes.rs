@@ -13,15 +13,20 @@ macro_rules! require_uprobes {
         testkit::require_root!();
         testkit::require_programs!("cc", "c++");
         let tracefs = tracefs::Tracefs::find();
-        testkit::require!(tracefs.is_ok_and(|it| it.read("uprobe_events").is_ok()), "uprobes");
+        testkit::require!(
+            tracefs.is_ok_and(|it| it.read("uprobe_events").is_ok()),
+            "uprobes"
+        );
         testkit::require!($crate::probes::has_sdt_header(), "<sys/sdt.h>");
     };
 }
-pub(crate) use require_uprobes;
 
 pub fn has_sdt_header() -> bool {
     let mut cc = Command::new("cc");
-    cc.args(["-E", "-include", "sys/sdt.h", "-xc", "/dev/null"]).run().code == Some(0)
+    cc.args(["-E", "-include", "sys/sdt.h", "-xc", "/dev/null"])
+        .run()
+        .code
+        == Some(0)
 }
 
 /// A folder that holds the program built from `tests/programs/SOURCE`.
@@ -35,7 +40,11 @@ pub fn built(source: &str, flags: &[&str]) -> TempDir {
     };
     compiler.arg(if language == "go" { "build" } else { "-O2" });
     compiler.arg("-o").arg(folder.path().join(name)).args(flags);
-    compiler.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/programs").join(source));
+    compiler.arg(
+        Path::new(env!("CARGO_MANIFEST_DIR"))
+            .join("tests/programs")
+            .join(source),
+    );
     compiler.run().succeeds();
     folder
 }
@@ -47,12 +56,17 @@ fn stat(folder: &TempDir, events: &str, target: &str) -> Ran {
 
 fn counts(ran: Ran) -> Vec<u64> {
     let rows = json_lines(&ran.succeeds().stdout);
-    rows.iter().filter_map(|row| row["count"].as_u64()).collect()
+    rows.iter()
+        .filter_map(|row| row["count"].as_u64())
+        .collect()
 }
 
 /// Whether any process has a probe in a file of `folder`.
 pub fn has_probes(folder: &TempDir) -> bool {
-    let defined = tracefs::Tracefs::find().unwrap().read("uprobe_events").unwrap();
+    let defined = tracefs::Tracefs::find()
+        .unwrap()
+        .read("uprobe_events")
+        .unwrap();
     String::from_utf8_lossy(&defined).contains(folder.path().to_str().unwrap())
 }
 
@@ -69,7 +83,10 @@ fn usdt_probes_count_at_all_their_sites_with_their_semaphores_and_arguments() {
     let record = "record -q -e usdt:shop:order__start(item=+0($arg2):string) -- ./marked 8";
     perfwhen_in(folder.path(), record).run().succeeds();
     let script = perfwhen_in(folder.path(), "script").run().succeeds().stdout;
-    assert!(script.contains("arg1=7") && script.contains("piano"), "{script}");
+    assert!(
+        script.contains("arg1=7") && script.contains("piano"),
+        "{script}"
+    );
 
     stat(&folder, "usdt:shop:order__strat", "-- ./marked 1").exits(2, "shop:order__start");
     stat(&folder, "usdt:shop:order__done(x=$arg3)", "-- ./marked 1").exits(2, "no `$arg3`");
@@ -82,16 +99,23 @@ fn a_running_program_shows_its_probes_once_deleted_and_loses_them_at_sigkill() {
     let path = folder.path().join("marked");
     let mut running = Command::new(&path).arg("0").start();
     let pid = running.pid();
-    wait_until("it has started", || !perfwhen(&format!("list -p {pid}")).run().stdout.is_empty());
+    wait_until("it has started", || {
+        !perfwhen(&format!("list -p {pid}")).run().stdout.is_empty()
+    });
     let mut killed = perfwhen(&format!("stat -e usdt:shop:order__done -p {pid}")).start();
     wait_until("the probe is defined", || has_probes(&folder));
     killed.signal(Signal::KILL);
     wait_until("the probe is gone", || !has_probes(&folder));
 
     std::fs::remove_file(&path).unwrap();
-    let listed = perfwhen(&format!("list --json --fields shop -p {pid}")).run().succeeds();
+    let listed = perfwhen(&format!("list --json --fields shop -p {pid}"))
+        .run()
+        .succeeds();
     let listed = listed.json("event");
-    let names: Vec<_> = listed.iter().map(|it| it["name"].as_str().unwrap()).collect();
+    let names: Vec<_> = listed
+        .iter()
+        .map(|it| it["name"].as_str().unwrap())
+        .collect();
     assert_eq!(names, ["usdt:shop:order__done", "usdt:shop:order__start"]);
     assert_eq!(listed[1]["fields"][0]["declaration"], "s32 arg1");
     let events = "usdt:shop:order__start,uprobe:order";
@@ -105,7 +129,10 @@ fn a_path_means_the_file_in_the_targets_container() {
     require_programs!("unshare", "chroot");
     let folder = built("marked.c", &["-static"]);
     let mut contained = Command::new("unshare");
-    contained.args(["-m", "chroot"]).arg(folder.path()).args(["/marked", "0"]);
+    contained
+        .args(["-m", "chroot"])
+        .arg(folder.path())
+        .args(["/marked", "0"]);
     let mut running = contained.start();
     let pid = running.pid();
     let program = || std::fs::read_link(format!("/proc/{pid}/exe")).unwrap();
@@ -130,7 +157,10 @@ fn a_return_probe_lets_go_move_its_stacks() {
     require_uprobes!();
     require_programs!("go");
     let folder = built("grows.go", &[]);
-    assert_eq!(counts(stat(&folder, "uretprobe:main.handle", "-- ./grows")), [100]);
+    assert_eq!(
+        counts(stat(&folder, "uretprobe:main.handle", "-- ./grows")),
+        [100]
+    );
 }
 
 #[test]

@@ -65,7 +65,10 @@ impl Catalog {
     ///
     /// `find` is called only if an event needs them.
     #[must_use]
-    pub fn with_files(self, find: impl Fn() -> Result<TargetFiles, String> + Send + 'static) -> Self {
+    pub fn with_files(
+        self,
+        find: impl Fn() -> Result<TargetFiles, String> + Send + 'static,
+    ) -> Self {
         let find_files = FindFiles(Box::new(find));
         Self { find_files, ..self }
     }
@@ -97,7 +100,9 @@ impl Catalog {
         let on_return = parsed.on_return || parsed.place.ends_with("%return");
         let probe = match parsed.kind {
             ProbeKind::User if on_return => {
-                let probe = self.files().and_then(|it| uprobe::from_definition(&it, &parsed));
+                let probe = self
+                    .files()
+                    .and_then(|it| uprobe::from_definition(&it, &parsed));
                 probe.map_err(|reason| Error::bad_event(definition, reason))?
             }
             _ => Probe::new(vec![parsed], Vec::new()),
@@ -148,7 +153,9 @@ impl Catalog {
             let (place, modifiers) = split_modifiers(rest);
             let probe = match kind {
                 ProbeKind::Kernel => Probe::in_kernel(on_return, place),
-                ProbeKind::User => uprobe::on_function(&self.files().map_err(bad)?, on_return, place),
+                ProbeKind::User => {
+                    uprobe::on_function(&self.files().map_err(bad)?, on_return, place)
+                }
             };
             let probe = probe.map_err(bad)?;
             let name = format!("{first}:{place}");
@@ -186,7 +193,8 @@ impl Catalog {
         // `perf probe` defines tracepoints of the same names.
         let is_tracepoint = || {
             let name = rest.split(':').next().unwrap_or_default();
-            self.tracefs().is_ok_and(|it| it.format(first, name).is_ok())
+            self.tracefs()
+                .is_ok_and(|it| it.format(first, name).is_ok())
         };
         match first {
             _ if rest.is_empty() => None,
@@ -198,7 +206,9 @@ impl Catalog {
 
     fn usdt(&self, prefix: &str, place: &str) -> Result<Vec<EventSpec>, Error> {
         let typed = format!("{prefix}{place}");
-        let found = self.files().and_then(|files| uprobe::on_usdt(&files, place));
+        let found = self
+            .files()
+            .and_then(|files| uprobe::on_usdt(&files, place));
         let point = place.split(['@', '(']).next().unwrap_or_default();
         let is_glob = point.contains(['*', '?', '[']);
         let event = |found: uprobe::NamedProbe| {

@@ -85,7 +85,7 @@ impl Selection {
                     kind: Kind::Tracepoint,
                     unit: None,
                     format: format.transpose()?,
-arguments: Vec::new(),
+                    arguments: Vec::new(),
                 });
             }
         }
@@ -98,7 +98,9 @@ arguments: Vec::new(),
         let listed = probes.iter().filter_map(|probe| {
             let short_name = format!("{}:{}", probe.provider, probe.name);
             let name = format!("usdt:{short_name}");
-            let is_selected = [&name, &short_name, &probe.name].iter().any(|it| self.matches(it));
+            let is_selected = [&name, &short_name, &probe.name]
+                .iter()
+                .any(|it| self.matches(it));
             let types = probe.argument_types().into_iter().filter(|_| with_fields);
             (self.admits(Kind::Probe) && is_selected).then(|| Listed {
                 name: name + &path,
@@ -106,7 +108,9 @@ arguments: Vec::new(),
                 kind: Kind::Probe,
                 unit: None,
                 format: None,
-                arguments: types.map(|(number, it)| (format!("arg{number}"), it)).collect(),
+                arguments: types
+                    .map(|(number, it)| (format!("arg{number}"), it))
+                    .collect(),
             })
         });
         listed.collect()
@@ -129,7 +133,7 @@ arguments: Vec::new(),
                 kind: event.kind,
                 unit: event.unit,
                 format: None,
-arguments: Vec::new(),
+                arguments: Vec::new(),
             })
         });
         listed.collect()

@@ -140,7 +140,9 @@ impl Probe {
 
 /// Parses `function[+offset]`.
 pub(super) fn split_offset(place: &str) -> Result<(&str, u64), String> {
-    let split = place.split_once('+').filter(|_| !place.contains("operator"));
+    let split = place
+        .split_once('+')
+        .filter(|_| !place.contains("operator"));
     let (function, offset) = split.unwrap_or((place, "0"));
     let offset = number(offset).ok_or(format!("the offset `{offset}` is no number"))?;
     match unquote(function) {

@@ -24,7 +24,11 @@ fn split(text: &str) -> (&str, Option<&str>, String) {
 }
 
 /// Parses what follows `uprobe:` or `uretprobe:`.
-pub(super) fn on_function(files: &TargetFiles, on_return: bool, text: &str) -> Result<Probe, String> {
+pub(super) fn on_function(
+    files: &TargetFiles,
+    on_return: bool,
+    text: &str,
+) -> Result<Probe, String> {
     let (point, path, arguments) = split(text);
     let (name, offset) = split_offset(point)?;
     let function = files.function(name, path).map_err(|it| it.to_string())?;
@@ -49,8 +53,12 @@ pub(super) fn from_definition(
     definition: &tracefs::Probe,
 ) -> Result<Probe, String> {
     let place = definition.place.trim_end_matches("%return");
-    let (path, offset) = place.rsplit_once(':').ok_or("write its place as PATH:OFFSET")?;
-    let function = files.function(offset, Some(path)).map_err(|it| it.to_string())?;
+    let (path, offset) = place
+        .rsplit_once(':')
+        .ok_or("write its place as PATH:OFFSET")?;
+    let function = files
+        .function(offset, Some(path))
+        .map_err(|it| it.to_string())?;
     on_returns(files, &function, &definition.name, &definition.arguments)
 }
 
@@ -101,10 +109,13 @@ pub(super) fn on_usdt(files: &TargetFiles, text: &str) -> Result<Vec<NamedProbe>
     // DTrace writes the two underscores of a name as a dash.
     let patterns = [name.to_owned(), name.replace('-', "__")];
     let is_wanted = |usdt: &Usdt| {
-        let matches = |pattern: &str, text| glob::Pattern::new(pattern).is_ok_and(|it| it.matches(text));
+        let matches =
+            |pattern: &str, text| glob::Pattern::new(pattern).is_ok_and(|it| it.matches(text));
         matches(provider, &usdt.provider) && patterns.iter().any(|it| matches(it, &usdt.name))
     };
-    let found = files.find_usdt(point, path, is_wanted).map_err(|it| it.to_string())?;
+    let found = files
+        .find_usdt(point, path, is_wanted)
+        .map_err(|it| it.to_string())?;
     let named = |usdt: Usdt| {
         let definition = |site: &UsdtSite| {
             Ok(tracefs::Probe {
@@ -115,11 +126,18 @@ pub(super) fn on_usdt(files: &TargetFiles, text: &str) -> Result<Vec<NamedProbe>
                 arguments: usdt_arguments(&usdt, site, &arguments)?,
             })
         };
-        let definitions = usdt.sites.iter().map(definition).collect::<Result<_, String>>()?;
+        let definitions = usdt
+            .sites
+            .iter()
+            .map(definition)
+            .collect::<Result<_, String>>()?;
         let path = path.map_or(String::new(), |path| format!("@{path}"));
         Ok(NamedProbe {
             name: format!("{}:{}{path}", usdt.provider, usdt.name),
-            probe: Probe::new(definitions, usdt.sites.into_iter().map(|it| it.site).collect()),
+            probe: Probe::new(
+                definitions,
+                usdt.sites.into_iter().map(|it| it.site).collect(),
+            ),
         })
     };
     found.into_iter().map(named).collect()

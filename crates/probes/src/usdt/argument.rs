@@ -26,7 +26,11 @@ impl Argument {
             }
             format!("@+{:#x}", i64::try_from(offset).ok()?)
         } else if let Some((offset, base)) = memory(operand) {
-            let offset = if offset.is_empty() { 0 } else { integer(offset)? };
+            let offset = if offset.is_empty() {
+                0
+            } else {
+                integer(offset)?
+            };
             format!("{offset:+}(%{})", register(base)?)
         } else {
             format!("%{}", register(operand)?)
@@ -79,10 +83,15 @@ fn register(name: &str) -> Option<String> {
     let Some(name) = name.strip_prefix('%') else {
         return match name {
             "sp" => Some(name.into()),
-            _ => Some(format!("x{}", number(name.strip_prefix(['x', 'w'])?, 0..=30)?)),
+            _ => Some(format!(
+                "x{}",
+                number(name.strip_prefix(['x', 'w'])?, 0..=30)?
+            )),
         };
     };
-    let numbered = name.strip_prefix('r').map(|it| it.trim_end_matches(['d', 'w', 'b']));
+    let numbered = name
+        .strip_prefix('r')
+        .map(|it| it.trim_end_matches(['d', 'w', 'b']));
     if let Some(number) = numbered.and_then(|digits| number(digits, 8..=15)) {
         return Some(format!("r{number}"));
     }
@@ -120,7 +129,14 @@ mod tests {
         ] {
             assert_eq!(translate(operand).as_deref(), Some(fetch), "{operand}");
         }
-        for operand in ["8f@%xmm0", "1@%ah", "8@(%rax,%rdx,8)", "3@%eax", "8@other(%rip)", "8@[x0,x1]"] {
+        for operand in [
+            "8f@%xmm0",
+            "1@%ah",
+            "8@(%rax,%rdx,8)",
+            "3@%eax",
+            "8@other(%rip)",
+            "8@[x0,x1]",
+        ] {
             assert_eq!(translate(operand), None, "{operand}");
         }
     }

@@ -38,7 +38,10 @@ impl Usdt {
     /// The number, from 1, and the kernel's type of each argument that can be read at every site.
     pub fn argument_types(&self) -> Vec<(usize, String)> {
         let common_type = |index: usize| {
-            let at_sites = self.sites.iter().map(|it| it.arguments.get(index)?.as_ref());
+            let at_sites = self
+                .sites
+                .iter()
+                .map(|it| it.arguments.get(index)?.as_ref());
             let mut arguments: Vec<_> = at_sites.collect::<Option<_>>()?;
             // A constant suits any type.
             arguments.sort_by_key(|it| (it.is_constant(), std::cmp::Reverse(it.bytes)));
@@ -89,10 +92,17 @@ impl TargetFiles {
         if !found.is_empty() {
             return Ok(found);
         }
-        let others = others.iter().map(|it| format!("{}:{}", it.provider, it.name));
+        let others = others
+            .iter()
+            .map(|it| format!("{}:{}", it.provider, it.name));
         let mut others: Vec<_> = others.collect();
         let nearest = spelling::nearest(name, others.iter().map(String::as_str)).map(String::from);
-        let shared = |it: &str| it.bytes().zip(name.bytes()).take_while(|(a, b)| a == b).count();
+        let shared = |it: &str| {
+            it.bytes()
+                .zip(name.bytes())
+                .take_while(|(a, b)| a == b)
+                .count()
+        };
         others.sort_by_key(|it| (Some(it) != nearest.as_ref(), usize::MAX - shared(it)));
         Err(Error::NoUsdt {
             name: name.into(),
@@ -118,7 +128,12 @@ fn locate(binary: &Binary, note: &Note<'_>) -> Option<UsdtSite> {
         let mut found = Vec::new();
         binary.elf.for_each_symbol(|symbol| {
             if symbol.kind == SymbolKind::Data && symbol.name == name {
-                found.push(symbol.address.wrapping_sub(address).wrapping_add(site.offset));
+                found.push(
+                    symbol
+                        .address
+                        .wrapping_sub(address)
+                        .wrapping_add(site.offset),
+                );
             }
         });
         found.dedup();
