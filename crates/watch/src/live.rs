@@ -68,13 +68,7 @@ impl<T: Trigger> Watch<T> {
         let mut state = State::new(options.whole_profile, unix_offset_ns());
         state.hook = options.hook;
         if let Some(snapshots) = options.snapshots {
-            let opened = Snapshots::open(
-                snapshots,
-                &trigger.cpus(),
-                trigger.closer(),
-                T::REPORT_DELAY,
-            )?;
-            state.snapshots = Some(opened);
+            state.snapshots = Some(Snapshots::open(snapshots, &trigger)?);
         }
         let metrics = options.metrics.map(MetricsFile::open).transpose();
         Ok(Self {

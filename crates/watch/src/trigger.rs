@@ -4,6 +4,7 @@ use std::os::fd::BorrowedFd;
 use std::time::Duration;
 
 use evspec::CpuSet;
+use tracefile::perf::Blob;
 
 use crate::{Detail, Reporter, Tally};
 
@@ -32,6 +33,11 @@ pub trait Trigger: Sized {
     /// How the events of snapshots are closed, as its target says.
     fn closer(&self) -> session::Closer {
         session::Closer::default()
+    }
+
+    /// What each snapshot carries to explain the payloads of its hits.
+    fn snapshot_blobs(&self) -> Vec<Blob> {
+        Vec::new()
     }
 
     /// Begins to judge, and lets a launched command run.

@@ -109,6 +109,7 @@ impl Marks {
         &self,
         flight: &FlightRecorder,
         histories: &BTreeMap<u32, History>,
+        blobs: &[Blob],
         resolver: &mut Resolver,
     ) -> io::Result<Vec<u8>> {
         let mut events = vec![
@@ -132,6 +133,7 @@ impl Marks {
         events.extend_from_slice(&flight.events);
         let mut header = Header::new(events);
         header.tracing = Some(flight.tracing.clone());
+        header.blobs = blobs.into();
         header.blobs.extend(self.blames.iter().map(|blame| Blob {
             name: Blob::BLAME.into(),
             version: 1,

@@ -13,16 +13,16 @@ use std::fmt::Display;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use evspec::CpuSet;
 use ksym::now_ns;
 use perfring::SampleFields;
 use resolve::Resolver;
+use tracefile::perf::Blob;
 
 use self::encode::Marks;
 pub(crate) use self::encode::{hit_event, keep};
 use self::flight::{FlightRecorder, History};
 use self::folder::Folder;
-use crate::{Detail, Error, Incident, Thread};
+use crate::{Detail, Error, Incident, Thread, Trigger};
 
 /// A snapshot is saved this long after its first incident was reported, even if that goes on.
 const MAX_WAIT_NS: u64 = 10_000_000_000;
@@ -83,6 +83,7 @@ impl<D> PendingSnapshot<D> {
 
 pub(crate) struct Snapshots<D> {
     flight: FlightRecorder,
+    blobs: Vec<Blob>,
     folder: Folder,
     before_ns: u64,
     after_ns: u64,
@@ -92,18 +93,16 @@ pub(crate) struct Snapshots<D> {
 }
 
 impl<D: Detail> Snapshots<D> {
-    /// `delay` is how long after its start an incident may join.
-    pub fn open(
-        options: SnapshotOptions,
-        cpus: &CpuSet,
-        closer: session::Closer,
-        delay: Duration,
-    ) -> Result<Self, Error> {
+    pub fn open<T: Trigger>(options: SnapshotOptions, trigger: &T) -> Result<Self, Error> {
         let folder = Folder::open(&options.folder, options.max_bytes).map_err(Error::Create)?;
-        let span = options.before.saturating_add(delay).max(options.after);
+        let span = options
+            .before
+            .saturating_add(T::REPORT_DELAY)
+            .max(options.after);
         let nanoseconds = |time: Duration| time.as_nanos().min(1 << 62) as u64;
         Ok(Self {
-            flight: FlightRecorder::open(cpus, span, closer)?,
+            flight: FlightRecorder::open(&trigger.cpus(), span, trigger.closer())?,
+            blobs: trigger.snapshot_blobs(),
             folder,
             before_ns: nanoseconds(options.before),
             after_ns: nanoseconds(options.after),
@@ -196,7 +195,7 @@ impl<D: Detail> Snapshots<D> {
         }
         let encoded = pending
             .marks
-            .encode(&self.flight, &pending.histories, resolver);
+            .encode(&self.flight, &pending.histories, &self.blobs, resolver);
         let saved = encoded.and_then(|bytes| self.folder.save(&pending.path, &bytes));
         let was_failing = std::mem::replace(&mut self.is_failing, saved.is_err());
         if let Err(error) = saved {

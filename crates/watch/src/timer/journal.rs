@@ -12,7 +12,7 @@ use recorder::StandaloneWriter;
 use resolve::Resolver;
 use sampler::{Summary, Tick, TickFormat};
 use serde::{Deserialize, Serialize};
-use tracefile::perf::{Compression, Header, Losses};
+use tracefile::perf::{Blob, Compression, Header, Losses};
 
 use super::TimerError;
 use super::pipeline::{Pipeline, TickSource};
@@ -40,6 +40,22 @@ pub(super) struct Description {
     pub counts: Vec<String>,
 }
 
+pub(super) fn description_blob(source: &TickSource) -> Blob {
+    let description = Description {
+        period_ns: source.period_ns,
+        per_thread: source.per_thread,
+        has_one_cpu: source.has_one_cpu,
+        explains_lateness: source.explains_lateness,
+        context: source.measured.iter().map(|it| it.name().into()).collect(),
+        counts: source.counts.clone(),
+    };
+    Blob {
+        name: DESCRIPTION_BLOB.into(),
+        version: TickFormat::VERSION,
+        bytes: serde_json::to_vec(&description).expect("it holds no map"),
+    }
+}
+
 /// What one CPU's ticks cannot tell. A list of these is stored at the end, as JSON.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Coverage {
@@ -62,21 +78,12 @@ pub(super) struct Journal {
 
 impl Journal {
     pub fn create(path: PathBuf, source: &TickSource) -> Result<Self, TimerError> {
-        let description = Description {
-            period_ns: source.period_ns,
-            per_thread: source.per_thread,
-            has_one_cpu: source.has_one_cpu,
-            explains_lateness: source.explains_lateness,
-            context: source.measured.iter().map(|it| it.name().into()).collect(),
-            counts: source.counts.clone(),
-        };
         let (file, pending) =
             Pending::create(&path, Access::Private).map_err(TimerError::Create)?;
         let start = || -> io::Result<_> {
-            let header = Header::new(vec![hit_event(EVENT, source.has_stacks)]);
+            let mut header = Header::new(vec![hit_event(EVENT, source.has_stacks)]);
+            header.blobs.push(description_blob(source));
             let mut writer = StandaloneWriter::file(file, &header, Compression::Zstd(1))?;
-            let description = serde_json::to_vec(&description)?;
-            writer.write_blob(DESCRIPTION_BLOB, TickFormat::VERSION, &description)?;
             writer.describe_kernel().map(|()| writer)
         };
         Ok(Self {

@@ -12,8 +12,9 @@ use perfring::{Record, Sample};
 use resolve::{CallGraph, Resolver};
 use sampler::{Config, Notice, Sampler, Sink, Streak, Tick};
 use session::{Subject, Target};
+use tracefile::perf::Blob;
 
-use super::journal::Journal;
+use super::journal::{Journal, description_blob};
 use super::pipeline::{Pipeline, TickSource};
 use super::{Hit, Hits, TimerError, TimerTally};
 use crate::{Reporter, Trigger};
@@ -103,6 +104,10 @@ impl Trigger for Timer {
 
     fn cpus(&self) -> CpuSet {
         self.sampler.target().cpus.clone()
+    }
+
+    fn snapshot_blobs(&self) -> Vec<Blob> {
+        vec![description_blob(&self.pipeline.source)]
     }
 
     fn start(&mut self, reporter: &mut Reporter<'_, Self>) -> Result<(), TimerError> {
