@@ -5,7 +5,7 @@
 
 use std::ffi::CString;
 use std::io::{self, PipeWriter};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::time::Duration;
 use std::{mem, ptr, thread};
 
@@ -83,6 +83,14 @@ pub fn close_in_background(events: Vec<perfring::Event>) {
         thread::sleep(LINGER);
     });
     drop(events);
+    drop(keeper);
+}
+
+/// The same for descriptors that need no disabling, such as the links of BPF programs.
+pub fn close_descriptors_in_background(descriptors: Vec<OwnedFd>) {
+    let kept = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
+    let keeper = detached(kept, || thread::sleep(LINGER));
+    drop(descriptors);
     drop(keeper);
 }
 

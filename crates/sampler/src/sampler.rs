@@ -55,7 +55,7 @@ impl<A: Analyzer> Sampler<A> {
         }
         let reach = Reach::of(&target);
         let mut notices = Vec::new();
-        let kernel = engine::load_kernel(&config, reach, &analyzer, &mut notices)?;
+        let kernel = engine::load_kernel(&config, &target, &analyzer, &mut notices)?;
         let timers = Timers::new(&config, &target, kernel.as_ref());
         let rings = rings::plan(&config, &target, timers.attaches_at_fork);
         let mut sampler = Self {

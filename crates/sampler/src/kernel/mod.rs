@@ -13,10 +13,10 @@ use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ebpf::btf::{Btf, Detail};
-use ebpf::{Builder, Host, Link, Program, ProgramType, Record};
+use ebpf::{Builder, Host, Program, ProgramType, Record};
 use evspec::{CpuSet, EventSpec};
 use perfring::{Attr, Event, Layout, RawRecord, RecordError, Sample, Scope, kind};
-use session::{RingKind, RingSet};
+use session::{RingKind, RingSet, Target};
 
 use self::program::TickProgram;
 use self::state::{Maps, Output, StreakEnd};
@@ -59,7 +59,7 @@ pub(crate) struct Kernel {
     pub delivered: Vec<Context>,
     /// The events that each timer's group must have, since no raw tracepoint counts them.
     pub members: Vec<EventSpec>,
-    _raw_tracepoints: Vec<Link>,
+    _raw_tracepoints: tracepoints::Links,
     maps: Maps,
     max_ticks: Option<u64>,
     max_hits: Option<u64>,
@@ -106,7 +106,7 @@ impl Kernel {
 
     pub fn load(
         config: &Config,
-        reach: Reach,
+        target: &Target,
         analyzer: &impl Analyzer,
         judges: bool,
     ) -> Result<Self, Error> {
@@ -115,10 +115,10 @@ impl Kernel {
         let maps = Maps::new(Host::Kernel, last_cpu as usize + 1, events.len()).map_err(refused)?;
         let btf = Btf::kernel(Detail::Layouts).map_err(refused)?;
         let delivered = choose_context(config, analyzer, &btf)?;
-        let (counting, links) = tracepoints::attach(config, reach, &maps, &btf);
+        let (counting, links) = tracepoints::attach(config, target, &maps, &btf);
         let source = TickProgram {
             config,
-            reach,
+            reach: Reach::of(target),
             condition: analyzer.condition().filter(|_| judges),
             delivered: &delivered,
             counting: &counting,

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use ebpf::btf::Btf;
 use ebpf::{Builder, Host, KernelStruct, Link, Program, ProgramType, Test, Value, Var};
 use evspec::EventSpec;
+use session::{Closer, Target};
 
 use super::state::{CpuState, Maps};
 use crate::Config;
@@ -37,8 +38,24 @@ struct Job {
     counting: Counting,
 }
 
+/// Keeps the programs attached.
+#[derive(Debug)]
+pub struct Links {
+    links: Vec<Link>,
+    closer: Closer,
+}
+
+impl Drop for Links {
+    /// Detaching waits for all CPUs if the tracepoint has another user.
+    fn drop(&mut self) {
+        self.closer
+            .close_descriptors(self.links.drain(..).map(Into::into).collect());
+    }
+}
+
 /// Attaches the programs, and returns how each event is counted.
-pub fn attach(config: &Config, reach: Reach, maps: &Maps, btf: &Btf) -> (Vec<Counting>, Vec<Link>) {
+pub fn attach(config: &Config, target: &Target, maps: &Maps, btf: &Btf) -> (Vec<Counting>, Links) {
+    let reach = Reach::of(target);
     let mut counting = Vec::new();
     let mut jobs_by_name = BTreeMap::<_, Vec<_>>::new();
     for (event, spec) in config.schema.events().iter().enumerate() {
@@ -77,7 +94,8 @@ pub fn attach(config: &Config, reach: Reach, maps: &Maps, btf: &Btf) -> (Vec<Cou
                 .for_each(|job| counting[job.event] = job.counting);
         }
     }
-    (counting, links)
+    let closer = target.closer();
+    (counting, Links { links, closer })
 }
 
 /// The scheduler's statistics add nanoseconds to a perf event, not one for each hit.

@@ -12,10 +12,11 @@ use crate::{
 /// Loads a program if the run is to have one: to judge, or to read context that samples lack.
 pub(super) fn load_kernel(
     config: &Config,
-    reach: Reach,
+    target: &session::Target,
     analyzer: &impl Analyzer,
     notices: &mut Vec<Notice>,
 ) -> Result<Option<Kernel>, Error> {
+    let reach = Reach::of(target);
     let mut used = Context::ALL
         .into_iter()
         .filter(|context| analyzer.uses(*context));
@@ -41,13 +42,13 @@ pub(super) fn load_kernel(
     if !judges && lacking.is_none() {
         return Ok(None);
     }
-    let why = match Kernel::load(config, reach, analyzer, judges) {
+    let why = match Kernel::load(config, target, analyzer, judges) {
         Err(Error::BpfRefused(why)) if !insists => why,
         loaded => return loaded.map(Some),
     };
     // A kernel that refuses the judging may still take a program that only measures.
     let measuring = match unavailable(&why) {
-        Some(error) => Some(Kernel::load(config, reach, analyzer, false).map_err(|_| error)?),
+        Some(error) => Some(Kernel::load(config, target, analyzer, false).map_err(|_| error)?),
         None => None,
     };
     notices.push(Notice::JudgingInUserSpace(why));

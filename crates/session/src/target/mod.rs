@@ -131,6 +131,13 @@ impl Closer {
             forks::close_in_background(events);
         }
     }
+
+    /// Closes other descriptors that can be slow to close, such as the links of BPF programs.
+    pub fn close_descriptors(self, descriptors: Vec<std::os::fd::OwnedFd>) {
+        if self.may_fork && !descriptors.is_empty() {
+            forks::close_descriptors_in_background(descriptors);
+        }
+    }
 }
 
 /// A target that has been found, with its command launched but suspended.
