@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # What a watch observes on each kernel: raw tracepoints, sleeping tasks, and CPUs without a scheduler tick.
+# shellcheck source=lab/lib.sh
 source "$(dirname "$0")/../lib.sh"
 
 # total VARIABLE: its count over all ticks.

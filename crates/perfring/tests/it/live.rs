@@ -44,10 +44,13 @@ fn under_load_every_record_is_either_read_or_reported_lost() {
         for round in 0.. {
             for raw in ring.batch().unwrap().records() {
                 match layout.decode(raw).unwrap() {
-                    Record::Lost { count, .. } => (last, lost) = (last + count, lost + count),
+                    Record::Lost { count, .. } => {
+                        last += count;
+                        lost += count;
+                    }
                     Record::Sample(sample) => {
-                        last = last + 1;
-                        read = read + 1;
+                        last += 1;
+                        read += 1;
                         let total = sample.counts().iter().next().unwrap().value;
                         is_done.fetch_or(total != last, Ordering::Relaxed);
                         assert_eq!((total, sample.pid()), (last, Some(std::process::id())));
