@@ -60,8 +60,8 @@ pub fn suspended(
     })
 }
 
-/// Forks a janitor that writes `line` to `file` once the result is closed, even by SIGKILL.
-pub fn janitor(file: BorrowedFd<'_>, line: &[u8]) -> io::Result<PipeWriter> {
+/// Forks a process that writes `line` to `file` once the result is closed, even by SIGKILL.
+pub fn write_on_close(file: BorrowedFd<'_>, line: &[u8]) -> io::Result<PipeWriter> {
     detached(vec![file.as_raw_fd()], || {
         // A dying process closes its perf events one by one, and each keeps a probe busy.
         for _ in 0..3000 {
@@ -78,20 +78,20 @@ pub fn janitor(file: BorrowedFd<'_>, line: &[u8]) -> io::Result<PipeWriter> {
 /// If no child can be started, they close here.
 pub fn close_in_background(events: Vec<perfring::Event>) {
     let descriptors = events.iter().map(|event| event.as_fd().as_raw_fd());
-    let keeper = detached(descriptors.collect(), || {
+    let pipe = detached(descriptors.collect(), || {
         events.iter().for_each(|event| drop(event.disable()));
         thread::sleep(LINGER);
     });
     drop(events);
-    drop(keeper);
+    drop(pipe);
 }
 
 /// The same for descriptors that need no disabling, such as the links of BPF programs.
 pub fn close_descriptors_in_background(descriptors: Vec<OwnedFd>) {
     let kept = descriptors.iter().map(AsRawFd::as_raw_fd).collect();
-    let keeper = detached(kept, || thread::sleep(LINGER));
+    let pipe = detached(kept, || thread::sleep(LINGER));
     drop(descriptors);
-    drop(keeper);
+    drop(pipe);
 }
 
 /// Runs `last_act` once the result is closed, in an orphan that holds nothing but `kept`.

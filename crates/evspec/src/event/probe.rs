@@ -33,7 +33,7 @@ pub(super) struct Probe {
 struct Tracepoint {
     format: Format,
     _group: ProbeGroup,
-    _janitor: PipeWriter,
+    _remover: PipeWriter,
 }
 
 impl Probe {
@@ -117,15 +117,16 @@ impl Probe {
         let path = tracefs.root().join(format!("{}_events", self.pmu_name()));
         let removal = format!("-:{}/{}\n", format.system, format.name);
         let control = File::options().append(true).open(&path);
-        let janitor = control.and_then(|file| forks::janitor(file.as_fd(), removal.as_bytes()));
-        let janitor = janitor.map_err(Error::file(&path))?;
+        let remover =
+            control.and_then(|file| forks::write_on_close(file.as_fd(), removal.as_bytes()));
+        let remover = remover.map_err(Error::file(&path))?;
         for definition in &self.definitions[1..] {
             group.add_site(&format, definition)?;
         }
         let tracepoint = Tracepoint {
             format,
             _group: group,
-            _janitor: janitor,
+            _remover: remover,
         };
         Ok(&self.tracepoint.get_or_init(|| tracepoint).format)
     }
