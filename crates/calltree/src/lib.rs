@@ -48,7 +48,7 @@ pub use collector::{Collector, Sample};
 pub use compare::NoCommonEvent;
 pub use frame::{Frame, FrameKind};
 pub use names::Names;
-pub use own_code::{is_own_code, short_name};
+pub use own_code::{is_own_code, only_waits, short_name};
 pub use profile::{EventId, Profile, ProfileEvent, Task};
 pub use summary::EventTotals;
 pub use text::escape;

@@ -27,6 +27,8 @@ const RUNTIME_NAMES: &[&str] = &[
     "syscall.",
     "internal/",
     "sync.",
+    "time.",
+    "os::",
     "pthread_",
     "futex_",
     "lll_",
@@ -42,6 +44,21 @@ pub fn is_own_code(symbol: &str, module: &str) -> bool {
     let name = symbol.trim_start_matches(['<', '_']);
     !SYSTEM_MODULES.iter().any(|start| file.starts_with(start))
         && !RUNTIME_NAMES.iter().any(|start| name.starts_with(start))
+}
+
+/// Whether a function's name says that it is a program's general way to wait or to lock, so that
+/// its caller says more.
+pub fn only_waits(symbol: &str) -> bool {
+    let parts = [
+        "Wait",
+        "::wait",
+        "ProcSleep",
+        "LockAcquire",
+        "LockRelation",
+        "ObjectMonitor::",
+        "ObjectSynchronizer::",
+    ];
+    parts.iter().any(|part| symbol.contains(part))
 }
 
 /// A function's name without its template or generic arguments and its parameters.

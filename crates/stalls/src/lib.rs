@@ -50,3 +50,10 @@ pub const ANNOUNCE_AFTER: Duration = Duration::from_secs(1);
 
 /// Stalls beyond this rate on one CPU are only counted.
 pub const MAX_STALLS_PER_CPU_SECOND: u64 = 100;
+
+/// Whether stalls can be watched here, by this user. It leaves nothing attached.
+pub fn check_support() -> Result<(), Error> {
+    let nobody = kernel::Targets::Tasks { inherit: false };
+    let cpu = evspec::CpuSet::online()?.iter().next();
+    kernel::Kernel::load(nobody, None)?.attach(cpu.unwrap_or(0))
+}

@@ -2,6 +2,7 @@
 #![forbid(unsafe_code)]
 
 pub mod browser;
+mod machine;
 
 use std::fs::{self, File, Permissions};
 use std::io::Write;
@@ -11,6 +12,7 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+pub use machine::{CpuQuota, is_on_a_disk};
 use rustix::pty::{self, OpenptFlags};
 pub use tempfile::TempDir;
 

@@ -66,7 +66,7 @@ pub struct StallTally {
 #[derive(Debug, Default)]
 struct Groups(FxHashMap<(Cause, [Option<Arc<str>>; 2]), StallGroup>);
 
-/// The innermost function of the program's own in `frames`, or else the innermost that has a name.
+/// The innermost function of the program's own in `frames` that does more than wait, or else the innermost that has a name.
 pub fn place(frames: &[Frame]) -> Option<&Frame> {
     let named = frames
         .iter()
@@ -87,9 +87,17 @@ pub fn place(frames: &[Frame]) -> Option<&Frame> {
                 .is_ok_and(|name| name.contains("schedule"))
         })
     };
+    let is_telling = |frame: &&Frame| {
+        is_own(frame)
+            && !frame
+                .symbol
+                .as_ref()
+                .is_ok_and(|name| calltree::only_waits(name))
+    };
     named
         .clone()
-        .find(is_own)
+        .find(is_telling)
+        .or_else(|| named.clone().find(is_own))
         .or_else(in_user_space)
         .or_else(in_kernel)
 }
@@ -160,18 +168,25 @@ impl Groups {
     }
 }
 
-/// Gives each stall that overlaps a longer one with the same cause and culprit to that one.
+/// Gives each stall that overlaps a longer one with the same cause and culprit to that one. Open
+/// stalls whose culprit is not known yet go by their stacks.
 fn join_fellow_victims(explained: &mut [Explained]) {
     let mut longest_first: Vec<_> = (0..explained.len()).collect();
     longest_first.sort_by_key(|&index| std::cmp::Reverse(explained[index].stall.length_ns()));
     let mut leaders = FxHashMap::default();
     for index in longest_first {
         let stall = &explained[index].stall;
-        let Some(culprit) = stall.culprits.first() else {
+        let culprit = stall
+            .last_culprit()
+            .map(|index| stall.culprits[index].party.host_tid);
+        if culprit.is_none() && !stall.is_open {
             continue;
-        };
+        }
+        let place = culprit
+            .is_none()
+            .then(|| stall.victim.stack.locations().to_vec());
         let leader = *leaders
-            .entry((stall.cause, culprit.party.host_tid, stall.is_open))
+            .entry((stall.cause, culprit, place, stall.is_open))
             .or_insert(index);
         let longer = &explained[leader].stall;
         if leader != index && stall.start_ns < longer.end_ns && longer.start_ns < stall.end_ns {

@@ -2,6 +2,7 @@
 
 use argh::{ArgsInfo, FromArgs};
 
+use crate::advice::Advise;
 use crate::args::{Command, command};
 use crate::exit::{Outcome, Result};
 use crate::flags::Results;
@@ -16,7 +17,20 @@ struct Args {}
 
 fn run(_: Args, results: Results) -> Result<Outcome> {
     session::bpf::raise_memlock_limit();
-    let checks = session::diagnose();
+    let mut checks = session::diagnose();
+    let failure = stalls::check_support().err();
+    checks.push(session::Check {
+        name: "why",
+        works: failure.is_none(),
+        detail: failure
+            .as_ref()
+            .map_or("its programs load and attach".into(), ToString::to_string),
+        fix: failure.map(|error| {
+            error
+                .advice()
+                .unwrap_or("use a distribution's kernel".into())
+        }),
+    });
     let mut output = results.replace(Access::Public)?;
     match results.json {
         true => printer::doctor::json(&mut output, &checks)?,

@@ -23,3 +23,4 @@ mod targets;
 mod timeline;
 mod trace_dat;
 mod watch;
+mod why;

@@ -16,6 +16,9 @@ use crate::{Cause, Doing};
 /// A thread gives its stack within this long of the end of its stall.
 const LATE_NS: u64 = 5_000_000;
 
+/// A stack is not cut to fewer functions than this, which mostly are the C library's.
+const LEAST_DEPTH: usize = 5;
+
 /// A part of a thread's time, with the observation that stands for it.
 #[derive(Clone)]
 pub(super) struct Piece {
@@ -47,6 +50,20 @@ impl Piece {
     pub fn timed_out(&self) -> bool {
         matches!(&self.end, End::Woken(_, waker) if waker.is_timer())
     }
+}
+
+/// The time since `from_ns` that a sample stands for. The run that it interrupted is known exactly,
+/// and shorter ones before that only from the sample's weight.
+pub(super) fn sampled_ns(sample: &Observation, from_ns: u64) -> u64 {
+    let run_ns = if sample.since_ns > 0 {
+        sample.time_ns.saturating_sub(sample.since_ns)
+    } else {
+        0
+    };
+    sample
+        .weight_ns
+        .max(run_ns)
+        .min(sample.time_ns.saturating_sub(from_ns))
 }
 
 pub(super) fn length(range: &Range<u64>) -> u64 {
@@ -82,9 +99,12 @@ impl Explainer<'_> {
             match observation.message {
                 message::SAMPLE if observation.time_ns <= window.end => pieces.push(Piece {
                     doing: seen.resolve(self.resolver).1.running(),
-                    weight_ns: observation
-                        .weight_ns
-                        .min(observation.time_ns - window.start),
+                    weight_ns: sampled_ns(
+                        &observation,
+                        pieces
+                            .last()
+                            .map_or(window.start, |it: &Piece| it.observation.time_ns),
+                    ),
                     observation,
                     stack: Some(seen.clone()),
                     end: End::Other,
@@ -149,29 +169,43 @@ impl Explainer<'_> {
         pieces.push(piece);
     }
 
-    /// The stack in which most of the weight of `pieces` lies: from the outermost function in, it
-    /// follows the callee with most weight.
+    /// The stack in which most of the weight of `pieces` lies. From the outermost function in, it
+    /// follows the heaviest callee, and ends where none has half of the weight: a deeper one would be chance.
     pub(super) fn heaviest_stack<'p>(&mut self, pieces: impl Iterator<Item = &'p Piece>) -> Stack {
         let mut candidates = Vec::new();
         for piece in pieces {
             if let Some(seen) = &piece.stack {
                 let (stack, functions) = seen.resolve(self.resolver);
-                candidates.push((piece.weight_ns, functions.path().collect::<Vec<_>>(), stack));
+                candidates.push((piece.weight_ns, &functions.path, stack));
             }
         }
+        let total_ns: u64 = candidates.iter().map(|(weight_ns, ..)| weight_ns).sum();
         let mut depth = 0;
-        while candidates.iter().any(|(_, path, _)| path.len() > depth) && candidates.len() > 1 {
-            let weights = candidates
+        loop {
+            let callees = candidates
                 .iter()
-                .map(|(weight_ns, path, _)| (path.get(depth).copied(), *weight_ns));
-            let callee = heaviest(weights).and_then(|(callee, _)| callee);
-            candidates.retain(|(_, path, _)| path.get(depth).copied() == callee);
+                .filter_map(|(weight_ns, path, _)| Some((path.get(depth)?, *weight_ns)));
+            // Work that is spread over several outermost functions still has a largest part.
+            match heaviest(callees)
+                .filter(|&(_, weight_ns)| weight_ns * 2 >= total_ns || depth < LEAST_DEPTH)
+            {
+                Some((callee, _)) => {
+                    let callee = callee.clone();
+                    candidates.retain(|(_, path, _)| path.get(depth) == Some(&callee));
+                }
+                None => break,
+            }
             depth += 1;
         }
-        let best = candidates
+        let Some((_, path, stack)) = candidates
             .into_iter()
-            .max_by_key(|(weight_ns, ..)| *weight_ns);
-        best.map(|(.., stack)| stack.clone()).unwrap_or_default()
+            .max_by_key(|(weight_ns, ..)| *weight_ns)
+        else {
+            return Stack::default();
+        };
+        let mut stack = stack.clone();
+        stack.drop_innermost(path.len() - depth);
+        stack
     }
 }
 

@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use ksym::Stack;
+use rustc_hash::FxHashMap;
 
-use super::account::{End, Piece, by_thread, length, main_activity};
+use super::account::{End, Piece, by_thread, length, main_activity, sampled_ns};
 use super::evidence::Seen;
 use super::{Explainer, owners};
 use crate::kernel::state::{Identity, Surveyed, message, wait_kind};
@@ -248,38 +249,41 @@ impl Explainer<'_> {
                 false => window.end..window.end,
             };
             shares.push((waited.other, length(&last_run), None));
-            let mut run_starts = Vec::new();
-            let during = self
-                .evidence
-                .since(window.start)
-                .take_while(|it| it.observation.time_ns < window.end);
-            for seen in during.collect::<Vec<_>>().into_iter().rev() {
+            let mut sampled_until_ns = FxHashMap::default();
+            let during = self.evidence.since(window.start);
+            for seen in during.take_while(|it| it.observation.time_ns < window.end) {
                 let run = &seen.observation;
                 let is_sharer = match run.message {
                     message::SAMPLE | message::THROTTLE if is_quota => run.group == waited.group,
                     message::SAMPLE => {
                         run.cpu == stay.cpu && run.subject.host_tid != waited.subject.host_tid
                     }
-                    _ => false,
+                    _ => continue,
                 };
-                let is_counted = last_run.contains(&run.time_ns)
-                    || run_starts.contains(&(run.cpu, run.since_ns));
-                if run.message == message::THROTTLE {
-                    run_starts.push((run.cpu, run.since_ns));
-                }
-                let weight_ns = run.weight_ns.min(run.time_ns - window.start);
-                shares.extend(is_sharer.then(|| {
-                    (
-                        run.subject,
-                        if is_counted { 0 } else { weight_ns },
-                        Some(seen.clone()),
-                    )
-                }));
+                let from_ns = sampled_until_ns
+                    .insert(run.cpu, run.time_ns)
+                    .unwrap_or(window.start);
+                let is_counted = last_run.contains(&run.time_ns);
+                let weight_ns = if is_counted {
+                    0
+                } else {
+                    sampled_ns(run, from_ns)
+                };
+                shares.extend(is_sharer.then(|| (run.subject, weight_ns, Some(seen.clone()))));
             }
         }
 
         let mut sharers = by_thread(shares);
-        let total_ns: u64 = sharers.iter().map(|(_, share_ns, _)| share_ns).sum();
+        let seen_ns: u64 = sharers.iter().map(|(_, share_ns, _)| share_ns).sum();
+        let waited_ns: u64 = account
+            .main_pieces()
+            .map(|piece| length(&piece.within(&account.window)))
+            .sum();
+        let total_ns = if is_quota {
+            seen_ns
+        } else {
+            seen_ns.max(waited_ns)
+        };
         sharers.retain(|&(thread, share_ns, _)| thread.host_tid != 0 && share_ns > total_ns / 8);
         let describe = |(thread, share_ns, samples): (Identity, u64, Vec<Option<Arc<Seen>>>)| {
             let sampled = |seen: Arc<Seen>| Piece {

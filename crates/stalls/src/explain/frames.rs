@@ -195,6 +195,12 @@ const PROGRAM_LOCKS: &[&str] = &[
     "ReentrantLock.lock",
     "runtime.lock",
 ];
+/// Where a JVM's threads wait while it collects or does other work that stops them all.
+const RUNTIME_PAUSES: &[&str] = &[
+    "SafepointSynchronize::block",
+    "VMThread::wait_until_executed",
+    "VMThread::execute",
+];
 const INTERPRETER_LOCKS: &[&str] = &["take_gil"];
 /// Taking a mutex again after one of these has woken is part of the wait for work.
 const CONDITIONS: &[&str] = &["pthread_cond_", "Condvar", "condvar"];
@@ -207,6 +213,8 @@ const WAIT_DEPTH: usize = 12;
 pub(super) struct Functions {
     kernel: Vec<Arc<str>>,
     user: Vec<Arc<str>>,
+    /// One name for each location, without inlined calls, and outermost first.
+    pub path: Vec<Arc<str>>,
 }
 
 fn starts_with_any(name: &str, starts: &[&str]) -> bool {
@@ -217,13 +225,18 @@ fn starts_with_any(name: &str, starts: &[&str]) -> bool {
 impl Functions {
     pub fn of(stack: &Stack, resolver: &mut Resolver) -> Self {
         let mut functions = Self::default();
-        for frame in resolver.names(stack) {
-            let name = frame.symbol.unwrap_or(frame.module);
-            match frame.kernel {
-                true => functions.kernel.push(name),
-                false => functions.user.push(name),
+        for &location in stack.locations() {
+            let frames = resolver.frames(location).iter();
+            let names = frames.map(|frame| frame.symbol.clone().unwrap_or(frame.module.clone()));
+            functions
+                .path
+                .push(names.clone().next_back().unwrap_or_default());
+            match location.is_kernel() {
+                true => functions.kernel.extend(names),
+                false => functions.user.extend(names),
             }
         }
+        functions.path.reverse();
         functions
     }
 
@@ -246,11 +259,6 @@ impl Functions {
         count.unwrap_or(0)
     }
 
-    /// The functions from the outermost in.
-    pub fn path(&self) -> impl Iterator<Item = &Arc<str>> {
-        self.user.iter().rev().chain(self.kernel.iter().rev())
-    }
-
     fn has(&self, starts: &[&str]) -> bool {
         self.kernel.iter().any(|name| starts_with_any(name, starts))
     }
@@ -263,6 +271,10 @@ impl Functions {
     /// Whether the program's own names say that this wait is for a lock.
     pub fn names_a_lock(&self) -> bool {
         self.waits_in(PROGRAM_LOCKS) || self.waits_in(INTERPRETER_LOCKS)
+    }
+
+    pub fn names_a_pause(&self) -> bool {
+        self.waits_in(RUNTIME_PAUSES)
     }
 
     pub fn names_a_condition(&self) -> bool {
@@ -336,7 +348,8 @@ impl Functions {
             (wait_kind::SLEEP, ..) => return Doing::Sleeping,
             (_, Some(lock), _) => lock,
             (_, _, Some((_, obstacle))) => obstacle,
-            (wait_kind::CONDITION, ..) if timed_out && self.names_a_sleep() => {
+            _ if is_call && self.names_a_pause() => Obstacle::Safepoint,
+            _ if is_call && timed_out && self.names_a_sleep() => {
                 return Doing::Sleeping;
             }
             (wait_kind::CONDITION, ..) => Obstacle::Thread,

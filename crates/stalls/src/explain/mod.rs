@@ -69,6 +69,23 @@ impl<'a> Explainer<'a> {
                     .filter(|it| it.observation.message != message::WAKE_UP),
             );
         }
+        // An idle CPU that starts late is the hypervisor's doing, or the firmware's.
+        let found_it_idle = |piece: &Piece| {
+            let switch = &piece.observation;
+            matches!(piece.end, End::Other)
+                && switch.other.host_tid == 0
+                && switch.other_since_ns <= switch.longest_stay.start_ns
+                && switch.longest_stay.cpu == switch.cpu
+        };
+        let idle_ns: u64 = pieces
+            .iter()
+            .filter(|it| it.doing == Doing::WaitingForCpu && found_it_idle(it))
+            .map(|it| it.weight_ns)
+            .sum();
+        let doing = match doing {
+            Doing::WaitingForCpu if idle_ns > doing_ns / 2 => Doing::WaitingForIdleCpu,
+            doing => doing,
+        };
         let account = Account {
             thread: long.subject,
             window: window.clone(),
@@ -126,7 +143,7 @@ impl<'a> Explainer<'a> {
             };
         }
         match wait.doubt {
-            doubt::NO_HISTORY => is_lock,
+            doubt::PROBABLY_IDLE => is_lock || functions.names_a_pause(),
             doubt::UNUSUAL => is_lock || !piece.timed_out() || functions.names_a_sleep(),
             _ if wait.kind != wait_kind::MUTEX || is_lock || owners::is_surely_a_mutex(wait) => {
                 true

@@ -177,7 +177,7 @@ impl Hook<'_> {
                         .fold(is_new, |a, b| a | b);
                     code.leave_if(rank(place).equals(READING) | !may_be_a_lock, idle);
                     code.set(wait.is_idle, 0);
-                    code.set(wait.doubt, doubt::NO_HISTORY);
+                    code.set(wait.doubt, doubt::PROBABLY_IDLE);
                     code.leave(idle);
                 },
             );
@@ -191,11 +191,13 @@ impl Hook<'_> {
                 },
                 |code| {
                     let outranks = rank(place).equals(LOOPING) & rank(main).below(LOOPING);
-                    code.leave_if(
-                        outranks | !is_deeper(place.sp, main.sp) & !interrupts_a_loop,
-                        idle,
+                    let is_inside_a_turn = is_deeper(place.sp, main.sp) | interrupts_a_loop;
+                    let is_frequent = (place.visits * 8).above(main.visits);
+                    code.leave_if(outranks | !is_inside_a_turn.clone() & is_frequent, idle);
+                    code.set(
+                        wait.doubt,
+                        is_inside_a_turn.select(doubt::UNUSUAL, doubt::PROBABLY_IDLE),
                     );
-                    code.set(wait.doubt, doubt::UNUSUAL);
                 },
             );
             code.set(wait.is_idle, 0);

@@ -78,7 +78,7 @@ impl Hook<'_> {
     pub fn end_turn(&self, code: &mut Builder<'_>, thread: Thread<Place>, task: KernelStruct) {
         let Thread { habits, span, .. } = thread;
         code.when(
-            habits.turn_start_ns.is_set() & habits.turn_doubt.below(doubt::NO_HISTORY),
+            habits.turn_start_ns.is_set() & habits.turn_doubt.below(doubt::PROBABLY_IDLE),
             |code| {
                 let length_ns = code.keep((self.now - habits.turn_start_ns).signed_max(0));
                 follow_usual_turn(code, thread, length_ns);

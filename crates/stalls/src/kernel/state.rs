@@ -31,8 +31,9 @@ pub mod doubt {
     pub const NONE: u64 = 0;
     /// It is of a kind that threads idle in, but this thread idles elsewhere.
     pub const UNUSUAL: u64 = 1;
-    /// The thread has no history, so only a lock in its stack would make this a stall.
-    pub const NO_HISTORY: u64 = 2;
+    /// It is no deeper than the idle one, or the thread has no history. Only the names in its stack
+    /// can make it a stall.
+    pub const PROBABLY_IDLE: u64 = 2;
 }
 
 /// The values of [`Span::kind`].

@@ -109,7 +109,7 @@ impl StallText {
             };
             let count = counted(fellow_victims.len() as u64, "more thread");
             out.format(format_args!(
-                "    {count} stalled by the same culprit: {}{more}\n",
+                "    {count} stalled with it: {}{more}\n",
                 names.join(", ")
             ));
         }
@@ -288,7 +288,7 @@ fn story(out: &mut Vec<u8>, stall: &Stall, symbolizer: &mut Symbolizer) {
         | Doing::Interrupted
         | Doing::Stolen
         | Doing::Spinning(_) => "running",
-        Doing::WaitingForCpu => "waiting for a CPU",
+        Doing::WaitingForCpu | Doing::WaitingForIdleCpu => "waiting for a CPU",
         Doing::Throttled => "throttled",
         Doing::Blocked(_) | Doing::Sleeping | Doing::Stopped => "blocked",
         Doing::LettingGo | Doing::Unobserved => "not observed",
