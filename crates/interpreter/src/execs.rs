@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use ebpf::btf::Btf;
 use ebpf::{Bell, Builder, Host, Link, Program, ProgramType, Value};
 
-use crate::Interpreters;
+use crate::shared::Maps;
 
 /// A library is mapped a little after its program starts. Each wait is as long as all before it.
 const SHORTEST_WAIT: Duration = Duration::from_millis(3);
@@ -23,7 +23,7 @@ pub struct Execs {
 
 impl Execs {
     /// Starts to watch the whole machine.
-    pub fn watch(interpreters: &Interpreters, btf: &Btf) -> Result<Self, ebpf::Error> {
+    pub(crate) fn watch(maps: &Maps, btf: &Btf) -> Result<Self, ebpf::Error> {
         let bell = Bell::new("pw_py_execs")?;
         let mut code = Builder::with_btf(Host::Kernel, btf);
         let task = code.current_task_typed();
@@ -31,7 +31,7 @@ impl Execs {
         let start = code.read_kernel(name, 8);
         code.exit_if((start << 16).differs(u64::from_le_bytes(*b"\0\0python")));
         let key = crate::copy::program_key(&mut code, task);
-        for entry in interpreters.bucket(&mut code, key) {
+        for entry in maps.bucket(&mut code, key) {
             code.exit_if(entry.key.equals(key));
         }
         bell.ring(&mut code);

@@ -88,7 +88,7 @@ impl Interpreters {
         let mut functions = locked(&self.functions);
         for copy in copies {
             let has = |flag| copy.details & flag != 0;
-            let function = functions.get(&self.maps, copy);
+            let function = functions.get(self.maps()?, copy);
             if !has(frame_flag::HIDDEN) && !function.as_ref().is_some_and(|it| it.is_shim()) {
                 let with_lines = function.as_ref().filter(|_| !has(frame_flag::NO_LINE));
                 stack.frames.push(Frame {
@@ -105,9 +105,9 @@ impl Interpreters {
     /// Takes the functions of a payload out of the kernel's log, which newer ones overwrite. Call
     /// it as a sample leaves its ring, if that will be named much later.
     pub fn remember(&self, raw: &[u8]) {
-        if let Some((copies, _)) = self.split(raw) {
+        if let Some(((copies, _), maps)) = self.split(raw).zip(self.maps()) {
             let mut functions = locked(&self.functions);
-            copies.for_each(|copy| _ = functions.get(&self.maps, copy));
+            copies.for_each(|copy| _ = functions.get(maps, copy));
         }
     }
 
@@ -115,11 +115,12 @@ impl Interpreters {
         &self,
         raw: &'a [u8],
     ) -> Option<(impl Iterator<Item = CopiedFrame> + 'a, Trailer)> {
+        let magic = self.maps()?.magic;
         // The kernel pads a payload with four bytes.
         let words = raw.as_chunks::<8>().0;
         let (words, trailer) = words.split_at(words.len().checked_sub(<Trailer>::WORDS)?);
-        let trailer = <Trailer>::from_bytes(trailer.as_flattened())
-            .filter(|it| it.magic == self.maps.magic)?;
+        let trailer =
+            <Trailer>::from_bytes(trailer.as_flattened()).filter(|it| it.magic == magic)?;
         let len = (trailer.frames as usize).checked_mul(<CopiedFrame>::WORDS)?;
         let copies = words[words.len().checked_sub(len)?..].chunks(<CopiedFrame>::WORDS);
         Some((

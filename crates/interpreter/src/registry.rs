@@ -17,6 +17,8 @@ pub(crate) struct Registry {
     layouts: Vec<Vec<u64>>,
     /// The keys that are of no use once their processes have gone.
     library_keys: FxHashSet<u64>,
+    /// Why no frames can be copied, which matters only once there is an interpreter.
+    refusal: Option<Warning>,
     warnings: Vec<Warning>,
     warnings_taken: usize,
 }
@@ -80,6 +82,10 @@ impl Registry {
         }
     }
 
+    pub fn refuse(&mut self, reason: String) {
+        self.refusal = Some(Warning::Refused(reason));
+    }
+
     pub fn warn(&mut self, warning: Warning) {
         if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&warning) {
             self.warnings.push(warning);
@@ -87,6 +93,9 @@ impl Registry {
     }
 
     pub fn take_warnings(&mut self) -> Vec<Warning> {
+        if let Some(refusal) = self.refusal.take_if(|_| !self.layouts.is_empty()) {
+            self.warn(refusal);
+        }
         let taken = std::mem::replace(&mut self.warnings_taken, self.warnings.len());
         self.warnings[taken..].to_vec()
     }

@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use ebpf::{Array, Builder, Host, Int, Var};
+use ebpf::{Array, Builder, Host, Int, Place, Var};
 
 use crate::layout::{Layout, OBJECT_BYTES};
 
@@ -177,6 +177,11 @@ impl Maps {
             index: Array::unshared("pw_py_index", INDEX_ROWS)?,
             magic: RandomState::new().hash_one(0),
         })
+    }
+
+    /// In a program: the entries among which that of `key` would be.
+    pub fn bucket(&self, code: &mut Builder<'_>, key: Var) -> [Entry<Place>; WAYS] {
+        self.buckets.get(code, key & (BUCKETS - 1))
     }
 }
 

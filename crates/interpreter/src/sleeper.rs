@@ -16,7 +16,7 @@ pub(crate) fn is_supported(btf: &Btf) -> bool {
 impl Interpreters {
     /// The frames of thread `tid` as they are now. The caller must know that it sleeps throughout.
     pub fn frames_of_sleeper(&self, tid: u32) -> Option<CallStack> {
-        (tid != 0 && self.maps.totals.read(0).has_entries != 0).then_some(())?;
+        (tid != 0 && self.has_any()).then_some(())?;
         let load = || self.load_iterator().map(Mutex::new);
         let program = locked(self.sleeper_program.get_or_init(load).as_ref()?);
         let mut copy = Vec::new();

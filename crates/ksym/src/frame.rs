@@ -3,8 +3,8 @@
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use crate::Reason;
 use crate::module_id::ModuleId;
+use crate::{Reason, Runtime};
 
 /// A place in code: a module and an offset in it. Only its [`Symbolizer`](crate::Symbolizer) can name it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -61,6 +61,8 @@ pub struct Frame {
     pub line: Option<u32>,
     /// Whether this function was inlined into the next frame.
     pub inline: bool,
+    /// The interpreter that runs it, unless it is machine code.
+    pub runtime: Option<Runtime>,
 }
 
 impl Frame {

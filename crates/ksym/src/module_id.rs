@@ -12,6 +12,7 @@ impl ModuleId {
     pub const KERNEL: Self = Self(1);
     pub const HIDDEN_KERNEL: Self = Self(2);
     const FIRST_REASON: u32 = 3;
+    pub const INTERPRETED: Self = Self(63);
     pub const FIRST_FREE: u32 = 64;
 
     /// Stands for the addresses that have no module for this reason.

@@ -137,6 +137,10 @@ impl Symbolizer {
                 Frame::HIDDEN_KERNEL,
                 Ok(one_call(Frame::HIDDEN_KERNEL.into(), 0)),
             ),
+            (ModuleId::INTERPRETED, _) => match self.interpreted.name(location) {
+                Some(frame) => Arc::new([frame]),
+                None => single("[unknown]", Err(Reason::Expired)),
+            },
             (ModuleId::KERNEL, _) => {
                 let symbol = self.kernel.symbol(location.probe(), &self.files.warnings);
                 let calls = match symbol {
@@ -202,6 +206,7 @@ fn frames(location: Location, module: Arc<str>, calls: Result<Calls, Reason>) ->
         file: call.file,
         line: call.line,
         inline: index + 1 < count,
+        runtime: None,
     };
     calls.into_iter().enumerate().map(frame).collect()
 }

@@ -169,7 +169,8 @@ impl Symbolizer {
             tid: stack.tid,
         };
         let mut mappings = Vec::<Mapping>::new();
-        for (address, location) in stack.iter().filter(|(_, location)| !location.kernel) {
+        let is_mapped = |it: &Location| !it.kernel && !it.is_interpreted();
+        for (address, location) in stack.iter().filter(|(_, location)| is_mapped(location)) {
             let probe = address.wrapping_sub(location.is_return.into());
             if !mappings
                 .iter()
@@ -312,7 +313,7 @@ impl StackBuilder<'_> {
     /// Adds a frame of the task's own code.
     #[inline(always)]
     pub fn push_user(&mut self, address: Address) -> &mut Self {
-        let (_, probe) = address.with_probe();
+        let (value, probe) = address.with_probe();
         for span in &self.symbolizer.recent.slot(self.task.pid).1 {
             if span.holds(probe) {
                 let span = *span;
@@ -320,7 +321,10 @@ impl StackBuilder<'_> {
                 return self;
             }
         }
-        let span = self.look_up(probe);
+        let span = match self.symbolizer.interpreted.get(value) {
+            Some(_) => Span::new(0..0, 0, ModuleId::INTERPRETED),
+            None => self.look_up(probe),
+        };
         self.push(address, span, false);
         self
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use crate::debuginfod::Debuginfod;
 use crate::embedded::{Embedded, Exporter};
 use crate::files::Files;
+use crate::interpreted::InterpretedFrames;
 use crate::kernel::{self, Kernel};
 use crate::listed::ListedBuilds;
 use crate::modules::Modules;
@@ -32,6 +33,7 @@ pub struct Symbolizer {
     pub(crate) recent: Recent,
     pub(crate) names: Names,
     pub(crate) embedded: Embedded,
+    pub(crate) interpreted: InterpretedFrames,
     pub(crate) exporter: Exporter,
     pub(crate) recording: Recording,
     pub(crate) listed: ListedBuilds,
@@ -82,6 +84,7 @@ impl Symbolizer {
             modules: Modules::default(),
             names: Names::default(),
             embedded: Embedded::default(),
+            interpreted: InterpretedFrames::default(),
             exporter: Exporter::default(),
             recording,
             listed: ListedBuilds::default(),

@@ -140,6 +140,10 @@ fn text_tail(out: &mut String, frame: &Frame, style: Style) -> std::fmt::Result 
     let module = escape(&frame.module);
     match &frame.symbol {
         Ok(name) if &**name == Frame::HIDDEN_KERNEL => write!(out, " {name} ({module})")?,
+        // Its module is its file, which follows.
+        Ok(name) if style == Style::Hit && frame.runtime.is_some() => {
+            write!(out, " {}", escape(name))?
+        }
         Ok(name) if frame.inline => write!(out, " {} (inlined)", escape(name))?,
         Ok(name) => write!(out, " {}+{:#x} ({module})", escape(name), frame.offset)?,
         Err(_) if style == Style::Script => write!(out, " [unknown] ({module})")?,
@@ -173,6 +177,9 @@ fn json_tail(out: &mut String, frame: &Frame) -> std::fmt::Result {
     }
     if let Some(line) = frame.line {
         write!(out, r#","line":{line}"#)?;
+    }
+    if let Some(runtime) = frame.runtime {
+        write!(out, r#","runtime":"{}""#, runtime.as_str())?;
     }
     out.write_str(if frame.inline {
         r#","inline":true},"#

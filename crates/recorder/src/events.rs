@@ -6,10 +6,12 @@ use std::io::{self, ErrorKind};
 use evspec::CpuSet;
 use perfring::{Attr, AttrFlags, ReadFormat, SampleType, Scope};
 use rustc_hash::FxHashMap;
-use session::{Change, Closer, RingId, RingKind, RingPlan, RingSize, Session, Target, Warning};
+use session::{
+    Change, Closer, RingId, RingKind, RingPlan, RingSize, SampleSource, Session, Target, Warning,
+};
 
 use super::plan::{Plan, Role};
-use super::{Error, Notice, RecordOptions};
+use super::{Error, Notice, RecordOptions, frames};
 
 /// Half a second of deep stacks at the default rate.
 const SAMPLE_RING_BYTES: usize = 512 << 10;
@@ -39,6 +41,8 @@ struct OpenEvent {
     is_leader: bool,
     starts_at_exec: bool,
     is_slow_to_close: bool,
+    /// Whether it needs nothing more to get an interpreter's frames.
+    copies_frames: bool,
 }
 
 pub(super) struct OpenEvents {
@@ -165,6 +169,7 @@ impl OpenEvents {
                 reach,
                 is_leader,
                 starts_at_exec,
+                copies_frames: false,
                 is_slow_to_close: stream.event.is_slow_to_close(),
             });
         }
@@ -224,6 +229,38 @@ impl OpenEvents {
             .map_err(Error::Wait)?;
         self.events.extend(new);
         Ok(())
+    }
+
+    /// Puts the programs that copy an interpreter's frames on the events that need them by now.
+    pub fn attach_frames(&mut self, plan: &Plan) {
+        let Some(frames) = self.session.frames() else {
+            return;
+        };
+        let mut served = Vec::from_iter(
+            self.events
+                .iter()
+                .filter(|it| it.copies_frames)
+                .map(|it| it.stream),
+        );
+        served.dedup();
+        for open in self.events.iter_mut().filter(|it| !it.copies_frames) {
+            let Some(source) = frames::source(&plan.streams[open.stream]) else {
+                continue;
+            };
+            let is_inherited = open.reach == Reach::Thread && self.inherit;
+            let is_due = match source {
+                SampleSource::Timer => false,
+                SampleSource::Counter => is_inherited || frames.is_loaded(),
+                SampleSource::Tracepoint | SampleSource::Probe => {
+                    frames.is_loaded() && !served.contains(&open.stream)
+                }
+            };
+            if is_due {
+                frames.attach(&mut open.event, source);
+                open.copies_frames = true;
+                served.push(open.stream);
+            }
+        }
     }
 
     /// The ids of each stream's events, as the file lists them.

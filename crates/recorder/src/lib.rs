@@ -24,6 +24,7 @@
 mod buffer;
 mod control;
 mod events;
+mod frames;
 mod gaps;
 mod kept;
 mod off_cpu;
@@ -143,7 +144,7 @@ impl<'a> Recorder<'a> {
 
     fn record<W: Write>(
         mut self,
-        sink: Sink<W>,
+        mut sink: Sink<W>,
         space: Space,
         pending: Option<Pending>,
         stop: Option<BorrowedFd<'_>>,
@@ -156,10 +157,17 @@ impl<'a> Recorder<'a> {
         let control = self.options.control.take();
         let plan = &self.plan;
         let options = &self.options;
+        let frames = frames::copier(plan, options);
+        sink.resolver
+            .set_interpreters(frames.as_ref().map(|it| it.interpreters().clone()));
         let mut pipeline = Pipeline::new(plan, options, self.events.ids(), sink, space);
         self.events
             .set_running(true, |stream| stream == plan.tracking())
             .map_err(Error::Wait)?;
+        if let Some(frames) = frames {
+            self.events.session.follow_interpreters(frames, self.target);
+            self.events.attach_frames(plan);
+        }
         let described = pipeline.describe(self.target)?;
 
         let layouts = || Layouts::new(&plan.attrs, self.events.ids());

@@ -5,9 +5,9 @@ use std::io::PipeReader;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::time::{Duration, Instant};
 
-use perfring::{Batch, Records, kind};
+use perfring::{Records, kind};
 use rustc_hash::FxHashMap;
-use session::RingId;
+use session::{RingId, RingRecords};
 
 use super::buffer::{Filler, Mark, RingLosses};
 use super::control::Command;
@@ -175,13 +175,13 @@ impl<'a> Reader<'a> {
             .round
             .gaps
             .extend(uncovered.map(|(_, at_ns)| at_ns));
-        session.drain(|ring, batch, may_have_dropped| {
+        session.drain(|ring, records, may_have_dropped| {
             let losses = self.ring_losses.entry(ring).or_default();
             match aliases.is_empty() {
-                true => self.filler.add(batch.records(), ring, losses)?,
+                true => self.filler.add(records, ring, losses)?,
                 false => self
                     .filler
-                    .add(Records::new(&relabel(batch, aliases)), ring, losses)?,
+                    .add(Records::new(&relabel(records, aliases)), ring, losses)?,
             }
             self.filler
                 .round
@@ -189,6 +189,7 @@ impl<'a> Reader<'a> {
                 .extend(may_have_dropped.then_some(losses.latest_ns));
             Ok::<_, Error>(())
         })?;
+        self.events.attach_frames(self.plan);
         if is_last {
             for (ring, total) in self.events.losses_by_ring() {
                 let losses = self.ring_losses.entry(ring).or_default();
@@ -219,9 +220,9 @@ impl<'a> Reader<'a> {
 }
 
 /// A copy of the records, in which each event's id is replaced by its alias, if it has one.
-fn relabel(batch: &Batch<'_>, aliases: &FxHashMap<u64, u64>) -> Vec<u8> {
+fn relabel(records: RingRecords<'_>, aliases: &FxHashMap<u64, u64>) -> Vec<u8> {
     let mut copy = Vec::new();
-    for record in batch.records() {
+    for record in records {
         let start = copy.len();
         copy.extend_from_slice(record.bytes());
         // The id follows a sample's header, and ends any other record.

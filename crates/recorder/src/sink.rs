@@ -19,6 +19,7 @@ pub(super) struct Sink<W: Write> {
     /// By event, for the tracepoints whose payloads point at kernel functions.
     renderers: Vec<Option<Renderer>>,
     stack: Stack,
+    chain: Vec<u64>,
     scratch: Vec<u8>,
 }
 
@@ -37,6 +38,7 @@ impl<W: Write> Sink<W> {
             layouts: layouts.collect(),
             renderers: header.events.iter().map(renderer).collect(),
             stack: Stack::default(),
+            chain: Vec::new(),
             scratch: Vec::new(),
         }
     }
@@ -65,6 +67,19 @@ impl<W: Write> Sink<W> {
                 }
                 resolve(&mut self.resolver, &sample, &mut self.stack);
                 self.writer.embed(&self.stack, &mut self.resolver);
+                if self.stack.locations().iter().any(|it| it.is_interpreted()) {
+                    Resolver::call_chain(&sample, &self.stack, &mut self.chain);
+                    self.scratch.clear();
+                    // A sample that has no room for them goes without the interpreter's frames.
+                    if sample
+                        .encode_unwound(&self.chain, &mut self.scratch)
+                        .is_ok()
+                        && let Some(longer) = RawRecord::first(&self.scratch)
+                    {
+                        self.samples += 1;
+                        return Ok(self.writer.write_raw(longer)?);
+                    }
+                }
             }
             // The file's reader decides which names a loss costs. Embedding more does no harm.
             kind::SAMPLE | kind::LOST => {}

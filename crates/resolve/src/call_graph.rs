@@ -34,6 +34,8 @@ pub struct CallGraph {
     pub user: bool,
     /// Whether to take kernel frames. Without privileges, an event opens only if this is false.
     pub kernel: bool,
+    /// Whether user frames include an interpreter's. That takes BPF's privileges.
+    pub interpreter: bool,
 }
 
 impl Default for CallGraph {
@@ -53,12 +55,18 @@ impl CallGraph {
             unwinding,
             user: true,
             kernel: true,
+            interpreter: true,
         }
     }
 
     /// Whether samples carry any frames.
     pub fn is_enabled(self) -> bool {
         self.unwinding != Unwinding::None && (self.user || self.kernel)
+    }
+
+    /// Whether samples should carry an interpreter's frames.
+    pub fn has_interpreter(self) -> bool {
+        self.is_enabled() && self.user && self.interpreter
     }
 
     /// How many bytes of stack each sample takes in a ring, used or not. Size rings by it.

@@ -13,6 +13,7 @@ impl Resolver {
     /// Fills `stack` from a sample's call chain, its copy of the user stack, or else its `ip` alone.
     pub fn stack(&mut self, sample: &Sample<'_>, stack: &mut Stack) {
         self.stack_with_chain(sample, sample.callchain(), stack);
+        self.add_interpreted(sample, stack);
     }
 
     /// As [`stack`](Self::stack), for a recorder that stores call chains apart from their samples.
@@ -75,7 +76,8 @@ impl Resolver {
         let fields = sample.layout().attr().sample_type;
         let words = sample.callchain().iter();
         chain.clear();
-        if fields.contains(SampleType::STACK_USER) {
+        let is_interpreted = || stack.locations().iter().any(|it| it.is_interpreted());
+        if fields.contains(SampleType::STACK_USER) || is_interpreted() {
             chain.extend(words.take_while(|&word| word != context::USER));
             append_user_frames(stack, chain);
         } else {

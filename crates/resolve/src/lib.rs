@@ -5,6 +5,7 @@
 mod call_graph;
 mod chain;
 mod change;
+mod interpreted;
 mod parts;
 mod queue;
 mod running_kernel;
@@ -12,6 +13,7 @@ mod waits;
 
 use std::sync::Arc;
 
+use interpreter::Interpreters;
 use ksym::{Arch, Frame, Location, Options, Recording, Stack, Symbolizer, Task, Warning};
 use perfring::{Attr, AttrFlags, Record, Sample, SampleType};
 
@@ -54,6 +56,7 @@ pub struct Resolver {
     /// Of the machine that took the samples.
     arch: Option<Arch>,
     max_stack: usize,
+    interpreters: Option<Arc<Interpreters>>,
     idle_name: Arc<str>,
     /// Stands in for samples that have no time.
     latest_ns: u64,
@@ -90,6 +93,7 @@ impl Resolver {
             is_in_gap: false,
             arch,
             max_stack: DEFAULT_MAX_STACK,
+            interpreters: None,
             idle_name: "swapper".into(),
             latest_ns: 0,
         }
@@ -119,6 +123,9 @@ impl Resolver {
             (Record::Sample(sample), Some(queue)) => {
                 let task = task_of(sample);
                 let fields = sample.layout().attr().sample_type;
+                if let Some(interpreters) = &self.interpreters {
+                    interpreters.remember(sample.raw());
+                }
                 queue.keep_mappings_of(task.pid);
                 symbolizer.prepare(task, fields.contains(SampleType::CALLCHAIN));
             }

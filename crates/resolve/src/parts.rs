@@ -38,9 +38,13 @@ impl Resolver {
         kernel: &[u64],
         stack: &mut Stack,
     ) -> bool {
-        let copy = copy_user_stack(task);
+        let mut calls = None;
+        let copy = copy_user_stack(task, || calls = self.calls_of_sleeper(task));
         let user = copy.as_ref().map(|(it, bytes)| (it.clone(), &bytes[..]));
         self.stack_from_parts(task, time_ns, kernel, user, stack);
+        if let Some(calls) = calls.filter(|_| copy.is_some()) {
+            self.insert_calls(&calls, stack);
+        }
         copy.is_some()
     }
 
@@ -55,6 +59,7 @@ impl Resolver {
     ) {
         let registers = Arch::native().map(|arch| Registers::minimal(arch, pc, sp, Some(fp)));
         let bytes = read_stack(task, sp);
+        let calls = self.calls_of_sleeper(task);
         self.stack_from_parts(
             task,
             time_ns,
@@ -62,11 +67,18 @@ impl Resolver {
             registers.zip(bytes.as_deref()),
             stack,
         );
+        if let Some(calls) = calls {
+            self.insert_calls(&calls, stack);
+        }
     }
 }
 
 /// `/proc` gives only the stack pointer and the program counter, as the last words of `syscall`.
-fn copy_user_stack(Task { pid, tid }: Task) -> Option<(Registers, Vec<u8>)> {
+/// There is a copy only if the thread has stayed where it was until after `meanwhile`.
+fn copy_user_stack(
+    Task { pid, tid }: Task,
+    meanwhile: impl FnOnce(),
+) -> Option<(Registers, Vec<u8>)> {
     let read_call = || fs::read_to_string(format!("/proc/{pid}/task/{tid}/syscall")).ok();
     let call = read_call()?;
     let number = |word: &str| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok();
@@ -75,6 +87,7 @@ fn copy_user_stack(Task { pid, tid }: Task) -> Option<(Registers, Vec<u8>)> {
     let sp = last_words.next()??;
     let bytes = read_stack(Task { pid, tid }, sp)?;
     let registers = Registers::minimal(Arch::native()?, pc, sp, None);
+    meanwhile();
     (read_call()? == call).then_some((registers, bytes))
 }
 

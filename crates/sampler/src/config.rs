@@ -1,5 +1,8 @@
 //! The settings of a run.
 
+use std::sync::Arc;
+
+use interpreter::Interpreters;
 use perfring::Attr;
 
 use crate::Schema;
@@ -70,6 +73,8 @@ pub struct Config {
     pub explain_lateness: bool,
     /// The fields, flags, registers and stack size that each delivered tick's sample adds.
     pub sample: Attr,
+    /// Has the kernel copy the frames of these for each delivered tick. It needs the side band's mappings.
+    pub interpreters: Option<Arc<Interpreters>>,
     /// The side-band records to deliver, as an attr's flags.
     pub side_band: Attr,
     /// The size of each CPU's ring; by default, enough for the period and the samples' size.
@@ -98,6 +103,7 @@ impl Config {
             allow_screened: false,
             explain_lateness: false,
             sample: Attr::default(),
+            interpreters: None,
             side_band: Attr::default(),
             ring_pages: None,
             watermark_percent: None,

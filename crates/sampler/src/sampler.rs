@@ -6,11 +6,15 @@ mod screening;
 mod tests;
 
 use std::os::fd::BorrowedFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use evspec::CpuSet;
+use interpreter::Interpreters;
 use perfring::{Layout, Record, Task};
-use session::{Change, Release, RingKind, Session, Target, Tasks, Thread, Warning};
+use session::{
+    Change, FrameCopier, Release, RingKind, SampleSource, Session, Target, Tasks, Thread, Warning,
+};
 
 use self::engine::Engine;
 use self::screening::Screening;
@@ -37,6 +41,7 @@ pub struct Sampler<A> {
     target: Target,
     side_band: Layout,
     pace: Pace,
+    interpreters: Option<Arc<Interpreters>>,
     notices: Vec<Notice>,
     screening: Screening,
     has_missed_a_thread: bool,
@@ -67,6 +72,7 @@ impl<A: Analyzer> Sampler<A> {
             timers,
             target,
             notices,
+            interpreters: config.interpreters.clone(),
             has_missed_a_thread: false,
             last_read_ns: 0,
             started_ns: 0,
@@ -98,6 +104,11 @@ impl<A: Analyzer> Sampler<A> {
         Ok(())
     }
 
+    /// Those of [`Config::interpreters`], for the resolver.
+    pub fn interpreters(&self) -> Option<Arc<Interpreters>> {
+        self.interpreters.clone()
+    }
+
     /// The target.
     pub fn target(&self) -> &Target {
         &self.target
@@ -119,6 +130,16 @@ impl<A: Analyzer> Sampler<A> {
             .drain(..)
             .for_each(|notice| sink.notice(notice));
         self.look_for_screening(sink);
+        if let Some(interpreters) = self.interpreters.clone() {
+            // Without a program of ours, the timers write their samples themselves.
+            let source = self
+                .engine
+                .kernel()
+                .is_none()
+                .then_some(SampleSource::Timer);
+            let frames = FrameCopier::new(interpreters, source.as_slice());
+            self.session.follow_interpreters(frames, &self.target);
+        }
         self.started_ns = monotonic_ns();
         let kernel = self.engine.kernel();
         self.timers
@@ -236,8 +257,10 @@ impl<A: Analyzer> Sampler<A> {
         for thread in newborn {
             self.attach(thread, sink);
         }
+        let mut released_ns = 0;
         self.session.release(which, |ring, time_ns, record| {
             if ring.kind == RingKind::Samples {
+                released_ns = time_ns;
                 return self.engine.take(ring.cpu, record, sink);
             }
             let record = self.side_band.decode(record)?;
@@ -247,6 +270,9 @@ impl<A: Analyzer> Sampler<A> {
             }
             Ok(sink.side_band(&record, time_ns)?)
         })?;
+        if let Some(interpreters) = &self.interpreters {
+            interpreters.forget_before(released_ns);
+        }
         Ok(found_ticks)
     }
 

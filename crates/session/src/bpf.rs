@@ -31,15 +31,20 @@ pub fn raise_memlock_limit() {
     _ = raise_to(None).or_else(|_| raise_to(getrlimit(Resource::Memlock).maximum));
 }
 
+/// Whether this process has the capabilities that tracing with BPF takes.
+pub fn is_privileged() -> bool {
+    let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
+    held.contains(CapabilitySet::SYS_ADMIN)
+        || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON)
+}
+
 /// The kernel's refusal, with what would change it.
 pub fn explain(error: &ebpf::Error) -> String {
     remedy_for(error).map_or(error.to_string(), |remedy| format!("{error}; {remedy}"))
 }
 
 pub(crate) fn remedy_for(error: &ebpf::Error) -> Option<String> {
-    let held = capabilities(None).map_or(CapabilitySet::empty(), |sets| sets.effective);
-    let is_privileged = held.contains(CapabilitySet::SYS_ADMIN)
-        || held.contains(CapabilitySet::BPF | CapabilitySet::PERFMON);
+    let is_privileged = is_privileged();
     let memlock_bytes = getrlimit(Resource::Memlock).current;
     remedy(
         error.errno(),

@@ -35,6 +35,7 @@ mod cgroup_watch;
 mod descendants;
 mod doctor;
 mod error;
+mod frames;
 mod hotplug;
 mod order;
 mod rings;
@@ -44,6 +45,7 @@ mod warning;
 
 pub use doctor::{Check, diagnose};
 pub use error::Error;
+pub use frames::{FrameCopier, RingRecords, SampleSource, interpreters};
 pub use order::{Release, SETTLE, side_band_layout, stamped};
 pub use rings::{RingBuffer, RingId, RingKind, RingPlan, RingSet, RingSize};
 pub use rings::{explain_ring, open_event};

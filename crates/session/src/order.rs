@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use perfring::{Attr, AttrFlags, Layout, Merge, RawRecord, Record, Records, SampleId, SampleType};
-use perfring::{Batch, RecordError, kind};
+use perfring::{RecordError, kind};
 
-use crate::{RingId, RingKind};
+use crate::{RingId, RingKind, RingRecords};
 
 /// How long to wait before the second read, which releases what the first one found.
 pub const SETTLE: Duration = Duration::from_millis(5);
@@ -55,12 +55,12 @@ impl Order {
     pub fn add(
         &mut self,
         id: RingId,
-        batch: &Batch<'_>,
+        records: RingRecords<'_>,
         mut time_of: impl FnMut(RingId, RawRecord<'_>) -> Option<u64>,
         mut preview: impl FnMut(RingId, u64, RawRecord<'_>),
     ) -> u64 {
         let latest_ns = self.latest_ns.entry(id).or_default();
-        for record in batch.records() {
+        for record in records {
             // A loss began right after the record before it, whatever time it carries.
             if record.kind() != kind::LOST {
                 let time_ns = time_of(id, record).or_else(|| self.layout.time_ns(record));

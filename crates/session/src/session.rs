@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use evspec::CpuSet;
-use perfring::{Attr, AttrFlags, Batch, Event, RawRecord, RecordError, Scope};
+use perfring::{Attr, AttrFlags, Event, RawRecord, RecordError, Scope};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
@@ -16,7 +16,7 @@ use crate::hotplug::{Announcement, Hotplug};
 use crate::order::Order;
 use crate::target::Exits;
 use crate::{Error, Release, RingId, RingKind, RingPlan, RingSet, RingSize, Subject, Target};
-use crate::{Tasks, Warning, stamped};
+use crate::{FrameCopier, RingRecords, Tasks, Warning, stamped};
 
 /// Something that a session's user must answer, by opening or closing events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,6 +81,7 @@ pub struct Session {
     side_band_gaps: Vec<(RingId, u64)>,
     tracking_attr: Option<Attr>,
     tracking_events: BTreeMap<u32, Event>,
+    frames: Option<FrameCopier>,
     warnings: Vec<Warning>,
 }
 
@@ -124,6 +125,7 @@ impl Session {
             side_band_gaps: Vec::new(),
             tracking_attr: None,
             tracking_events: BTreeMap::new(),
+            frames: None,
             warnings: Vec::new(),
         };
         session.map_rings(&online)?;
@@ -163,6 +165,17 @@ impl Session {
             self.tracking_events.insert(cpu, event);
         }
         Ok(())
+    }
+
+    /// Has `frames` follow the interpreters of `target` from now on. Call it once mappings are
+    /// tracked, and before a command is released.
+    pub fn follow_interpreters(&mut self, frames: FrameCopier, target: &Target) {
+        self.frames.insert(frames).search(target, &self.rings);
+    }
+
+    /// What follows the interpreters, if anything does.
+    pub fn frames(&mut self) -> Option<&mut FrameCopier> {
+        self.frames.as_mut()
     }
 
     /// Whose events count. A cgroup is the one that has the target's path now.
@@ -222,9 +235,14 @@ impl Session {
     /// [Empties the rings](RingSet::drain), for a user that orders their records elsewhere.
     pub fn drain<E: From<RecordError>>(
         &mut self,
-        each: impl FnMut(RingId, &Batch<'_>, bool) -> Result<(), E>,
+        each: impl FnMut(RingId, RingRecords<'_>, bool) -> Result<(), E>,
     ) -> Result<(), E> {
-        drain(&mut self.rings, &mut self.descendants, each)
+        drain(
+            &mut self.rings,
+            &mut self.descendants,
+            &mut self.frames,
+            each,
+        )
     }
 
     /// Sleeps until a ring passes its watermark, something changes, the target exits, `timeout` has
@@ -234,11 +252,13 @@ impl Session {
         others: [Option<BorrowedFd<'_>>; N],
         timeout: Option<Duration>,
     ) -> Result<[bool; N], Error> {
+        let exec_timeout = self.frames.as_mut().and_then(FrameCopier::time_limit);
         let cgroup_watch = self.cgroup_watch.as_ref();
         let own = [
             self.exits.as_ref().map(AsFd::as_fd),
             self.hotplug.as_ref().map(AsFd::as_fd),
             cgroup_watch.and_then(CgroupWatch::descriptor),
+            self.frames.as_ref().and_then(FrameCopier::descriptor),
         ];
         let named = others.into_iter().chain(own).flatten();
         let mut polled: Vec<_> = named
@@ -248,7 +268,7 @@ impl Session {
         let cgroup_timeout = cgroup_watch.and_then(CgroupWatch::timeout);
         let unseen_end =
             (self.target_has_exited() && !self.has_seen_the_end).then_some(Duration::ZERO);
-        let timeout = [timeout, cgroup_timeout, unseen_end]
+        let timeout = [timeout, cgroup_timeout, exec_timeout, unseen_end]
             .into_iter()
             .flatten()
             .min();
@@ -262,7 +282,7 @@ impl Session {
         let mut ready = polled.iter().map(|polled| !polled.revents().is_empty());
         let mut is_ready = |it: Option<BorrowedFd<'_>>| it.is_some() && ready.next() == Some(true);
         let others = others.map(&mut is_ready);
-        let [task_exited, cpu_changed, cgroup_changed] = own.map(&mut is_ready);
+        let [task_exited, cpu_changed, cgroup_changed, _] = own.map(&mut is_ready);
         self.was_woken_by_ring = ready.any(|is_ready| is_ready);
         if let Some(watch) = &mut self.cgroup_watch {
             watch.note_wait(began, cgroup_changed);
@@ -308,9 +328,10 @@ impl Session {
         drain(
             &mut self.rings,
             &mut self.descendants,
-            |id, batch, may_have_dropped| {
+            &mut self.frames,
+            |id, records, may_have_dropped| {
                 found_samples |= id.kind == RingKind::Samples;
-                let latest_ns = self.order.add(id, batch, &mut time_of, &mut preview);
+                let latest_ns = self.order.add(id, records, &mut time_of, &mut preview);
                 gaps.extend(may_have_dropped.then_some((id, latest_ns)));
                 Ok::<_, RecordError>(())
             },
@@ -343,6 +364,8 @@ impl Session {
 
     /// What the user should know about the changes so far.
     pub fn take_warnings(&mut self) -> Vec<Warning> {
+        self.warnings
+            .extend(self.frames.iter().flat_map(FrameCopier::take_warnings));
         std::mem::take(&mut self.warnings)
     }
 
@@ -381,6 +404,9 @@ impl Session {
         let announced_ns = perfclock::now_ns(self.rings.plan().clock);
         self.map_rings(&CpuSet::from_iter([cpu]))?;
         self.track(cpu)?;
+        if let Some(frames) = &mut self.frames {
+            frames.add_cpu(cpu, &self.rings);
+        }
         let is_new = !self.downtimes.contains_key(&cpu);
         if self.has_rings && (is_new || self.rings.plan().whole_cpus) {
             let ring = RingKind::SideBand.on(cpu);
@@ -429,14 +455,21 @@ impl Session {
 fn drain<E: From<RecordError>>(
     rings: &mut RingSet,
     descendants: &mut Option<Descendants>,
-    mut each: impl FnMut(RingId, &Batch<'_>, bool) -> Result<(), E>,
+    frames: &mut Option<FrameCopier>,
+    mut each: impl FnMut(RingId, RingRecords<'_>, bool) -> Result<(), E>,
 ) -> Result<(), E> {
     rings.drain(|id, batch, may_have_dropped| {
         if let (RingKind::SideBand, Some(descendants)) = (id.kind, &mut *descendants) {
             descendants.note(batch);
         }
-        each(id, batch, may_have_dropped)
+        let mut scratch = Vec::new();
+        each(
+            id,
+            RingRecords::new(id, batch, frames.as_mut(), &mut scratch),
+            may_have_dropped,
+        )
     })?;
+    frames.iter_mut().for_each(|frames| frames.update(rings));
     descendants.iter_mut().for_each(Descendants::finish_pass);
     Ok(())
 }

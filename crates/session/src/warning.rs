@@ -13,6 +13,7 @@ pub enum Warning {
     ForbiddenThreads(usize),
     CpuMissed { cpu: u32, reason: String },
     CgroupRemoved(PathBuf),
+    Interpreter(interpreter::Warning),
     CgroupReplaced { name: PathBuf, gap: Duration },
 }
 
@@ -38,6 +39,7 @@ impl fmt::Display for Warning {
             Self::CpuMissed { cpu, reason } => {
                 write!(out, "CPU {cpu} is online but not watched: {reason}")
             }
+            Self::Interpreter(warning) => warning.fmt(out),
             Self::CgroupRemoved(name) => write!(
                 out,
                 "cgroup {} was removed; nothing is observed until it is made again",

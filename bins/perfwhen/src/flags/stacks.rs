@@ -29,6 +29,9 @@ pub struct Stacks {
     /// leave kernel frames out of stacks
     #[argh(switch)]
     pub no_kernel_callchain: bool,
+    /// leave Python's own frames out of stacks
+    #[argh(switch)]
+    pub no_interpreter: bool,
 }
 
 impl Stacks {
@@ -44,6 +47,7 @@ impl Stacks {
         Ok(CallGraph {
             user: !self.no_user_callchain,
             kernel: !self.no_kernel_callchain,
+            interpreter: !self.no_interpreter,
             ..method
         })
     }

@@ -142,7 +142,7 @@ impl Walk<'_> {
 
     /// The function's position in the log. One that will soon be overwritten is logged again.
     fn find_or_log(&self, code: &mut Builder<'_>, unreadable: Block) -> Var {
-        let maps = &self.interpreters.maps;
+        let maps = self.maps;
         let copying = self.scratch.copying;
         let row = maps.index.get(code, copying.hash & (INDEX_ROWS - 1));
         let pair = code.element(&row, (copying.hash / INDEX_ROWS) & (row.len() - 1));

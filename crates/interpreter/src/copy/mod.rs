@@ -13,9 +13,7 @@ use ebpf::{
 
 use crate::Interpreters;
 use crate::layout::OBJECT_BYTES;
-use crate::shared::{
-    self, BUCKETS, CopiedFrame, Entry, MAX_FRAMES, MAX_PAYLOAD_WORDS, Scratch, Trailer, WAYS,
-};
+use crate::shared::{self, CopiedFrame, MAX_FRAMES, MAX_PAYLOAD_WORDS, Maps, Scratch, Trailer};
 
 /// Where a task keeps its thread pointer.
 const THREAD_POINTER: &str = match cfg!(target_arch = "aarch64") {
@@ -29,7 +27,7 @@ pub(crate) fn check_architecture(btf: &Btf) -> Result<(), btf::Error> {
 
 impl Interpreters {
     /// In a program: does what [`PerfEventArray::output`] does, and appends the current thread's
-    /// frames to the payload if it has any. The builder needs BTF.
+    /// frames to the payload if it has any. It needs [`prepare`](Self::prepare), and a builder with BTF.
     pub fn output(
         &self,
         code: &mut Builder<'_>,
@@ -72,18 +70,19 @@ impl Interpreters {
         sleeper: Option<KernelStruct>,
         deliver: impl FnOnce(&mut Builder<'_>, Place, Int),
     ) {
+        let Some(maps) = self.maps() else { return };
         code.comment("copy an interpreter's frames");
         code.block(|code, end| {
-            let totals = self.maps.totals.first(code);
+            let totals = maps.totals.first(code);
             code.leave_if(totals.has_entries.is_zero(), end);
             let task = sleeper.unwrap_or_else(|| code.current_task_typed());
             let slot = match sleeper {
-                Some(_) => code.keep(self.maps.scratch.entries() - 1),
+                Some(_) => code.keep(maps.scratch.entries() - 1),
                 None => code.cpu(),
             };
-            let scratch = self.maps.scratch.get(code, slot);
+            let scratch = maps.scratch.get(code, slot);
             let base = code.keep(scratch.users.address());
-            let walk = Walk::new(self, [base, task.address], sleeper.is_some());
+            let walk = Walk::new(maps, [base, task.address], sleeper.is_some());
             let scratch = &walk.scratch;
             // An interrupt's program may find another one in the middle of its walk.
             let others = code.fetch_add(scratch.users, 1);
@@ -93,7 +92,7 @@ impl Interpreters {
                 code.clear(scratch.trailer);
                 walk.copy_all_frames(code, no_frames);
                 walk.note_activity(code, task);
-                code.set(scratch.trailer.magic, self.maps.magic);
+                code.set(scratch.trailer.magic, maps.magic);
                 let count = code.keep(scratch.trailer.frames);
                 let after = code.element(&scratch.frames[..=MAX_FRAMES], count);
                 code.copy(after.hash.record(), scratch.trailer);
@@ -102,11 +101,6 @@ impl Interpreters {
             });
             code.atomic_add(scratch.users, -1);
         });
-    }
-
-    /// In a program: the entries among which that of `key` would be.
-    pub(crate) fn bucket(&self, code: &mut Builder<'_>, key: Var) -> [Entry<Place>; WAYS] {
-        self.maps.buckets.get(code, key & (BUCKETS - 1))
     }
 }
 
@@ -119,7 +113,7 @@ pub(crate) fn program_key(code: &mut Builder<'_>, task: KernelStruct) -> Var {
 
 /// One function's view of a walk.
 struct Walk<'a> {
-    interpreters: &'a Interpreters,
+    maps: &'a Maps,
     scratch: Box<Scratch<Place>>,
     /// To the scratch memory and to the task.
     pointers: [Var; 2],
@@ -127,9 +121,9 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    fn new(interpreters: &'a Interpreters, pointers: [Var; 2], is_sleeper: bool) -> Self {
+    fn new(maps: &'a Maps, pointers: [Var; 2], is_sleeper: bool) -> Self {
         Self {
-            interpreters,
+            maps,
             scratch: Box::new(pointers[0].at(0).record()),
             pointers,
             is_sleeper,
@@ -143,11 +137,7 @@ impl<'a> Walk<'a> {
         body: impl FnOnce(&mut Builder<'_>, &Self, Block),
     ) {
         code.call_repeatedly(times, self.pointers, |code, pointers, end| {
-            body(
-                code,
-                &Self::new(self.interpreters, pointers, self.is_sleeper),
-                end,
-            );
+            body(code, &Self::new(self.maps, pointers, self.is_sleeper), end);
         });
     }
 

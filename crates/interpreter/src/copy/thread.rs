@@ -53,11 +53,11 @@ impl Walk<'_> {
         let tried = code.keep(search.entries_tried);
         code.add(search.entries_tried, 1);
         let key = code.keep((tried & 1).is_zero().select(search.keys[0], search.keys[1]));
-        let bucket = self.interpreters.bucket(code, key);
+        let bucket = self.maps.bucket(code, key);
         let entry = code.element(&bucket, tried >> 1);
         code.exit_if(entry.key.differs(key));
         code.set(search.runtime, entry.runtime + search.start_code);
-        let known = self.interpreters.maps.layouts.get(code, entry.layout);
+        let known = self.maps.layouts.get(code, entry.layout);
         code.copy(layout, known);
 
         let hint = self.hint(code);

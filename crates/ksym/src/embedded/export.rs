@@ -12,7 +12,7 @@ use crate::code::Code;
 use crate::module_id::ModuleId;
 use crate::modules::Module;
 use crate::table::push_number;
-use crate::{Frame, Identity, Location, Stack, Symbolizer};
+use crate::{Frame, Identity, Interpreted, Location, Stack, Symbolizer};
 
 /// A chunk fits a perf.data record, whose size has 16 bits, with room to spare.
 const MAX_CHUNK_BYTES: usize = 60_000;
@@ -107,6 +107,11 @@ impl Symbolizer {
                         stack.pid
                     };
                     exporter.add(|chunk| chunk.function(pid, stack.time_ns, code));
+                }
+            }
+            (ModuleId::INTERPRETED, _) => {
+                if let Some(frame) = self.interpreted.get(location.offset) {
+                    exporter.add(|chunk| chunk.interpreted(location.offset, frame));
                 }
             }
             (ModuleId::HIDDEN_KERNEL, _) => {
@@ -215,6 +220,15 @@ impl Chunk {
         self.entry(
             tag::FUNCTION,
             &numbers([pid.into(), since_ns, start, end - start, name, module]),
+        );
+    }
+
+    fn interpreted(&mut self, address: u64, frame: &Interpreted) {
+        let [name, file] = [&frame.symbol, &frame.file].map(|text| self.string(text.as_ref()));
+        let line = frame.line.unwrap_or(0).into();
+        self.entry(
+            tag::INTERPRETED,
+            &numbers([address, frame.runtime as u64, name, file, line]),
         );
     }
 

@@ -15,7 +15,7 @@ use crate::dwarf::{Call, Calls, one_call};
 use crate::kernel::Origin;
 use crate::modules::FileModule;
 use crate::table::SymbolTable;
-use crate::{BuildId, Identity, Location, Reason, Symbol, Symbolizer};
+use crate::{BuildId, Identity, Interpreted, Location, Reason, Runtime, Symbol, Symbolizer};
 
 /// Why stored symbols could not be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -179,6 +179,18 @@ impl Symbolizer {
                             .entry(pid)
                             .or_default()
                             .add(code, since_ns),
+                    }
+                }
+                tag::INTERPRETED => {
+                    let address = fields.read_uleb128()?;
+                    if let Some(&runtime) = Runtime::ALL.get(fields.read_uleb128_u32()? as usize) {
+                        let frame = Interpreted {
+                            runtime,
+                            symbol: strings.text(&mut fields)?,
+                            file: strings.text(&mut fields)?,
+                            line: Some(fields.read_uleb128_u32()?).filter(|&line| line > 0),
+                        };
+                        self.interpreted.import(address, frame);
                     }
                 }
                 tag::HIDDEN_KERNEL => self.kernel.offer(Origin::Hidden),

@@ -13,6 +13,7 @@
 //! | 5 | a function without a file | pid, or 2³² − 1 for the kernel; since when; start; size; name; module |
 //! | 6 | the kernel's symbols were hidden | |
 //! | 7 | which file a mapping meant | path; identity in the mapping's record; identity as in tag 2 |
+//! | 8 | an interpreter's frame | its made-up address; 0 for Python; name; file; line |
 //!
 //! An identity is 0; or 1 and 20 bytes of build id; or 2, major, minor, inode and generation.
 
@@ -35,4 +36,5 @@ mod tag {
     pub const FUNCTION: u64 = 5;
     pub const HIDDEN_KERNEL: u64 = 6;
     pub const ALIAS: u64 = 7;
+    pub const INTERPRETED: u64 = 8;
 }

@@ -123,6 +123,7 @@ impl Kernel {
             delivered: &delivered,
             counting: &counting,
             maps: &maps,
+            interpreters: config.interpreters.as_deref().filter(|it| it.prepare(&btf)),
         };
         let listing = source
             .compile(Builder::with_btf(Host::Kernel, &btf))

@@ -6,6 +6,7 @@ mod measure;
 
 use condexpr::Condition;
 use ebpf::{Builder, Code};
+use interpreter::Interpreters;
 
 use super::state::Maps;
 use super::tracepoints::Counting;
@@ -26,6 +27,8 @@ pub struct TickProgram<'a> {
     /// For each event.
     pub counting: &'a [Counting],
     pub maps: &'a Maps,
+    /// Whose frames go out with each tick.
+    pub interpreters: Option<&'a Interpreters>,
 }
 
 impl TickProgram<'_> {

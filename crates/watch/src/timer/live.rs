@@ -50,6 +50,11 @@ impl Timer {
     ) -> Result<Self, TimerError> {
         let has_stacks = options.call_graph.is_enabled();
         options.call_graph.configure(&mut config.sample);
+        config.interpreters = options
+            .call_graph
+            .has_interpreter()
+            .then(session::interpreters)
+            .flatten();
         Resolver::request_side_band(&mut config.side_band, has_stacks);
         let shows_every_tick = config.every_tick;
         config.every_tick |= options.record.is_some();
@@ -111,6 +116,9 @@ impl Trigger for Timer {
     }
 
     fn start(&mut self, reporter: &mut Reporter<'_, Self>) -> Result<(), TimerError> {
+        reporter
+            .resolver()
+            .set_interpreters(self.sampler.interpreters());
         let mut sink = TickSink::new(&mut self.pipeline, &mut self.journal, reporter);
         self.sampler.start(&mut sink)?;
         let journal = self.journal.as_mut();

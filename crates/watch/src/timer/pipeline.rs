@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use perfring::{Sample, SampleFields, SampleId, SampleType};
+use perfring::{Sample, SampleFields, SampleId};
 use resolve::Resolver;
 use sampler::{Context, Rule, Tick, TickFormat, Verdict};
 
@@ -131,13 +131,7 @@ impl Pipeline {
 
     /// The latest tick as files keep it, and its thread. The payload is the tick and then its cgroup.
     pub fn stored(&mut self, tick: &Tick, sample: &Sample<'_>) -> (SampleFields<'_>, &Thread) {
-        let sample_type = sample.layout().attr().sample_type;
-        if sample_type.contains(SampleType::STACK_USER) {
-            Resolver::call_chain(sample, &self.thread.stack, &mut self.chain);
-        } else {
-            self.chain.clear();
-            self.chain.extend(sample.callchain().iter());
-        }
+        Resolver::call_chain(sample, &self.thread.stack, &mut self.chain);
         self.payload.clear();
         self.format.encode(tick, &mut self.payload);
         let cgroup = self.thread.cgroup.as_deref().unwrap_or_default();

@@ -74,6 +74,9 @@ impl TickProgram<'_> {
     /// Writes to this CPU's ring. The result is 0 if it fitted.
     fn output(&self, code: &mut Builder<'_>, state: CpuState, output: Output, words: Span) -> Var {
         let index = state.slot(Context::Cpu) * Output::ALL.len() + output as usize;
-        self.maps.outputs.output(code, index, words)
+        match (output, self.interpreters) {
+            (Output::Tick, Some(it)) => it.output(code, &self.maps.outputs, index, words),
+            _ => self.maps.outputs.output(code, index, words),
+        }
     }
 }

@@ -69,6 +69,7 @@ fn agreed(btf: &Btf, config: &Config, reach: Reach, text: &str, steps: &[Step]) 
         delivered: &DELIVERED,
         counting: &[first, Counting::HideableMember],
         maps: &maps,
+        interpreters: None,
     };
     let program = program
         .compile(Builder::with_btf(Host::Simulation, btf))
