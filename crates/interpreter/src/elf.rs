@@ -27,6 +27,7 @@ pub(crate) struct KnownBuild {
     pub layout: Layout,
     /// Of `_PyRuntime`.
     pub runtime: u64,
+    pub runtime_bytes: u64,
     /// What the kernel will note as a program's code and data.
     pub code: Range<u64>,
     pub data: Range<u64>,
@@ -61,15 +62,15 @@ pub(crate) fn inspect(file: File, is_named_python: bool) -> Option<Build> {
         exported.or_else(|| is_named_python.then(|| elf.symbol(elf::SHT_SYMTAB, name))?)
     };
     let section = elf.sections.section_by_name(endian, b".PyRuntime");
-    let runtime = section.map(|(_, section)| section.sh_addr(endian));
-    let Some(runtime) = runtime.or_else(|| symbol("_PyRuntime")) else {
+    let runtime = section.map(|(_, it)| (it.sh_addr(endian), it.sh_size(endian)));
+    let Some((runtime, runtime_bytes)) = runtime.or_else(|| symbol("_PyRuntime")) else {
         return symbol("PyEval_EvalFrameEx").map(|_| Build::Unknown(None));
     };
     let start = elf
         .read(runtime, 8 * DEBUG_WORDS as u64)
         .unwrap_or_default();
     let version = published_version(start)
-        .or_else(|| u64::from_bytes(elf.read(symbol("Py_Version")?, 8)?))
+        .or_else(|| u64::from_bytes(elf.read(symbol("Py_Version")?.0, 8)?))
         .or_else(|| elf.version_in_cache_tag());
     let Some(version) = version else {
         return Some(Build::Unknown(None));
@@ -79,7 +80,7 @@ pub(crate) fn inspect(file: File, is_named_python: bool) -> Option<Build> {
     let is_released = level >> 4 >= 0xc;
     Some(
         match Layout::new(minor, start).filter(|_| major == 3 && is_released) {
-            Some(layout) => Build::Known(Box::new(elf.describe(layout, runtime)?)),
+            Some(layout) => Build::Known(Box::new(elf.describe(layout, runtime, runtime_bytes)?)),
             None if is_released => Build::Unknown(Some(format!("{major}.{minor}"))),
             None => Build::Unknown(Some(format!("a preview of {major}.{minor}"))),
         },
@@ -92,8 +93,8 @@ impl<'a> Elf<'a> {
         is_small.then(|| section.data(self.endian, self.data).ok())?
     }
 
-    /// The address of a symbol that this file defines.
-    fn symbol(&self, kind: elf::SectionType, name: &str) -> Option<u64> {
+    /// The address and the size of a symbol that this file defines.
+    fn symbol(&self, kind: elf::SectionType, name: &str) -> Option<(u64, u64)> {
         let table = self
             .sections
             .iter()
@@ -108,7 +109,7 @@ impl<'a> Elf<'a> {
             .iter()
             .filter(|it| it.st_value(self.endian) != 0 && !it.is_undefined(self.endian));
         let symbol = defined.find(|it| starts.contains(&(it.st_name(self.endian) as usize)))?;
-        Some(symbol.st_value(self.endian))
+        Some((symbol.st_value(self.endian), symbol.st_size(self.endian)))
     }
 
     fn read(&self, address: u64, bytes: u64) -> Option<&'a [u8]> {
@@ -138,7 +139,7 @@ impl<'a> Elf<'a> {
     }
 
     /// The code and the data are as `load_elf_binary` works them out.
-    fn describe(&self, layout: Layout, runtime: u64) -> Option<KnownBuild> {
+    fn describe(&self, layout: Layout, runtime: u64, runtime_bytes: u64) -> Option<KnownBuild> {
         let endian = self.endian;
         let start = |load: &&elf::ProgramHeader64<Endianness>| load.p_vaddr(endian);
         let end = |load: &&elf::ProgramHeader64<Endianness>| {
@@ -155,6 +156,7 @@ impl<'a> Elf<'a> {
         Some(KnownBuild {
             layout,
             runtime,
+            runtime_bytes,
             code: code.clone().map(start).min()?..code.clone().map(end).max()?,
             data: all.clone().map(start).max()?..all.map(end).max()?,
             segments: code.map(segment).collect(),

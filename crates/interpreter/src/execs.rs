@@ -30,7 +30,7 @@ impl Execs {
         let name = code.member(task.untyped(), "mm.exe_file.f_path.dentry.d_name.name");
         let start = code.read_kernel(name, 8);
         code.exit_if((start << 16).differs(u64::from_le_bytes(*b"\0\0python")));
-        let key = crate::copy::program_key(&mut code, task);
+        let ([key, _], _) = crate::copy::keys(&mut code, task);
         for entry in maps.bucket(&mut code, key) {
             code.exit_if(entry.key.equals(key));
         }

@@ -53,6 +53,7 @@ pub(crate) struct Place {
     /// Stands for the processes that have it there: see [`shared::Entry`].
     pub key: u64,
     pub runtime: u64,
+    pub runtime_bytes: u64,
     pub is_library: bool,
 }
 
@@ -126,6 +127,7 @@ fn in_program(build: &KnownBuild) -> Place {
         layout: build.layout,
         key: shared::hash(ends.map(|address| address.wrapping_sub(start))),
         runtime: build.runtime.wrapping_sub(start),
+        runtime_bytes: build.runtime_bytes,
         is_library: false,
     }
 }
@@ -143,6 +145,7 @@ fn in_library(build: &KnownBuild, mapped: &MappedFile) -> Option<Place> {
         layout: build.layout,
         key,
         runtime: build.runtime.wrapping_add(bias).wrapping_sub(start_code),
+        runtime_bytes: build.runtime_bytes,
         is_library: true,
     })
 }

@@ -1,10 +1,12 @@
 //! Names the frames in a payload, from the functions in the kernel's log.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use ebpf::Record;
 use rustc_hash::FxHashMap;
 
+use crate::copy::GIL_BYTES;
 use crate::shared::{
     self, CHUNK_BYTES, CHUNK_WORDS, CopiedFrame, FunctionHeader, LOG_CHUNKS, MAX_TEXT_BYTES, Maps,
     Trailer, frame_flag, stack_flag,
@@ -57,10 +59,8 @@ pub struct CallStack {
     pub is_cut: bool,
     /// What the innermost frame was interrupted for.
     pub activity: Option<Activity>,
-    /// The address of the thread's GIL, unless its build has none.
-    pub gil: Option<u64>,
-    /// Whether the thread holds that.
-    pub holds_gil: bool,
+    /// The addresses of the GIL, if the thread holds it.
+    pub held_gil: Option<Range<u64>>,
 }
 
 /// By hash. What has not been used for a whole generation is forgotten.
@@ -82,8 +82,7 @@ impl Interpreters {
             is_cut: has(stack_flag::CUT),
             activity: (has(stack_flag::WAITS_FOR_GIL).then_some(Activity::WaitingForGil))
                 .or(has(stack_flag::COLLECTING).then_some(Activity::Collecting)),
-            gil: Some(trailer.gil).filter(|address| *address != 0),
-            holds_gil: has(stack_flag::HOLDS_GIL),
+            held_gil: trailer.held_gil(),
         };
         let mut functions = locked(&self.functions);
         for copy in copies {
@@ -100,6 +99,11 @@ impl Interpreters {
             stack.loops += usize::from(has(frame_flag::ENTRY));
         }
         Some(stack)
+    }
+
+    /// Only [`CallStack::held_gil`] of a payload's frames.
+    pub fn held_gil(&self, raw: &[u8]) -> Option<Range<u64>> {
+        self.split(raw)?.1.held_gil()
     }
 
     /// Takes the functions of a payload out of the kernel's log, which newer ones overwrite. Call
@@ -127,6 +131,13 @@ impl Interpreters {
             copies.filter_map(|it| Record::from_bytes(it.as_flattened())),
             trailer,
         ))
+    }
+}
+
+impl Trailer {
+    fn held_gil(&self) -> Option<Range<u64>> {
+        let is_held = self.flags & stack_flag::HOLDS_GIL != 0;
+        is_held.then(|| self.gil..self.gil.saturating_add(GIL_BYTES))
     }
 }
 

@@ -36,7 +36,7 @@ impl Registry {
         let full = || Warning::Refused("there are too many interpreters to follow them all".into());
         let layout = self.layout_index(maps, place).ok_or_else(full)?;
         let ways = maps.buckets.shared(place.key as usize % BUCKETS);
-        let wanted = [place.key, place.runtime, layout];
+        let wanted = [place.key, place.runtime, place.runtime_bytes, layout];
         let known = maps.buckets.read(place.key as usize % BUCKETS);
         if known.iter().any(|entry| entry.words() == wanted) {
             return Ok(());
@@ -47,6 +47,7 @@ impl Registry {
         }
         let entry = free().ok_or_else(full)?;
         entry.runtime.store(place.runtime, Relaxed);
+        entry.runtime_bytes.store(place.runtime_bytes, Relaxed);
         entry.layout.store(layout, Relaxed);
         // The kernel reads the rest once it finds the key.
         entry.key.store(place.key, Release);

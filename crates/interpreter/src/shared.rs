@@ -11,7 +11,7 @@ pub const MAX_FRAMES: usize = 511;
 /// The largest payload that frames can be appended to.
 pub const MAX_PAYLOAD_WORDS: usize = 256;
 pub const BUCKETS: usize = 512;
-pub const WAYS: usize = 5;
+pub const WAYS: usize = 4;
 pub const LAYOUTS: usize = 32;
 pub const CHUNK_WORDS: usize = 16;
 pub const CHUNK_BYTES: usize = 8 * CHUNK_WORDS;
@@ -51,6 +51,7 @@ ebpf::record! {
         key: u64,
         /// The distance of `_PyRuntime` from the start of the program's code.
         runtime: u64,
+        runtime_bytes: u64,
         layout: u64,
     }
 

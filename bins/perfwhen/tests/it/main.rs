@@ -11,6 +11,7 @@ mod list;
 mod logs;
 mod outputs;
 mod probes;
+mod python;
 mod record;
 mod report;
 mod script;

@@ -1,16 +1,48 @@
 //! Whether a thread holds the GIL, waits for it, or collects garbage.
 
-use ebpf::{Builder, Helper, KernelStruct, Value};
+use ebpf::{Builder, Helper, Int, KernelStruct, Test, Value};
 
-use super::{Walk, low_half};
+use super::{Walk, keys, low_half};
+use crate::Interpreters;
 use crate::shared::stack_flag;
 
 /// The size of `_gil_runtime_state`, with its two mutexes and its two condition variables.
-const GIL_BYTES: u64 = if cfg!(target_arch = "aarch64") {
+pub(crate) const GIL_BYTES: u64 = if cfg!(target_arch = "aarch64") {
     224
 } else {
     208
 };
+
+impl Interpreters {
+    /// In a program: whether the futex at `address` belongs to the GIL of the typed `task`'s main
+    /// interpreter. That lies in `_PyRuntime`, which holds no other futex.
+    pub fn is_gil(
+        &self,
+        code: &mut Builder<'_>,
+        task: KernelStruct,
+        address: impl Into<Int>,
+    ) -> Test {
+        let Some(maps) = self.maps() else {
+            return false.into();
+        };
+        let is_inside = code.keep(0);
+        code.block(|code, end| {
+            let totals = maps.totals.first(code);
+            code.leave_if(totals.has_entries.is_zero(), end);
+            let (keys, start_code) = keys(code, task);
+            let distance = code.keep(address.into() - start_code);
+            code.set(is_inside, 1);
+            for key in keys {
+                for entry in maps.bucket(code, key) {
+                    let holds = (distance - entry.runtime).below(entry.runtime_bytes);
+                    code.leave_if(entry.key.equals(key) & holds, end);
+                }
+            }
+            code.set(is_inside, 0);
+        });
+        is_inside.is_set()
+    }
+}
 
 impl Walk<'_> {
     /// Adds the GIL and what the thread does to the trailer.

@@ -11,6 +11,7 @@ use ebpf::{
     Var,
 };
 
+pub(crate) use self::gil::GIL_BYTES;
 use crate::Interpreters;
 use crate::layout::OBJECT_BYTES;
 use crate::shared::{self, CopiedFrame, MAX_FRAMES, MAX_PAYLOAD_WORDS, Maps, Scratch, Trailer};
@@ -104,11 +105,17 @@ impl Interpreters {
     }
 }
 
-/// In a program: the key of the program that `task` runs.
-pub(crate) fn program_key(code: &mut Builder<'_>, task: KernelStruct) -> Var {
+/// In a program: the keys of the program that `task` runs and of its process, and where that
+/// program's code starts.
+pub(crate) fn keys(code: &mut Builder<'_>, task: KernelStruct) -> ([Var; 2], Var) {
     let start = code.member(task, "mm.start_code");
     let ends = ["mm.end_code", "mm.start_data", "mm.end_data"].map(|path| code.member(task, path));
-    shared::extend_hash(code, 0, ends.map(|end| end - start))
+    let of_program = shared::extend_hash(code, 0, ends.map(|end| end - start));
+    let stack = code.member(task, "mm.start_stack");
+    (
+        [of_program, shared::extend_hash(code, 0, [start, stack])],
+        start,
+    )
 }
 
 /// One function's view of a walk.

@@ -2,7 +2,7 @@
 
 use ebpf::{Block, Builder, KernelStruct, Test, Value, Var};
 
-use super::{THREAD_POINTER, Walk, program_key};
+use super::{THREAD_POINTER, Walk, keys};
 use crate::shared::{self, WAYS};
 
 const MAX_THREADS: usize = 8192;
@@ -23,18 +23,16 @@ impl Walk<'_> {
         let search = self.scratch.search;
         let flags = code.member(task, "flags");
         code.leave_if(flags.has_any(IO_WORKER_OR_KERNEL_THREAD), missing);
-        let key = program_key(code, task);
-        code.set(search.keys[0], key);
-        let starts = ["mm.start_code", "mm.start_stack"].map(|path| code.member(task, path));
-        code.leave_if(starts[0].is_zero(), missing);
-        code.set(search.start_code, starts[0]);
-        let key = shared::extend_hash(code, 0, starts);
-        code.set(search.keys[1], key);
+        let (keys, start_code) = keys(code, task);
+        code.leave_if(start_code.is_zero(), missing);
+        code.set(search.start_code, start_code);
+        code.set(search.keys[0], keys[0]);
+        code.set(search.keys[1], keys[1]);
         let pointer = code.member(task, THREAD_POINTER);
         code.set(search.thread_pointer, pointer);
         let [tid, pid, born_ns] = ["pid", "tgid", "start_time"].map(|path| code.member(task, path));
         code.set(search.is_main_thread, tid.equals(pid));
-        let key = shared::extend_hash(code, key, [tid, born_ns]);
+        let key = shared::extend_hash(code, search.keys[1], [tid, born_ns]);
         code.set(search.thread_key, key);
 
         code.set(search.entries_tried, 0);
