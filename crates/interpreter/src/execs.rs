@@ -17,7 +17,7 @@ const LOOK_FOR: Duration = Duration::from_millis(400);
 #[derive(Debug)]
 pub struct Execs {
     bell: Bell,
-    _link: Link,
+    link: Link,
     latest: Option<Instant>,
 }
 
@@ -38,9 +38,14 @@ impl Execs {
         let program = Program::load("pw_py_exec", ProgramType::RawTracepoint, &code.finish()?)?;
         Ok(Self {
             bell,
-            _link: program.attach_raw_tracepoint("sched_process_exec")?,
+            link: program.attach_raw_tracepoint("sched_process_exec")?,
             latest: None,
         })
+    }
+
+    /// What keeps its program attached.
+    pub fn into_link(self) -> Link {
+        self.link
     }
 
     /// Says that a program of another name is about to start, and may hold an interpreter.

@@ -108,7 +108,7 @@ impl Location {
 }
 
 impl Symbolizer {
-    /// Puts an interpreter's frame into `stack`, as the callee of the location at `index`.
+    /// Puts an interpreter's frame into `stack`, at `index`.
     pub fn insert_interpreted(&mut self, stack: &mut Stack, index: usize, frame: Interpreted) {
         let address = self.interpreted.add(frame);
         let location = Location {

@@ -55,12 +55,13 @@ impl Resolver {
         let is_placed = !calls.is_cut && !stack.is_truncated() && loops.len() == calls.loops;
         // Frame pointers may lead through a few junk frames. Under those, equal calls add up.
         let together = match loops[..] {
-            [first] if !stack.is_truncated() => first,
-            [first, _, ..] => first,
+            [first] if !stack.is_truncated() => first + 1,
+            [first, _, ..] => first + 1,
             _ => locations.len(),
         };
+        // They go under their call of the loop, whose own inlined calls are callees of theirs.
         let place = |loop_index: usize| match loops.get(loop_index) {
-            Some(&index) if is_placed => index,
+            Some(&index) if is_placed => index + 1,
             _ => together,
         };
 

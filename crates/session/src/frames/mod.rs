@@ -18,10 +18,10 @@ use perfring::{Attr, Event, FileId, Layout, RawRecord, Record, kind};
 use self::programs::Programs;
 pub use self::programs::SampleSource;
 pub use self::records::RingRecords;
-use crate::{RingId, RingKind, RingSet, Target, Warning, stamped};
+use crate::{Closer, RingId, RingKind, RingSet, Target, Warning, stamped};
 
 /// How long a start waits for the search of chosen processes. That of all goes on beside the run.
-const SEARCH_PATIENCE: Duration = Duration::from_millis(200);
+const SEARCH_PATIENCE: Duration = Duration::from_secs(1);
 /// A copy and its sample come from one interrupt, which a hypervisor may hold up.
 const MAX_DISTANCE_NS: u64 = 2_000_000;
 
@@ -43,6 +43,7 @@ pub struct FrameCopier {
     finder: Finder,
     execs: Option<Execs>,
     programs: Programs,
+    closer: Closer,
     /// Of the copies. A sample with an address begins the same way.
     layout: Layout,
     mapping_layout: Layout,
@@ -58,6 +59,7 @@ impl FrameCopier {
             finder: Finder::default(),
             execs: None,
             programs: Programs::new(sources),
+            closer: Closer::default(),
             layout: Layout::new(&stamped(Attr::bpf_output())),
             mapping_layout: Layout::new(&Attr::dummy()),
             pending: BTreeMap::new(),
@@ -71,6 +73,7 @@ impl FrameCopier {
 
     /// Looks for the interpreters that run already. New mappings must be tracked by now.
     pub(crate) fn search(&mut self, target: &Target, rings: &RingSet) {
+        self.closer = target.closer();
         match target.tasks() {
             Some(_) if target.starts_at_exec() => {}
             Some(tasks) => self
@@ -192,5 +195,17 @@ impl FrameCopier {
             .take_warnings()
             .into_iter()
             .map(Warning::Interpreter)
+    }
+}
+
+impl Drop for FrameCopier {
+    /// Detaching waits for all CPUs if the tracepoint has another user.
+    fn drop(&mut self) {
+        let links = [
+            self.execs.take().map(Execs::into_link),
+            self.programs.take_link(),
+        ];
+        self.closer
+            .close_descriptors(links.into_iter().flatten().map(Into::into).collect());
     }
 }

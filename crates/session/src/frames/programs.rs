@@ -58,7 +58,7 @@ struct Loaded {
     /// By CPU, each with how many of its lost records have been allowed for.
     events: BTreeMap<u32, (Event, u64)>,
     programs: BTreeMap<SampleSource, Program>,
-    _timers: Option<Link>,
+    timers: Option<Link>,
 }
 
 impl Programs {
@@ -76,6 +76,10 @@ impl Programs {
     #[inline]
     pub fn are_loaded(&self) -> bool {
         self.loaded.is_some()
+    }
+
+    pub fn take_link(&mut self) -> Option<Link> {
+        self.loaded.as_mut()?.timers.take()
     }
 
     pub fn output_id(&self, cpu: u32) -> Option<u64> {
@@ -149,7 +153,7 @@ impl Programs {
         self.loaded = Some(Loaded {
             outputs,
             events: BTreeMap::new(),
-            _timers: timers.transpose()?,
+            timers: timers.transpose()?,
             programs,
         });
         CpuSet::online()?

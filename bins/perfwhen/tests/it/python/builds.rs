@@ -20,7 +20,8 @@ fn ask(python: &str, expression: &str) -> String {
 /// Copies what `python` needs to start into `folder`, and returns its new prefix.
 pub fn copy_of(python: &str, folder: &Path) -> String {
     let script = "mkdir -p home/bin home/lib/${2##*/} && cp -L $1 home/bin/python3 && \
-                  cp -r $2/os.py $2/encodings home/lib/${2##*/} && mkdir home/lib/${2##*/}/lib-dynload";
+                  cp -r $2/os.py $2/encodings home/lib/${2##*/} && mkdir home/lib/${2##*/}/lib-dynload && \
+                  find $2/lib-dynload -name 'unicodedata*' -exec cp {} home/lib/${2##*/}/lib-dynload \\;";
     let paths = [
         ask(python, "sys.executable"),
         ask(python, "sysconfig.get_path('stdlib')"),

@@ -33,14 +33,14 @@ fn frames_stand_in_their_places_among_whole_native_ones() {
             let names = symbols(sample);
             let at = |name: &str| names.iter().position(|it| *it == name).unwrap();
             // `sorted` is native, and calls the interpreter again.
-            assert!(
-                names[at("größe_計算") + 1].starts_with("_PyEval_EvalFrameDefault"),
-                "{names:?}"
-            );
-            assert!(
-                at("calls") > at("größe_計算") + 2 && at("<module>") < at("_start"),
-                "{names:?}"
-            );
+            let loops = |part: &[&str]| {
+                part.iter()
+                    .filter(|it| it.starts_with("_PyEval_EvalFrameDefault"))
+                    .count()
+            };
+            assert_eq!(loops(&names[..at("spin")]), 1, "{names:?}");
+            assert_eq!(loops(&names[at("größe_計算")..at("calls")]), 1, "{names:?}");
+            assert_eq!(loops(&names[at("<module>")..at("_start")]), 0, "{names:?}");
         }
     }
 }
@@ -79,12 +79,12 @@ fn a_coroutine_has_those_that_await_it_also_while_it_is_cancelled() {
     for python in pythons() {
         let samples = scene(python, "-g", "coroutines 0.2");
         let inside = within(&samples, "spin");
-        assert!(
-            inside
-                .iter()
-                .all(|it| has(it, "handler") && has(it, "run_forever")),
-            "{python}"
-        );
+        assert!(inside.iter().all(|it| has(it, "handler")), "{python}");
+        // Before 3.11, a coroutine that passes an exception on has no link to its caller.
+        let is_linked = |it: &&Value| {
+            has(it, "run_forever") || python_frames(it)[1] == ("inner", line("cancelled"))
+        };
+        assert!(inside.iter().all(is_linked), "{python}");
         for label in ["awaited", "cancelled"] {
             let there = inside
                 .iter()
