@@ -105,7 +105,7 @@ impl Layout {
             interpreter_threads: by_version([8, 8, 16, 72]),
             interpreter_gil: by_version([0, 0, 0, 384]),
             interpreter_collecting: by_version([816, 816, 848, 312]),
-            interpreter_young_count: by_version([656, 656, 688, 152]),
+            interpreter_young_count: by_version([660, 660, 692, 156]),
             gil_holder: 8,
             gil_locked: 16,
             thread_next: 8,
@@ -140,7 +140,7 @@ impl Layout {
     /// Reads `_Py_DebugOffsets`, whose own layout is fixed within a minor version.
     fn published(minor: u8, runtime: &[u8]) -> Option<Self> {
         /// Past a generation's list and its threshold, after four smaller fields.
-        const YOUNG_COUNT: u64 = 40;
+        const YOUNG_COUNT: u64 = 44;
         let words: [u64; DEBUG_WORDS] = Record::from_bytes(runtime)?;
         // The index of a field in 3.13, and in 3.14.
         let at = |old: usize, new: usize| words[if minor == 13 { old } else { new }];

@@ -12,7 +12,8 @@ use perfring::{Attr, AttrFlags, Event, Layout, RawRecord, Record, SampleType, Sc
 use resolve::{CallGraph, Resolver};
 use rustc_hash::FxHashMap;
 use session::{
-    Change, Closer, Release, RingId, RingKind, RingPlan, RingSize, Session, Subject, Target,
+    Change, Closer, FrameCopier, Release, RingId, RingKind, RingPlan, RingSize, Session, Subject,
+    Target,
 };
 
 use crate::explain::{Evidence, Explainer};
@@ -82,7 +83,12 @@ impl StallMonitor {
             },
         };
         let than_ns = config.than.map(|than| than.as_nanos().min(1 << 60) as u64);
-        let kernel = Kernel::load(targets, than_ns)?;
+        let interpreters = config
+            .call_graph
+            .has_interpreter()
+            .then(session::interpreters)
+            .flatten();
+        let kernel = Kernel::load(targets, than_ns, interpreters.as_deref())?;
 
         let default_size =
             RingSize::of_bytes(RING_BYTES).within(ALL_RINGS_BYTES, CpuSet::online()?.len());
@@ -98,6 +104,9 @@ impl StallMonitor {
         let mut side_band = Attr::default();
         Resolver::request_side_band(&mut side_band, true);
         session.track_all_tasks(side_band.flags)?;
+        if let Some(interpreters) = interpreters {
+            session.follow_interpreters(FrameCopier::new(interpreters, &[]), &target);
+        }
 
         let short = config.than.filter(|than| *than < DEFAULT_LEAST_STALL);
         // A server that has had one long turn is likely to have more.
@@ -279,6 +288,7 @@ impl StallMonitor {
     }
 
     fn read(&mut self, resolver: &mut Resolver) -> Result<(), Error> {
+        resolver.set_interpreters(self.session.frames().map(|it| it.interpreters().clone()));
         let side_band = session::side_band_layout();
         let take = |ring: RingId, time_ns, raw: RawRecord<'_>| {
             if ring.kind == RingKind::SideBand {

@@ -92,8 +92,8 @@ int main(void) {
     AT(gil_holder, struct _gil_runtime_state, last_holder);
     AT(gil_locked, struct _gil_runtime_state, locked);
     AT(interpreter_collecting, PyInterpreterState, gc.collecting);
-    // The youngest generation comes first under every name that it has had.
-    SHOW(interpreter_young_count, offsetof(PyInterpreterState, gc.debug) + sizeof(int)
-        + offsetof(struct gc_generation, count));
+    // Early releases of 3.14 have other names for the three generations.
+    SHOW(interpreter_young_count, offsetof(PyInterpreterState, gc.permanent_generation.count)
+        - 3 * sizeof(struct gc_generation));
 #endif
 }

@@ -1,6 +1,7 @@
 //! What each program has at hand, and how it writes to user space.
 
 use ebpf::{Block, Builder, KernelStruct, Place, Record, Value, Var};
+use interpreter::Interpreters;
 
 use super::maps::{Maps, Output};
 use super::state::{Cpu, Globals, Identity, Observation, Thread};
@@ -28,6 +29,8 @@ pub enum Targets {
 pub struct Plan<'a> {
     pub maps: &'a Maps,
     pub targets: Targets,
+    /// Whose frames go with each whole stack.
+    pub interpreters: Option<&'a Interpreters>,
     /// A fixed threshold, in place of one that follows each thread's usual turn.
     pub than_ns: Option<u64>,
 }
@@ -121,7 +124,11 @@ impl<'a> Hook<'a> {
         record: impl Record<Word = Place>,
     ) -> Var {
         let index = self.cpu_index * Output::ALL.len() + output as usize;
-        self.plan.maps.outputs.output(code, index, record)
+        let outputs = &self.plan.maps.outputs;
+        match (output, self.plan.interpreters) {
+            (Output::Stack, Some(it)) => it.output(code, outputs, index, record),
+            _ => outputs.output(code, index, record),
+        }
     }
 
     /// Writes `observation` with the whole stack of the current task.

@@ -21,6 +21,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use ebpf::btf::{Btf, Detail};
 use ebpf::{Builder, Host, Link, Program, ProgramType, Record};
 use evspec::{Catalog, CpuSet};
+use interpreter::Interpreters;
 use perfring::{Event, Scope};
 
 use self::hook::Plan;
@@ -61,7 +62,11 @@ pub(crate) struct Kernel {
 
 impl Kernel {
     /// Loads the programs, and attaches none.
-    pub fn load(targets: Targets, than_ns: Option<u64>) -> Result<Self, Error> {
+    pub fn load(
+        targets: Targets,
+        than_ns: Option<u64>,
+        interpreters: Option<&Interpreters>,
+    ) -> Result<Self, Error> {
         if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
             return Err(Error::Unsupported(format!(
                 "this is {}",
@@ -79,6 +84,7 @@ impl Kernel {
         let plan = Plan {
             maps: &maps,
             targets,
+            interpreters: interpreters.filter(|it| it.prepare(&btf)),
             than_ns,
         };
         let load = |name: &str, kind: ProgramType, emit: Emit| {
