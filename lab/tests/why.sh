@@ -37,7 +37,7 @@ EOF
     found flock lock lock_spool 0 rotate_files
     found stopped stopped main 0 pause_server
     found neighbour run-queue main 0 encode_video
-    found deadlock lock look_up 0 hold_for_ever
+    found deadlock lock look_up 0 rounds
     found quota throttled main 0 burn_quota
     found frozen stopped main
     found hotplug lock look_up 0 compact_table

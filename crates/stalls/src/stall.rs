@@ -175,6 +175,7 @@ pub enum Obstacle {
     Child,
     Thread,
     Safepoint,
+    Signal,
     Descriptor,
     Disk,
     Memory,
@@ -196,6 +197,7 @@ impl Obstacle {
             Self::Child => "a child",
             Self::Thread => "another thread",
             Self::Safepoint => "the JVM's safepoint",
+            Self::Signal => "a signal",
             Self::Descriptor => "a descriptor",
             Self::Disk => "storage",
             Self::Memory => "memory",
@@ -207,7 +209,9 @@ impl Obstacle {
         use Obstacle::*;
         match self {
             Mutex | ProgramLock | InterpreterLock | FileLock | MmapLock | KernelLock => Cause::Lock,
-            EmptyPipe | FullPipe | Socket | Child | Thread | Safepoint | Descriptor => Cause::Peer,
+            EmptyPipe | FullPipe | Socket | Child | Thread | Safepoint | Signal | Descriptor => {
+                Cause::Peer
+            }
             Disk => Cause::Disk,
             Memory => Cause::Memory,
             Kernel => Cause::Kernel,

@@ -28,7 +28,7 @@ pub struct Stalls {
 pub struct Explained {
     /// All that is known about it.
     pub stall: Stall,
-    /// How many stalls of its group came before it.
+    /// How many stalls of its group came before it, not counting fellow victims.
     pub repeats: u64,
     /// The other victims of the same culprit at the same time, if this is the longest of them.
     pub fellow_victims: Vec<Party>,
@@ -45,6 +45,8 @@ pub struct StallGroup {
     pub count: u64,
     /// Their lengths, added up.
     pub total_ns: u64,
+    /// How many of them were not fellow victims.
+    pub stories: u64,
     /// The longest.
     pub worst: Stall,
     /// The function that the victims were in, unless that is chance.
@@ -104,7 +106,8 @@ pub fn place(frames: &[Frame]) -> Option<&Frame> {
 
 impl Groups {
     /// Returns how many of the stall's group came before it.
-    fn add(&mut self, stall: &Stall, resolver: &mut Resolver) -> u64 {
+    fn add(&mut self, explained: &Explained, resolver: &mut Resolver) -> u64 {
+        let stall = &explained.stall;
         let mut name = |stack: &Stack| place(&resolver.names(stack))?.symbol.clone().ok();
         let culprit = stall
             .last_culprit()
@@ -127,6 +130,7 @@ impl Groups {
         let group = self.0.entry(key).or_insert_with(|| StallGroup {
             count: 0,
             total_ns: 0,
+            stories: 0,
             worst: stall.clone(),
             place,
             culprit_place: culprit_place.clone(),
@@ -137,7 +141,9 @@ impl Groups {
         }
         group.total_ns += stall.length_ns();
         group.count += 1;
-        group.count - 1
+        let earlier = group.stories;
+        group.stories += u64::from(!explained.is_fellow_victim);
+        earlier
     }
 
     fn report(&mut self, stalls: Vec<Stall>, reporter: &mut Reporter<'_, Stalls>) {
@@ -154,7 +160,7 @@ impl Groups {
             } = *stall;
             if !is_open {
                 reporter.add_to_profile(&detail.victim, cpu, stall.length_ns());
-                detail.repeats = self.add(stall, reporter.resolver());
+                detail.repeats = self.add(&detail, reporter.resolver());
             }
             let key = detail.victim.host_tid.into();
             reporter.report(

@@ -170,7 +170,9 @@ impl Explainer<'_> {
         let cause = piece.doing.cause();
         let (thread, evidence) = match (&piece.end, piece.doing) {
             (End::Woken(_, waker), _) => {
-                let by_signal = waker.is_signal();
+                let is_awaited_exit =
+                    piece.doing == Doing::Blocked(Obstacle::Child) && waker.is_a_childs_exit();
+                let by_signal = waker.is_signal() && !is_awaited_exit;
                 let is_task = observation.other.is_kernel_thread == 0;
                 let evidence =
                     match piece.doing {

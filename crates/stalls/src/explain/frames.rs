@@ -156,6 +156,13 @@ mod kernel {
         "wait_for_vfork_done",
         "kernel_clone",
     ];
+    pub const SIGNAL: &[&str] = &[
+        "x64_sys_pause",
+        "ia32_sys_pause",
+        "do_sys_pause",
+        "sigsuspend",
+        "do_sigtimedwait",
+    ];
     pub const SEMAPHORE: &[&str] = &["do_semtimedop"];
     pub const OTHER_PEER: &[&str] = &[
         "eventfd_",
@@ -335,6 +342,7 @@ impl Functions {
             (kernel::PIPE, Obstacle::EmptyPipe),
             (kernel::SOCKET, Obstacle::Socket),
             (kernel::CHILD, Obstacle::Child),
+            (kernel::SIGNAL, Obstacle::Signal),
             (kernel::SEMAPHORE, Obstacle::Thread),
         ];
         let by_kernel = by_kernel.into_iter().find(|(starts, _)| self.has(starts));
@@ -377,6 +385,10 @@ impl Functions {
 
     pub fn is_signal(&self) -> bool {
         self.has(kernel::SIGNALLING)
+    }
+
+    pub fn is_a_childs_exit(&self) -> bool {
+        self.has(&["do_notify_parent"])
     }
 }
 

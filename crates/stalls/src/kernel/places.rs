@@ -104,7 +104,7 @@ impl Hook<'_> {
         code.clear(place);
         code.set(place.call, call);
         code.set(place.sp, sp);
-        code.set(place.futex, wait.object);
+        code.set(place.object, wait.object);
         code.set(place.kind, wait.kind);
         code.set(place.known_since_ns, self.now);
     }
@@ -226,15 +226,23 @@ impl Hook<'_> {
     }
 }
 
+/// A runtime's scheduler, such as Go's, comes to its one epoll descriptor from several callers.
+fn is_same_poller(place: WaitingPlace<Place>, kind: impl Value, descriptor: Place) -> Test {
+    kind.equals(wait_kind::EVENTS) & place.object.equals(descriptor)
+}
+
 /// A JIT compiler changes the depth of a wait, so a futex is known by its address too.
 fn find_place(code: &mut Builder<'_>, thread: Thread<Place>, call: Var, sp: Var) {
     let Thread { wait, habits, .. } = thread;
     code.block(|code, found| {
         for (index, place) in habits.places.iter().enumerate() {
             let is_same_futex = wait.kind.equals(wait_kind::CONDITION)
-                & (wait.object - place.futex + FUTEX_REACH).at_most(2 * FUTEX_REACH);
+                & (wait.object - place.object + FUTEX_REACH).at_most(2 * FUTEX_REACH);
             code.when(
-                place.call.equals(call) & (place.sp.equals(sp) | is_same_futex),
+                place.call.equals(call)
+                    & (place.sp.equals(sp)
+                        | is_same_futex
+                        | is_same_poller(*place, wait.kind, wait.object)),
                 |code| {
                     code.set(habits.place, index);
                     code.leave(found);
@@ -245,11 +253,18 @@ fn find_place(code: &mut Builder<'_>, thread: Thread<Place>, call: Var, sp: Var)
 }
 
 /// Whether a call of `kind` that may not block at all is where the thread goes back for more work.
-pub fn is_idle_call(habits: Habits<Place>, kind: Var, call: Var, sp: Var) -> Test {
+pub fn is_idle_call(
+    habits: Habits<Place>,
+    kind: Var,
+    call: Var,
+    sp: Var,
+    descriptor: Place,
+) -> Test {
     let main = habits.places[0];
     let has_main_place = habits.has_main_place.is_set();
     let polls = kind.at_least(wait_kind::POLL);
-    let is_main = main.sp.equals(sp) & main.call.equals(call) & may_loop(habits);
+    let is_main = main.call.equals(call)
+        & (main.sp.equals(sp) & may_loop(habits) | is_same_poller(main, kind, descriptor));
     let is_as_good =
         (kind >> 4).above(rank(main)) | (kind >> 4).equals(rank(main)) & !is_deeper(sp, main.sp);
     has_main_place.clone() & is_main | polls & (!has_main_place | is_as_good)

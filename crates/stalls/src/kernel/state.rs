@@ -148,7 +148,8 @@ ebpf::record! {
         /// The system call's address, mixed with its number.
         call: u64,
         sp: u64,
-        futex: u64,
+        /// The futex or the descriptor that it was first seen with.
+        object: u64,
         kind: u64,
         visits: u64,
         waited_ns: u64,

@@ -26,7 +26,10 @@ pub fn enter(code: &mut Builder<'_>, plan: Plan<'_>) {
         let call = code.keep(registers.call(syscall));
         let sp = code.keep(registers.sp());
         let kind = registers.kind(code, syscall);
-        code.leave_if(!is_idle_call(habits, kind, call, sp), done);
+        code.leave_if(
+            !is_idle_call(habits, kind, call, sp, registers.argument(0)),
+            done,
+        );
 
         let hook = Hook::begin(code, plan);
         hook.make_sure_it_runs(code, thread);

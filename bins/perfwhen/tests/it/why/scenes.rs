@@ -150,8 +150,8 @@ scenes! {
     a_mutex: "mutex", "lock", "look_up", Some((0, "compact_table"));
     a_mutex_whose_holder_waits_for_a_pipe: "chain", "lock", "look_up", Some((1, "parse_batch"));
     a_file_lock: "flock", "lock", "lock_spool", Some((0, "rotate_files"));
-    a_mutex_that_is_never_released: "deadlock", "lock", "look_up", Some((0, "hold_for_ever"));
-    a_hang_from_before_the_start: "hung", "lock", "look_up", Some((0, "hold_for_ever"));
+    a_mutex_that_is_never_released: "deadlock", "lock", "look_up", Some((0, "rounds"));
+    a_hang_from_before_the_start: "hung", "lock", "look_up", Some((0, "rounds"));
     a_full_pipe: "pipe", "peer", "write_log", Some((0, "parse_batch"));
     a_backend_over_loopback: "backend", "peer", "ask_backend", Some((0, "slow_query"));
     a_real_time_neighbour: "neighbour", "run-queue", "", Some((0, "encode_video"));
