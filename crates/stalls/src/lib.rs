@@ -55,5 +55,5 @@ pub const MAX_STALLS_PER_CPU_SECOND: u64 = 100;
 pub fn check_support() -> Result<(), Error> {
     let nobody = kernel::Targets::Tasks { inherit: false };
     let cpu = evspec::CpuSet::online()?.iter().next();
-    kernel::Kernel::load(nobody, None)?.attach(cpu.unwrap_or(0))
+    kernel::Kernel::load(nobody, None, None)?.attach(cpu.unwrap_or(0))
 }
