@@ -1,5 +1,6 @@
 //! Puts an interpreter's frames among the native ones.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use interpreter::{Activity, CallStack, Interpreters};
@@ -21,6 +22,16 @@ impl Resolver {
     /// Gives stacks the frames that the kernel has copied from `interpreters`.
     pub fn set_interpreters(&mut self, interpreters: Option<Arc<Interpreters>>) {
         self.interpreters = interpreters;
+    }
+
+    /// The addresses of the GIL, if the thread held it at a sample whose payload has frames.
+    pub fn gil_held_in(&self, sample: &Sample<'_>) -> Option<Range<u64>> {
+        self.interpreters.as_ref()?.held_gil(sample.raw())
+    }
+
+    /// The addresses of the GIL, if thread `tid` holds it now.
+    pub fn gil_held_by(&self, tid: u32) -> Option<Range<u64>> {
+        self.interpreters.as_ref()?.frames_of_sleeper(tid)?.held_gil
     }
 
     /// The sample's frames are in its payload, or else came in a record of their own.

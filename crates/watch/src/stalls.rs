@@ -68,18 +68,32 @@ pub struct StallTally {
 #[derive(Debug, Default)]
 struct Groups(FxHashMap<(Cause, [Option<Arc<str>>; 2]), StallGroup>);
 
+/// Tells which of `frames` are the program's own. Where it has an interpreter's frames, the
+/// interpreter itself is not.
+pub fn own_code(frames: &[Frame]) -> impl Fn(&Frame) -> bool + use<> {
+    let is_interpreted = frames.iter().any(|frame| frame.runtime.is_some());
+    move |frame| {
+        let name = frame.symbol.as_deref().unwrap_or_default();
+        let file = frame.module.rsplit('/').next().unwrap_or_default();
+        let is_interpreter = name.trim_start_matches('_').starts_with("Py")
+            || ["python", "libpython", "[python]"]
+                .iter()
+                .any(|it| file.starts_with(it));
+        frame.runtime.is_some()
+            || name == Resolver::COLLECTING
+            || !frame.kernel
+                && !(is_interpreted && is_interpreter)
+                && calltree::is_own_code(name, &frame.module)
+    }
+}
+
 /// The innermost function of the program's own in `frames` that does more than wait, or else the innermost that has a name.
 pub fn place(frames: &[Frame]) -> Option<&Frame> {
     let named = frames
         .iter()
         .filter(|frame| frame.symbol.is_ok() && !frame.inline);
-    let is_own = |frame: &&Frame| {
-        !frame.kernel
-            && frame
-                .symbol
-                .as_ref()
-                .is_ok_and(|name| calltree::is_own_code(name, &frame.module))
-    };
+    let is_own = own_code(frames);
+    let is_own = |frame: &&Frame| is_own(frame);
     let in_user_space = || named.clone().find(|frame| !frame.kernel);
     let in_kernel = || {
         named.clone().find(|frame| {

@@ -155,10 +155,14 @@ impl Explainer<'_> {
             message::SAMPLE => first.time_ns.saturating_sub(first.weight_ns),
             _ => first.since_ns,
         };
+        // Only some of the short waits for a GIL are observed, and the holder's own may end later.
+        let end_ns = match last.doing {
+            Doing::Blocked(Obstacle::InterpreterLock) => last.observation.time_ns + last.weight_ns,
+            _ => last.observation.time_ns,
+        };
         Some(Link {
             thread,
-            window: start_ns.max(account.window.start)
-                ..last.observation.time_ns.min(account.window.end),
+            window: start_ns.max(account.window.start)..end_ns.min(account.window.end),
             evidence,
             wait: ended.clone(),
         })
@@ -166,6 +170,11 @@ impl Explainer<'_> {
 
     /// The thread that one wait was for, and how we know.
     fn blame(&mut self, piece: &Piece) -> Option<(Identity, &'static str)> {
+        if piece.doing == Doing::Blocked(Obstacle::InterpreterLock)
+            && let Some(holder) = self.gil_holder(piece)
+        {
+            return Some(holder);
+        }
         let observation = &piece.observation;
         let cause = piece.doing.cause();
         let (thread, evidence) = match (&piece.end, piece.doing) {

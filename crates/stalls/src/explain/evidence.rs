@@ -99,7 +99,7 @@ impl Seen {
         }
     }
 
-    fn sample(&self) -> Option<Sample<'_>> {
+    pub fn sample(&self) -> Option<Sample<'_>> {
         let (layout, record) = self.sample.as_ref()?;
         layout.sample(RawRecord::first(record)?).ok()
     }

@@ -208,7 +208,8 @@ const RUNTIME_PAUSES: &[&str] = &[
     "VMThread::wait_until_executed",
     "VMThread::execute",
 ];
-const INTERPRETER_LOCKS: &[&str] = &["take_gil"];
+/// For a GIL that the kernel does not know by its address, such as a subinterpreter's.
+const INTERPRETER_LOCKS: &[&str] = &["take_gil", Resolver::WAITING_FOR_GIL];
 /// Taking a mutex again after one of these has woken is part of the wait for work.
 const CONDITIONS: &[&str] = &["pthread_cond_", "Condvar", "condvar"];
 const PROGRAM_SLEEPS: &[&str] = &["sleep", "Sleep"];
@@ -350,6 +351,7 @@ impl Functions {
         Doing::Blocked(match (wait.kind, self.kernel_lock(), by_kernel) {
             (wait_kind::STOPPED, ..) => return Doing::Stopped,
             (wait_kind::FILE_LOCK, ..) => Obstacle::FileLock,
+            (wait_kind::GIL, ..) => Obstacle::InterpreterLock,
             _ if is_call && self.waits_in(INTERPRETER_LOCKS) => Obstacle::InterpreterLock,
             (wait_kind::MUTEX, ..) => Obstacle::Mutex,
             _ if is_call && self.names_a_lock() => Obstacle::ProgramLock,

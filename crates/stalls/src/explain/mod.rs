@@ -4,6 +4,7 @@ mod account;
 mod culprits;
 mod evidence;
 mod frames;
+mod gil;
 mod owners;
 
 use ksym::Stack;
@@ -138,7 +139,7 @@ impl<'a> Explainer<'a> {
             return match wait.kind {
                 wait_kind::MUTEX if is_open => self.owner(piece).is_some(),
                 wait_kind::MUTEX => is_lock,
-                wait_kind::STOPPED | wait_kind::FILE_LOCK => true,
+                wait_kind::STOPPED | wait_kind::FILE_LOCK | wait_kind::GIL => true,
                 _ => wait.is_interruptible == 0,
             };
         }

@@ -69,7 +69,7 @@ impl Hook<'_> {
                 },
             );
 
-            describe_wait(code, wait, task, registers, syscall);
+            describe_wait(code, self.plan.interpreters, wait, task, registers, syscall);
             code.set(habits.place, PLACES);
             code.leave_if(
                 wait.kind.below(wait_kind::SLEEP) & wait.kind.differs(wait_kind::MUTEX),

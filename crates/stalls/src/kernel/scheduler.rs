@@ -325,7 +325,7 @@ impl Hook<'_> {
             |code| {
                 let registers = UserRegisters::of(code, task);
                 let syscall = code.keep(registers.syscall());
-                describe_wait(code, wait, task, registers, syscall);
+                describe_wait(code, self.plan.interpreters, wait, task, registers, syscall);
             },
         );
     }

@@ -15,6 +15,8 @@ pub mod wait_kind {
     pub const STOPPED: u64 = 1;
     pub const MUTEX: u64 = 2;
     pub const FILE_LOCK: u64 = 3;
+    /// Python's, which is built on a condition variable.
+    pub const GIL: u64 = 4;
     pub const SLEEP: u64 = 0x10;
     /// A read, a poll of one descriptor, or any call that is not known.
     pub const READ: u64 = 0x11;

@@ -1,6 +1,7 @@
 //! Tells from a thread's registers what kind of wait it is in.
 
 use ebpf::{Builder, Helper, Int, KernelStruct, Place, Test, Value, Var};
+use interpreter::Interpreters;
 
 use super::state::{Wait, wait_kind};
 
@@ -199,6 +200,7 @@ pub fn is_stopped(code: &mut Builder<'_>, task: KernelStruct, state: Var) -> Tes
 /// Fills in `wait` for a task that is blocked, as a wait that is not idle.
 pub fn describe_wait(
     code: &mut Builder<'_>,
+    interpreters: Option<&Interpreters>,
     wait: Wait<Place>,
     task: KernelStruct,
     registers: UserRegisters,
@@ -223,4 +225,14 @@ pub fn describe_wait(
             code.set(wait.kind, kind);
         },
     );
+    if let Some(interpreters) = interpreters {
+        code.when(
+            wait.kind
+                .is_one_of([wait_kind::CONDITION, wait_kind::MUTEX]),
+            |code| {
+                let is_gil = interpreters.is_gil(code, task, wait.object);
+                code.when(is_gil, |code| code.set(wait.kind, wait_kind::GIL));
+            },
+        );
+    }
 }

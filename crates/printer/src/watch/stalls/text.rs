@@ -388,9 +388,7 @@ fn outline(stack: &Stack, symbolizer: &mut Symbolizer) -> Vec<String> {
         .take(KERNEL_FUNCTIONS)
         .collect();
 
-    let is_own = |frame: &Frame| {
-        calltree::is_own_code(frame.symbol.as_deref().unwrap_or_default(), &frame.module)
-    };
+    let is_own = watch::stalls::own_code(&frames);
     let first_own = user.iter().position(|frame| is_own(frame)).unwrap_or(1);
     let telling = user
         .iter()

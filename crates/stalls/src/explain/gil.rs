@@ -1,0 +1,55 @@
+//! Finds the holder of Python's GIL. Its waiters wake every 5 ms by a timer, so a waker says little.
+
+use std::fs;
+
+use super::account::{End, Piece};
+use super::{Explainer, evidence};
+use crate::kernel::state::{Identity, message};
+
+/// A holder is sampled less often than its waiters wake.
+const REACH_NS: u64 = 5_000_000;
+
+impl Explainer<'_> {
+    /// The thread that held the GIL during `wait`, and how we know.
+    pub(super) fn gil_holder(&mut self, wait: &Piece) -> Option<(Identity, &'static str)> {
+        let waiter = wait.observation.subject;
+        let futex = wait.observation.wait.object;
+        let is_sibling = |it: &Identity| it.pid == waiter.pid && it.host_tid != waiter.host_tid;
+        let end_ns = wait.observation.time_ns;
+        let during = self.evidence.since(end_ns.saturating_sub(wait.weight_ns));
+        let mut during =
+            during.take_while(|it| it.observation.time_ns <= end_ns + wait.weight_ns + REACH_NS);
+        let seen = during.find_map(|seen| {
+            let observation = &seen.observation;
+            // A wake-up has the stack of the task that was running, which is not its subject.
+            let running = match observation.message {
+                message::WAKE_UP => observation.other,
+                _ => observation.subject,
+            };
+            let holds = || Some(self.resolver.gil_held_in(&seen.sample()?)?.contains(&futex));
+            (is_sibling(&running) && holds()?).then_some(running)
+        });
+        let holder = match wait.end {
+            End::Open(_) => seen.or_else(|| self.present_holder(waiter, futex)),
+            _ => seen,
+        };
+        Some((
+            holder.filter(is_sibling)?,
+            "the interpreter records it as the GIL's holder",
+        ))
+    }
+
+    /// A holder that sleeps gives no sample.
+    fn present_holder(&mut self, waiter: Identity, futex: u64) -> Option<Identity> {
+        let pid = evidence::task(waiter).pid;
+        let threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?;
+        let mut tids = threads.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        let holds = |tid: &u32| {
+            self.resolver
+                .gil_held_by(*tid)
+                .is_some_and(|gil| gil.contains(&futex))
+        };
+        let tid = tids.find(holds)?;
+        Some(self.look_at(tid)?.state.subject)
+    }
+}
