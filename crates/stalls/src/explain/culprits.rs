@@ -131,7 +131,10 @@ impl Explainer<'_> {
     /// The thread that most of the account's main waits were for, if that is known.
     fn link(&mut self, account: &Account) -> Option<Link> {
         let mut links = Vec::new();
-        let mut later: Option<(Identity, &'static str, &Piece)> = None;
+        let present = self.present_gil_holder(account);
+        let mut later = present
+            .as_ref()
+            .map(|(thread, evidence, wait)| (*thread, *evidence, wait));
         for piece in account.main_pieces().rev() {
             let found = self
                 .blame(piece)

@@ -2,10 +2,13 @@
 
 use std::fs;
 
+use super::Explainer;
 use super::account::{End, Piece};
-use super::{Explainer, evidence};
+use super::culprits::Account;
 use crate::kernel::state::{Identity, message};
+use crate::{Doing, Obstacle};
 
+const EVIDENCE: &str = "the interpreter records it as the GIL's holder";
 /// A holder is sampled less often than its waiters wake.
 const REACH_NS: u64 = 5_000_000;
 
@@ -19,7 +22,7 @@ impl Explainer<'_> {
         let during = self.evidence.since(end_ns.saturating_sub(wait.weight_ns));
         let mut during =
             during.take_while(|it| it.observation.time_ns <= end_ns + wait.weight_ns + REACH_NS);
-        let seen = during.find_map(|seen| {
+        let holder = during.find_map(|seen| {
             let observation = &seen.observation;
             // A wake-up has the stack of the task that was running, which is not its subject.
             let running = match observation.message {
@@ -29,27 +32,34 @@ impl Explainer<'_> {
             let holds = || Some(self.resolver.gil_held_in(&seen.sample()?)?.contains(&futex));
             (is_sibling(&running) && holds()?).then_some(running)
         });
-        let holder = match wait.end {
-            End::Open(_) => seen.or_else(|| self.present_holder(waiter, futex)),
-            _ => seen,
-        };
-        Some((
-            holder.filter(is_sibling)?,
-            "the interpreter records it as the GIL's holder",
-        ))
+        Some((holder?, EVIDENCE))
     }
 
+    /// If `account` is of waits for a GIL that still go on: its holder now, and the last of them.
     /// A holder that sleeps gives no sample.
-    fn present_holder(&mut self, waiter: Identity, futex: u64) -> Option<Identity> {
-        let pid = evidence::task(waiter).pid;
-        let threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?;
+    pub(super) fn present_gil_holder(
+        &mut self,
+        account: &Account,
+    ) -> Option<(Identity, &'static str, Piece)> {
+        let end = &account.pieces.last()?.end;
+        let is_gil = account.doing == Doing::Blocked(Obstacle::InterpreterLock);
+        (is_gil && matches!(end, End::Open(_))).then_some(())?;
+        let wait = account.main_pieces().next_back()?;
+        let futex = wait.observation.wait.object;
+        let threads = fs::read_dir(format!("/proc/{}/task", account.thread.pid)).ok()?;
         let mut tids = threads.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
         let holds = |tid: &u32| {
             self.resolver
                 .gil_held_by(*tid)
                 .is_some_and(|gil| gil.contains(&futex))
         };
-        let tid = tids.find(holds)?;
-        Some(self.look_at(tid)?.state.subject)
+        let tid = tids
+            .find(holds)
+            .filter(|tid| u64::from(*tid) != account.thread.tid)?;
+        let open = Piece {
+            end: end.clone(),
+            ..wait.clone()
+        };
+        Some((self.look_at(tid)?.state.subject, EVIDENCE, open))
     }
 }
