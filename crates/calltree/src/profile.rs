@@ -32,6 +32,15 @@ pub struct Task {
     pub tid: Option<u32>,
 }
 
+impl Task {
+    /// A thread whose name is unknown or empty goes by its number, as in perf.
+    pub fn name_or_number(comm: Option<&Arc<str>>, tid: Option<u32>) -> Arc<str> {
+        let number = || Some(format!(":{}", tid?.cast_signed()).into());
+        let name = comm.filter(|comm| !comm.is_empty()).cloned();
+        name.or_else(number).unwrap_or_default()
+    }
+}
+
 /// All that tells samples apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Context {

@@ -1,4 +1,4 @@
-//! Rust and C++ names as their authors wrote them.
+//! Rust, C++ and OCaml names as their authors wrote them.
 
 use std::fmt::{self, Write};
 use std::sync::Arc;
@@ -13,6 +13,9 @@ pub fn demangle(name: &[u8]) -> Arc<str> {
         Some((bare, version)) if is_version(version) && !bare.contains(' ') => bare,
         _ => &name,
     };
+    if let Some(ocaml) = ocaml(name) {
+        return ocaml.into();
+    }
     let mut readable = Bounded(String::new());
     let written = if !name.starts_with("_Z") && !name.starts_with("_R") {
         Err(fmt::Error)
@@ -24,6 +27,24 @@ pub fn demangle(name: &[u8]) -> Arc<str> {
         Err(fmt::Error)
     };
     written.map_or_else(|_| name.into(), |()| readable.0.into())
+}
+
+/// OCaml writes `caml` before a module's name, `__` for a dot, and `$` with hex for other bytes.
+fn ocaml(name: &str) -> Option<String> {
+    let path = name.strip_prefix("caml")?;
+    path.starts_with(|first: char| first.is_ascii_uppercase())
+        .then_some(())?;
+    let path = path.replace("__", ".");
+    let mut parts = path.split('$');
+    let mut bytes = Vec::from(parts.next()?);
+    for part in parts {
+        let escape = part.split_at_checked(2);
+        match escape.and_then(|(hex, rest)| Some((u8::from_str_radix(hex, 16).ok()?, rest))) {
+            Some((byte, rest)) => bytes.extend([byte].into_iter().chain(rest.bytes())),
+            None => bytes.extend("$".bytes().chain(part.bytes())),
+        }
+    }
+    String::from_utf8(bytes).ok()
 }
 
 fn is_version(text: &str) -> bool {
@@ -51,6 +72,9 @@ mod tests {
             ("_RNvNtCs1234_7mycrate3foo3bar", "mycrate::foo::bar"),
             ("_ZN2ns5Shape4areaEi", "ns::Shape::area(int)"),
             ("memcpy@@GLIBC_2.14", "memcpy"),
+            ("camlShop__Cart__total_271", "Shop.Cart.total_271"),
+            ("camlShop__$3e$3e$3d_88", "Shop.>>=_88"),
+            ("caml_alloc__small", "caml_alloc__small"),
             ("puts@plt", "puts@plt"),
             ("_Zebra", "_Zebra"),
             ("i", "i"),

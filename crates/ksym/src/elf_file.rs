@@ -91,6 +91,7 @@ impl ElfFile {
             files: Files {
                 live: true,
                 lines: true,
+                asks_jvms: false,
                 symfs: None,
                 build_id_cache: None,
                 debuginfod: None,
@@ -150,12 +151,7 @@ impl ElfFile {
 
     /// Where in the file the byte at `address` is.
     pub fn offset_of(&self, address: u64) -> Option<u64> {
-        self.elf.loads().find_map(|load| {
-            let inside = address.checked_sub(load.address)?;
-            load.offset
-                .checked_add(inside)
-                .filter(|_| inside < load.size)
-        })
+        self.elf.offset_of(address)
     }
 
     /// The address of the byte at `offset` of the file.
@@ -213,6 +209,7 @@ fn wanted(pid: Option<u32>, path: &Path) -> Wanted {
         mapped_at: None,
         tasks: Vec::from_iter(pid),
         range: 0..0,
+        file_offset: 0,
     }
 }
 

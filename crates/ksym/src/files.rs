@@ -21,7 +21,7 @@ use crate::procfs;
 use crate::table::name_at;
 use crate::wanted::{Holder, Wanted};
 use crate::warning::Warnings;
-use crate::{Identity, Reason};
+use crate::{BuildId, Identity, Reason};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 const VDSO: &str = "[vdso]";
@@ -29,6 +29,7 @@ const VDSO: &str = "[vdso]";
 pub(crate) struct Files {
     pub live: bool,
     pub lines: bool,
+    pub asks_jvms: bool,
     pub symfs: Option<PathBuf>,
     /// perf's copies of the files that it recorded.
     pub build_id_cache: Option<PathBuf>,
@@ -67,9 +68,18 @@ impl Files {
                     .build_id_cache
                     .as_ref()
                     .map(|it| it.join(build_id_path(id.bytes(), "/elf")));
-                keep(by_id(cached)).or_else(|| keep(by_id(self.fetch("executable", id.bytes()))))
+                keep(by_id(cached))
+                    .or_else(|| keep(by_id(self.fetch("executable", id.bytes()))))
+                    .or_else(|| self.open_debug_alone(id, wanted))
             });
         found.ok_or(worst)
+    }
+
+    /// A debug file in place of its missing binary. It has names, but no code to unwind through.
+    fn open_debug_alone(&self, id: BuildId, wanted: &Wanted) -> Option<Elf> {
+        let found = self.search(wanted, &[debug_path(id.bytes())], |it| it.id() == Some(id));
+        let (debug, _) = found.or_else(|| self.fetch_debug(id.bytes()))?;
+        debug.standing_in(wanted.file_offset, wanted.range.end - wanted.range.start)
     }
 
     /// Without a build id, the user's word has to do: a copy has another inode.
@@ -102,6 +112,8 @@ impl Files {
         let open_link = |name: &str, holder| {
             let link = format!("/proc/{}/{name}", wanted.tasks.first()?);
             let file = open::regular(None, Path::new(&link), Links::Follow);
+            // A recording's pid may have gone to another process since.
+            let holder = if self.live { holder } else { Holder::Nobody };
             self.check(file, wanted, holder).ok()
         };
         let Range { start, end } = wanted.range;

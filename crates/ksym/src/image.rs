@@ -6,14 +6,18 @@ use std::sync::{Arc, OnceLock};
 
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 
-#[cfg(feature = "unwind")]
-use crate::cfi::{Arch, CallFrames, Step};
 use crate::dwarf::{Call, Calls, DebugInfo};
 use crate::elf::{Elf, SignalReturn, Stubs, Symbols};
 use crate::files::Files;
+use crate::go::GoTable;
 use crate::open::Source;
 use crate::wanted::Wanted;
 use crate::{Location, Reason, Warning};
+#[cfg(feature = "unwind")]
+use crate::{
+    cfi::{self, Arch, CallFrames, Step},
+    embedded::WalkEnd,
+};
 
 /// `.gnu_debugdata` holds one symbol table.
 const MAX_MINI_DEBUG_BYTES: u64 = 256 << 20;
@@ -41,6 +45,7 @@ pub(crate) struct Image {
     debug: DebugFile,
     symbols: Option<Result<Vec<Symbols>, Reason>>,
     stubs: Option<Stubs>,
+    go: Option<Option<GoTable>>,
     debug_info: Option<Option<DebugInfo>>,
     #[cfg(feature = "unwind")]
     call_frames: CallFrames,
@@ -54,6 +59,7 @@ impl Image {
             debug: DebugFile::default(),
             symbols: None,
             stubs: None,
+            go: None,
             debug_info: None,
             #[cfg(feature = "unwind")]
             call_frames: Default::default(),
@@ -69,7 +75,48 @@ impl Image {
     #[inline]
     pub fn step(&mut self, location: Location, arch: Arch, files: &Files) -> &Step {
         let debug = || self.debug.get(&self.elf, &self.wanted, files).0;
-        self.call_frames.step(location, arch, &self.elf, debug)
+        let go = self.go.get_or_insert_with(|| GoTable::find(&self.elf));
+        self.call_frames
+            .step(location, arch, &self.elf, go.as_ref(), debug)
+    }
+
+    /// What it means that a walk of frame pointers ends at `location`, if that can be told.
+    #[cfg(feature = "unwind")]
+    pub fn walk_end(&mut self, location: Location, files: &Files) -> Option<WalkEnd> {
+        let address = self
+            .elf
+            .address_of(location.probe())
+            .filter(|_| self.elf.has_code)?;
+        let Some(arch) = Arch::of_machine(self.elf.machine) else {
+            // On other architectures, any call from a library may be the start of a thread.
+            let is_library = self.elf.header(".dynamic").is_some();
+            let may_be_root = location.is_return && is_library || cfi::is_entry(&self.elf, address);
+            return (!may_be_root).then_some(WalkEnd::Early);
+        };
+        let is_root = matches!(self.step(location, arch, files), Step::Root);
+        Some(match is_root {
+            true if self.go().is_some() => WalkEnd::GoRoot,
+            true => WalkEnd::Root,
+            false if self.call_frames.is_starter(location, &self.elf) => WalkEnd::Root,
+            false => WalkEnd::Early,
+        })
+    }
+
+    /// See [`GoTable::skipped_call`].
+    #[cfg(feature = "unwind")]
+    pub fn skipped_call(&mut self, leaf: Location, next: Location) -> Option<Location> {
+        self.go()?;
+        self.go
+            .as_ref()?
+            .as_ref()?
+            .skipped_call(&self.elf, leaf, next)
+    }
+
+    #[cfg(feature = "unwind")]
+    pub fn go(&mut self) -> Option<&GoTable> {
+        self.go
+            .get_or_insert_with(|| GoTable::find(&self.elf))
+            .as_ref()
     }
 
     pub fn calls(&mut self, location: Location, files: &Files) -> Result<Calls, Reason> {
@@ -122,6 +169,13 @@ impl Image {
             probe = address;
         }
         let mut calls = self.source_calls(probe, files);
+        if (calls.is_empty() || symbol.is_none())
+            && let Some(go) = self.go.get_or_insert_with(|| GoTable::find(&self.elf))
+            && let Some((start, in_go)) = go.calls(&self.elf, probe, files.lines)
+        {
+            symbol = symbol.or_else(|| Some((start, in_go.last()?.name.clone()?)));
+            calls = in_go;
+        }
         let Some((start, name)) = symbol else {
             return (!calls.is_empty())
                 .then_some((calls, 0))

@@ -12,6 +12,7 @@ mod elf_file;
 mod embedded;
 mod files;
 mod frame;
+mod go;
 mod identity;
 mod image;
 mod inlined;
@@ -33,6 +34,8 @@ mod symbolizer;
 mod table;
 #[cfg(feature = "unwind")]
 mod unwind;
+#[cfg(feature = "unwind")]
+mod walk;
 mod wanted;
 mod warning;
 

@@ -7,10 +7,9 @@ use std::path::{Path, PathBuf};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::elf::Elf;
+use crate::elf::{Elf, PAGE_SIZES};
 use crate::{BuildId, Mapping};
 
-const PAGE_SIZES: [u64; 3] = [4 << 10, 16 << 10, 64 << 10];
 /// A path with more builds is not worth opening them all for.
 const MAX_BUILDS: usize = 64;
 

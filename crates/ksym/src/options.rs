@@ -17,6 +17,9 @@ pub struct Options {
     pub debuginfod_urls: Option<String>,
     /// How long one download may take. The default is 5 s live and 120 s for a recording.
     pub debuginfod_time_limit: Option<Duration>,
+    /// Whether to have a live JVM write its perf map when names are needed. That signals it once,
+    /// through its attach mechanism, and waits for up to a second each time.
+    pub ask_jvms: bool,
     /// Lists the code of the loaded BPF programs, whose sizes kallsyms leaves out. The default lists none.
     pub bpf_functions: fn() -> Vec<Range<u64>>,
     /// Connects to the running kernel, which spares reading its list of symbols. The default does not.
@@ -32,6 +35,7 @@ impl Default for Options {
             kallsyms: None,
             debuginfod_urls,
             debuginfod_time_limit: None,
+            ask_jvms: false,
             bpf_functions: Vec::new,
             running_kernel: || None,
         }

@@ -9,9 +9,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use rustix::process::{Pid, Signal};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::{Identity, Mapping};
+
+/// The flag of a task that has forked but not run exec.
+const PF_FORKNOEXEC: u64 = 0x40;
 
 /// Now, by `CLOCK_MONOTONIC`: the clock of a live [`Symbolizer`](crate::Symbolizer).
 pub fn now_ns() -> u64 {
@@ -115,33 +119,54 @@ pub(crate) fn cgroup(pid: u32, tid: u32) -> Option<Arc<str>> {
 pub(crate) struct Owner {
     /// The process's id in its own namespace.
     pub inner_pid: u32,
+    /// Empty if the process has gone.
     pub users: Vec<u32>,
     pub started: Option<SystemTime>,
+    /// Its parent, if it has run no other program since the fork.
+    pub forked_from: Option<u32>,
 }
 
 pub(crate) fn owner(pid: u32) -> Option<Owner> {
     let status = fs::read(format!("/proc/{pid}/status")).ok()?;
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let after_name = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
-    let ticks: u64 = after_name.split_ascii_whitespace().nth(19)?.parse().ok()?;
-    let started_ns = ticks * (1_000_000_000 / rustix::param::clock_ticks_per_second());
-    // Unlike a record's time, a start time is shifted by our time namespace.
-    let uptime = Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?;
-    let age = uptime.saturating_sub(Duration::from_nanos(started_ns));
+    let field = |index| {
+        after_name
+            .split_ascii_whitespace()
+            .nth(index)?
+            .parse::<u64>()
+            .ok()
+    };
+    let started_ns = field(19)? * (1_000_000_000 / rustix::param::clock_ticks_per_second());
     Some(Owner {
         inner_pid: numbers(&status, "NSpid:").last().unwrap_or(pid),
         users: numbers(&status, "Uid:").collect(),
-        started: SystemTime::now().checked_sub(age),
+        started: boot_time()?.checked_add(Duration::from_nanos(started_ns)),
+        forked_from: numbers(&status, "PPid:")
+            .next()
+            .filter(|_| field(6).is_some_and(|flags| flags & PF_FORKNOEXEC != 0)),
     })
 }
 
+/// Like a process's start time, and unlike a record's time, it is shifted by our time namespace.
+pub(crate) fn boot_time() -> Option<SystemTime> {
+    SystemTime::now().checked_sub(Duration::try_from(clock_gettime(ClockId::Boottime)).ok()?)
+}
+
+/// Whether the process has a handler for `signal`.
+pub(crate) fn catches(pid: Pid, signal: Signal) -> bool {
+    let status = fs::read(format!("/proc/{pid}/status")).unwrap_or_default();
+    let mask = field(&status, "SigCgt:").and_then(|it| u64::from_str_radix(it.trim(), 16).ok());
+    mask.is_some_and(|mask| mask >> (signal.as_raw() - 1) & 1 != 0)
+}
+
+fn field<'a>(status: &'a [u8], key: &str) -> Option<&'a str> {
+    let mut lines = status.split(|&byte| byte == b'\n');
+    str::from_utf8(lines.find_map(|line| line.strip_prefix(key.as_bytes()))?).ok()
+}
+
 fn numbers<'a>(status: &'a [u8], key: &str) -> impl Iterator<Item = u32> + use<'a> {
-    let line = status
-        .split(|&byte| byte == b'\n')
-        .find_map(|line| line.strip_prefix(key.as_bytes()));
-    let line = line
-        .and_then(|line| str::from_utf8(line).ok())
-        .unwrap_or_default();
+    let line = field(status, key).unwrap_or_default();
     line.split_ascii_whitespace()
         .filter_map(|number| number.parse().ok())
 }

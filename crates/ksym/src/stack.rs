@@ -204,6 +204,7 @@ impl Symbolizer {
                     .map(|task| self.processes.relatives(task))
                     .unwrap_or_default(),
                 range: mapping.range(),
+                file_offset: mapping.file_offset,
             };
             if !matches!(mapping.identity, Identity::BuildId(_)) {
                 let open = |id| {
@@ -258,15 +259,31 @@ impl Symbolizer {
         read_files: bool,
     ) -> Option<Span> {
         let embedded = self.embedded.functions.get_mut(&task.pid);
+        let has_names = embedded.is_some();
         let code = embedded
             .and_then(|it| it.get(address, time_ns).cloned())
             .or_else(|| {
-                let local = read_files.then(|| self.kernel.is_this_boot())?;
-                self.processes
-                    .jit(task, time_ns, &self.files, local)?
-                    .get(address, time_ns)
+                let source = read_files.then(|| self.jit_source())?;
+                let jit = self.processes.jit(task, time_ns, &self.files, source)?;
+                let code = jit.get(address, time_ns, &self.files);
+                if code.is_none() && !has_names {
+                    jit.explain_missing_name(&self.files);
+                }
+                code
             })?;
         Some(self.function_span(&code))
+    }
+
+    fn jit_source(&self) -> jit::Source {
+        // A recording says little about its boot if it has no kernel samples, or its reader no privileges.
+        let seems_local = || self.is_from_this_host && self.kernel.may_be_this_boot();
+        match self.files.live {
+            true => jit::Source::Live,
+            false if self.kernel.is_this_boot() || seems_local() => jit::Source::ThisBoot {
+                ended: self.recording.ended.unwrap_or(self.created),
+            },
+            false => jit::Source::Elsewhere,
+        }
     }
 
     fn kernel_span(&mut self, address: u64, time_ns: u64) -> Span {

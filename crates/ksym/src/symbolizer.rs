@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::debuginfod::Debuginfod;
 use crate::embedded::{Embedded, Exporter};
@@ -14,6 +14,7 @@ use crate::listed::ListedBuilds;
 use crate::modules::Modules;
 use crate::naming::Names;
 use crate::process::Processes;
+use crate::procfs;
 use crate::stack::Recent;
 use crate::warning::Warnings;
 use crate::{BuildId, Change, Mapping, Options, Recording, Task, Warning};
@@ -37,6 +38,11 @@ pub struct Symbolizer {
     pub(crate) exporter: Exporter,
     pub(crate) recording: Recording,
     pub(crate) listed: ListedBuilds,
+    #[cfg(feature = "unwind")]
+    pub(crate) walks: crate::walk::Walks,
+    /// Whether a recording has this machine's name, and was written since it booted.
+    pub(crate) is_from_this_host: bool,
+    pub(crate) created: SystemTime,
     idle_checked_ns: u64,
 }
 
@@ -71,6 +77,7 @@ impl Symbolizer {
             files: Files {
                 live,
                 lines: options.lines,
+                asks_jvms: live && options.ask_jvms,
                 symfs: options.symfs,
                 build_id_cache: home.map(|home| Path::new(&home).join(".debug")),
                 debuginfod: options
@@ -88,6 +95,10 @@ impl Symbolizer {
             exporter: Exporter::default(),
             recording,
             listed: ListedBuilds::default(),
+            #[cfg(feature = "unwind")]
+            walks: Default::default(),
+            is_from_this_host: false,
+            created: SystemTime::now(),
             idle_checked_ns: 0,
         }
     }
@@ -138,6 +149,16 @@ impl Symbolizer {
     /// The kernel unloaded the code in `range`.
     pub fn unload_kernel_symbol(&mut self, range: Range<u64>) {
         self.kernel.load_program(range, None);
+    }
+
+    /// A recording was made on the machine of this name. If that is ours, its perf maps are used.
+    pub fn set_host_name(&mut self, name: &str) {
+        let ours = std::fs::read_to_string("/proc/sys/kernel/hostname");
+        let since_boot = self
+            .recording
+            .ended
+            .is_none_or(|it| Some(it) > procfs::boot_time());
+        self.is_from_this_host = since_boot && ours.is_ok_and(|ours| ours.trim() == name);
     }
 
     /// A recording's table of build ids has this entry. Give them all before the first stack.

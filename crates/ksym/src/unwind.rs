@@ -4,15 +4,20 @@
 //! frame's address in others than the frame pointer. A stack is whole only if it ends at a frame
 //! that is known to have no caller.
 
+use std::ops::Range;
+
 use gimli::{EndianSlice, EvaluationResult, Expression, LittleEndian, Value};
 
-use crate::cfi::{Arch, Cfa, Registers, Row, Rule, Step};
+use crate::cfi::{Arch, Cfa, Registers, Row, Rule, Step, follows_call};
+use crate::embedded::WalkEnd;
 use crate::module_id::ModuleId;
 use crate::modules::Module;
-use crate::{Address, Location, Reason, StackBuilder};
+use crate::{Address, Location, Reason, StackBuilder, Symbolizer};
 
 /// A 64 kB copy holds no more, at 16 bytes a frame.
 const MAX_FRAMES: usize = 4096;
+/// musl's functions that start a thread have smaller frames than this.
+const MAX_STARTER_WORDS: u64 = 32;
 /// Above these bits, arm64 keeps a pointer's signature.
 const ADDRESS_BITS: u64 = (1 << 48) - 1;
 
@@ -41,7 +46,19 @@ enum Outcome {
 impl StackBuilder<'_> {
     /// Adds the user frames found in `stack`, a copy of the bytes from the stack pointer up, and marks
     /// the stack as truncated unless they reach its root.
-    pub fn unwind(&mut self, mut registers: Registers, stack: &[u8]) {
+    pub fn unwind(&mut self, registers: Registers, stack: &[u8]) {
+        self.unwind_with_walk(registers, stack, []);
+    }
+
+    /// As [`unwind`](Self::unwind), given also the `walk` of frame pointers that the kernel made at
+    /// the same instant, from the leaf up. That continues a stack which leaves the copy: one that is
+    /// deeper, or that goes on elsewhere, as a goroutine's does from the stack of its thread.
+    pub fn unwind_with_walk(
+        &mut self,
+        mut registers: Registers,
+        stack: &[u8],
+        walk: impl IntoIterator<Item = u64>,
+    ) {
         let arch = registers.arch;
         let first = self.stack.locations.len();
         let (fp, sp, pc) = arch.fp_sp_pc();
@@ -54,26 +71,21 @@ impl StackBuilder<'_> {
         };
         let mut address = Address::Instruction(leaf);
         let mut by_frame_pointer = false;
+        let first_record = registers.get(fp);
+        // The frame pointer of the last frame, if it keeps one.
+        let mut record = None;
         for depth in 0..MAX_FRAMES {
             self.push_user(address);
             let location = &mut self.stack.locations[first + depth];
             if depth > 0 && location.module == ModuleId::unknown(Reason::Unmapped) {
                 // Not a return address after all.
                 self.pop();
-                break;
+                return self.mark_truncated();
             }
-            let symbolizer = &mut *self.symbolizer;
-            let image = match symbolizer.modules.touch(location.module) {
-                Some(Module::File(file)) => Some(file.image_quietly(&symbolizer.files)),
-                _ => None,
-            };
+            let (step, is_known) = self.symbolizer.step(*location, arch);
             // A file that cannot be read may keep no frame pointers, and then callers go missing.
-            self.stack.truncated |= matches!(image, Some(Err(_)));
-            let step = image
-                .and_then(Result::ok)
-                .map_or(&Step::FramePointer, |image| {
-                    image.step(*location, arch, &symbolizer.files)
-                });
+            self.stack.truncated |= !is_known;
+            record = registers.get(fp).filter(|_| step.has_frame_record());
             let outcome = match step {
                 Step::Root => Outcome::Root,
                 Step::Row(row) => {
@@ -92,6 +104,7 @@ impl StackBuilder<'_> {
                     by_frame_pointer = true;
                     (self.frameless_caller(&mut registers, &memory))
                         .or_else(|| follow_frame_pointer(&mut registers, &memory))
+                        .or_else(|| self.root_above(&registers, &memory))
                         .unwrap_or(Outcome::Cut)
                 }
             };
@@ -101,7 +114,61 @@ impl StackBuilder<'_> {
                 Outcome::Cut => break,
             }
         }
-        self.mark_truncated();
+        let mut walk = walk.into_iter().skip(1);
+        let meets = first_record.zip(record);
+        let meets = meets.and_then(|(from, to)| skip_records(&mut walk, from..to, &memory));
+        if meets.is_none() || !self.follow_walk(walk, arch) {
+            self.mark_truncated();
+        }
+    }
+
+    /// Adds return addresses for as long as their functions keep frame pointers. Returns whether
+    /// that reached the root.
+    #[cold]
+    fn follow_walk(&mut self, walk: impl Iterator<Item = u64>, arch: Arch) -> bool {
+        for address in walk {
+            self.push_user(Address::Return(address));
+            let location = self.stack.locations[self.stack.locations.len() - 1];
+            if location.module == ModuleId::unknown(Reason::Unmapped) {
+                self.pop();
+                break;
+            }
+            if matches!(
+                self.symbolizer.walk_end(location),
+                Some(WalkEnd::Root | WalkEnd::GoRoot)
+            ) {
+                return true;
+            }
+            let (step, is_known) = self.symbolizer.step(location, arch);
+            if !is_known || !step.has_frame_record() {
+                break;
+            }
+        }
+        false
+    }
+
+    /// The caller of an x86-64 function that has neither tables nor a frame pointer, if the nearest
+    /// return address on the stack is that of a root. musl starts its threads that way.
+    #[cold]
+    fn root_above(&mut self, registers: &Registers, memory: &Memory<'_>) -> Option<Outcome> {
+        let arch = Some(registers.arch).filter(|&arch| arch == Arch::X86_64)?;
+        let sp = registers.get(arch.fp_sp_pc().1)?;
+        let last = *self.stack.locations.last()?;
+        (self.symbolizer.walk_end(last)? == WalkEnd::Root).then_some(())?;
+        for slot in 0..MAX_STARTER_WORDS {
+            let address = Address::Return(memory.read(sp.checked_add(8 * slot)?)?);
+            self.push_user(address);
+            let location = self.pop()?;
+            let symbolizer = &mut *self.symbolizer;
+            if let Some(Module::File(file)) = symbolizer.modules.touch(location.module)
+                && let image = file.image_quietly(&symbolizer.files).ok()?
+                && follows_call(&image.elf, location.offset)
+            {
+                let is_root = matches!(image.step(location, arch, &symbolizer.files), Step::Root);
+                return is_root.then_some(Outcome::Caller(address));
+            }
+        }
+        None
     }
 
     /// The caller of an interrupted arm64 function that has no tables and has pushed no frame, as in
@@ -147,6 +214,50 @@ impl StackBuilder<'_> {
         self.stack.addresses.pop();
         self.stack.locations.pop()
     }
+}
+
+impl Symbolizer {
+    /// How to get from `location` to its caller, and whether its code could be examined.
+    #[inline]
+    fn step(&mut self, location: Location, arch: Arch) -> (&Step, bool) {
+        let Some(Module::File(file)) = self.modules.touch(location.module) else {
+            return (&Step::FramePointer, true);
+        };
+        match file.image_quietly(&self.files) {
+            Ok(image) => {
+                let has_code = image.elf.has_code;
+                (image.step(location, arch, &self.files), has_code)
+            }
+            Err(_) => (&Step::FramePointer, false),
+        }
+    }
+}
+
+impl Step {
+    #[inline]
+    fn has_frame_record(&self) -> bool {
+        match self {
+            Self::Row(row) => row.has_frame_record,
+            Self::Root => false,
+            Self::FramePointer => true,
+        }
+    }
+}
+
+/// Takes from `walk` what the kernel read from the first of these frame records until it came to
+/// the last. `None` if it never did.
+fn skip_records(
+    walk: &mut impl Iterator<Item = u64>,
+    records: Range<u64>,
+    memory: &Memory<'_>,
+) -> Option<()> {
+    let mut record = records.start;
+    while record != records.end {
+        let caller = memory.read(record.checked_add(8)?)?;
+        ((walk.next()? ^ caller) & ADDRESS_BITS == 0).then_some(())?;
+        record = memory.read(record)?;
+    }
+    Some(())
 }
 
 #[inline]

@@ -34,9 +34,10 @@ pub(crate) struct Wanted {
     pub identity: Identity,
     /// A file known only by its inode may have been overwritten if it changed after this.
     pub mapped_at: Option<SystemTime>,
-    /// Live tasks that probably see the same root folder. The first one made the mapping.
+    /// Tasks that, if they still run, probably see the same root folder. The first one made the mapping.
     pub tasks: Vec<u32>,
     pub range: Range<u64>,
+    pub file_offset: u64,
 }
 
 impl Wanted {

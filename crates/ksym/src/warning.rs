@@ -1,5 +1,6 @@
 //! Things that cost names, as values for the caller to show.
 
+use std::mem::discriminant;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -49,6 +50,28 @@ pub enum Warning {
         /// Why not.
         problem: &'static str,
     },
+    /// A JVM has run code that its perf map, if it has one, does not name.
+    /// [`Options::ask_jvms`](crate::Options::ask_jvms) keeps that up to date.
+    #[error(
+        "Java frames have no names until the JVM writes its perf map: run `jcmd {pid} Compiler.perfmap`"
+    )]
+    JvmUnnamed {
+        /// The first such JVM.
+        pid: u32,
+    },
+    /// A JVM was asked for its perf map in vain, and is not asked again.
+    #[error("JVM {pid} wrote no perf map: {cause}")]
+    JvmRefused {
+        /// The first such JVM.
+        pid: u32,
+        /// Why not.
+        cause: String,
+    },
+    /// Node writes neither a perf map nor a jitdump.
+    #[error(
+        "JavaScript frames have no names: start node with --perf-basic-prof --interpreted-frames-native-stack"
+    )]
+    NodeUnnamed,
     /// debuginfod is not asked again.
     #[error("DEBUGINFOD_URLS is set, but {0}")]
     Debuginfod(String),
@@ -86,7 +109,14 @@ impl Warnings {
         if path.is_some() && all.len() >= MAX_WARNINGS {
             warning = Warning::TooMany;
         }
-        if !all.contains(&warning) {
+        let is_about_jvm = matches!(
+            warning,
+            Warning::JvmUnnamed { .. } | Warning::JvmRefused { .. }
+        );
+        let repeats = |given: &Warning| {
+            *given == warning || is_about_jvm && discriminant(given) == discriminant(&warning)
+        };
+        if !all.iter().any(repeats) {
             all.push(warning);
         }
     }

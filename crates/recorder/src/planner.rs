@@ -127,7 +127,7 @@ impl Planner<'_> {
         for (index, event) in self.catalog.events(&names)?.into_iter().enumerate() {
             let mut stream = self.stream(event, Role::Scheduler);
             if index == 0 {
-                self.call_graph.configure(&mut stream.sampling);
+                self.configure_stacks(&mut stream.sampling);
             }
             self.streams.push(stream);
         }
@@ -253,7 +253,7 @@ impl Planner<'_> {
         sampling
             .sample_type
             .set(SampleType::ADDR, options.data_addresses);
-        self.call_graph.configure(sampling);
+        self.configure_stacks(sampling);
         if takes_branches {
             sampling.sample_type |= SampleType::BRANCH_STACK;
             sampling.branch_sample_type = options.branches;
@@ -290,9 +290,17 @@ impl Planner<'_> {
         let mut stream = self.stream(self.named("context-switches")?, Role::OffCpu);
         stream.sampling.sample_type |= SampleType::IP;
         stream.sampling.flags |= AttrFlags::CONTEXT_SWITCH;
-        self.call_graph.configure(&mut stream.sampling);
+        self.configure_stacks(&mut stream.sampling);
         self.streams.push(stream);
         Ok(())
+    }
+
+    fn configure_stacks(&self, attr: &mut Attr) {
+        self.call_graph.configure(attr);
+        // perf would show the walked frames, and then the same ones from the copy.
+        if self.options.keep_stacks {
+            attr.flags |= AttrFlags::EXCLUDE_CALLCHAIN_USER;
+        }
     }
 
     fn add_tracking(&mut self) -> Result<(), Error> {

@@ -4,7 +4,7 @@
 //! sample some fiftyfold, so the buffer outlasts the stall and no stack is cut.
 
 use ksym::Stack;
-use perfring::{Attr, AttrFlags, Merge, RawRecord, RecordError, Records, SampleType, Words, kind};
+use perfring::{Attr, AttrFlags, Merge, RawRecord, RecordError, Records, SampleType, kind};
 
 use super::buffer::{Layouts, Outlet, Round, Rounds};
 use resolve::Resolver;
@@ -41,6 +41,7 @@ impl Unwinder {
     ) -> Result<Self, RecordError> {
         let mut resolver = Resolver::live(ksym::Options {
             lines: false,
+            ask_jvms: false,
             ..symbols
         });
         for record in Records::new(described) {
@@ -109,10 +110,7 @@ impl Unwinder {
             // The kernel's frames are passed on as they are, so its symbols are not needed here.
             let sample = layout.sample(record)?;
             match sample.extras()?.user_registers {
-                Some(_) => {
-                    self.resolver
-                        .stack_with_chain(&sample, Words::default(), &mut self.stack)
-                }
+                Some(_) => self.resolver.user_stack(&sample, &mut self.stack),
                 None => self.stack = Stack::default(),
             }
             Resolver::call_chain(&sample, &self.stack, &mut self.chain);

@@ -184,6 +184,8 @@ impl Recording {
 
     /// Takes in what the header has gained.
     fn follow_header(&mut self) {
+        let symbolizer = self.state.resolver.symbolizer();
+        symbolizer.set_host_name(&self.reader.header().host.name);
         let header = self.reader.header();
         let state = &mut self.state;
         let abi = header.tracing.as_ref().map_or(Abi::NATIVE, |it| it.abi);

@@ -50,6 +50,15 @@ impl CallGraph {
     /// Kernel and user frames, by frame pointers.
     pub const FRAME_POINTER: Self = Self::new(Unwinding::FramePointer);
 
+    /// These stacks with their user frames unwound from a copy, where this machine allows that.
+    pub fn unwound(self) -> Option<Self> {
+        let unwinding = Unwinding::Dwarf {
+            stack_bytes: DEFAULT_STACK_BYTES,
+        };
+        (self.is_enabled() && self.user && Arch::native().is_some())
+            .then_some(Self { unwinding, ..self })
+    }
+
     const fn new(unwinding: Unwinding) -> Self {
         Self {
             unwinding,
@@ -86,10 +95,9 @@ impl CallGraph {
         attr.sample_type |= SampleType::IP | SampleType::TID | SampleType::CALLCHAIN;
         attr.flags
             .set(AttrFlags::EXCLUDE_CALLCHAIN_KERNEL, !self.kernel);
-        attr.flags.set(
-            AttrFlags::EXCLUDE_CALLCHAIN_USER,
-            !self.user || copies.is_some(),
-        );
+        // Beside a copy, the kernel's walk continues a stack that leaves it.
+        attr.flags
+            .set(AttrFlags::EXCLUDE_CALLCHAIN_USER, !self.user);
         if let Some(arch) = copies {
             attr.sample_type |= SampleType::REGS_USER | SampleType::STACK_USER;
             attr.sample_regs_user = arch.register_mask();

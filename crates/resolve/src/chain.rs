@@ -18,6 +18,17 @@ impl Resolver {
 
     /// As [`stack`](Self::stack), for a recorder that stores call chains apart from their samples.
     pub fn stack_with_chain(&mut self, sample: &Sample<'_>, chain: Words<'_>, stack: &mut Stack) {
+        self.stack_from(sample, chain, true, stack);
+    }
+
+    #[inline]
+    fn stack_from(
+        &mut self,
+        sample: &Sample<'_>,
+        chain: Words<'_>,
+        with_kernel: bool,
+        stack: &mut Stack,
+    ) {
         let attr = sample.layout().attr();
         let mode = sample.cpu_mode();
         let max_stack = if attr.sample_max_stack > 0 {
@@ -33,24 +44,40 @@ impl Resolver {
                 it.user_stack.map_or(&[][..], |copy| copy.bytes),
             ))
         });
-        let arch = self
-            .arch
-            .filter(|_| copy.is_some_and(|(registers, _)| !registers.is_32_bit));
-        let prefers_copy = arch.is_some() && copy.is_some_and(|(_, bytes)| !bytes.is_empty());
+        let copy = copy.map(|(registers, bytes)| {
+            let mask = attr.sample_regs_user;
+            let values = (0..u64::BITS - mask.leading_zeros()).filter_map(|bit| registers.get(bit));
+            let known = self
+                .arch
+                .map(|arch| Registers::from_perf(arch, mask, values));
+            (known, registers.is_32_bit, bytes)
+        });
+        let prefers_copy = matches!(copy, Some((Some(_), false, [_, ..])));
 
         let mut builder = self.builder(sample, stack);
-        let walk = walk(&mut builder, chain, mode, !prefers_copy);
-        if !walk.was_unwound && (walk.frames == max_stack || builder.has_strayed()) {
+        let walk = walk(&mut builder, chain, mode, with_kernel, !prefers_copy);
+        if !walk.was_unwound && !prefers_copy {
+            builder.finish_walk(walk.user_frames);
+        }
+        if !walk.was_unwound && walk.frames == max_stack {
             builder.mark_truncated();
         }
-        match (copy.filter(|_| walk.user_frames == 0), arch) {
-            (Some((registers, bytes)), Some(arch)) => {
-                let mask = attr.sample_regs_user;
-                let values =
-                    (0..u64::BITS - mask.leading_zeros()).filter_map(|bit| registers.get(bit));
-                builder.unwind(Registers::from_perf(arch, mask, values), bytes);
+        match copy.filter(|_| walk.user_frames == 0) {
+            Some((Some(registers), false, bytes)) => {
+                let user = chain.iter().skip_while(|&word| word != context::USER);
+                let user = user
+                    .skip(1)
+                    .take_while(|&word| word < context::FIRST_MARKER);
+                builder.unwind_with_walk(registers, bytes, user);
             }
-            (copy, _) => {
+            // A 32-bit stack cannot be unwound, but where it was interrupted is known.
+            Some((Some(registers), true, _)) => {
+                if let Some(pc) = registers.pc() {
+                    builder.push_user(Address::Instruction(pc));
+                }
+                builder.mark_truncated();
+            }
+            copy => {
                 let excluded = attr.flags.contains(match mode {
                     CpuMode::Kernel => AttrFlags::EXCLUDE_CALLCHAIN_KERNEL,
                     _ => AttrFlags::EXCLUDE_CALLCHAIN_USER,
@@ -63,6 +90,11 @@ impl Resolver {
                 }
             }
         }
+    }
+
+    /// As [`stack`](Self::stack), for the user frames alone of a sample that has a stack copy.
+    pub fn user_stack(&mut self, sample: &Sample<'_>, stack: &mut Stack) {
+        self.stack_from(sample, sample.callchain(), false, stack);
     }
 
     /// Fills `stack` with the sample's `ip` alone, for one whose call chain leaves out the leaf.
@@ -130,6 +162,7 @@ fn walk(
     builder: &mut StackBuilder<'_>,
     chain: Words<'_>,
     mut mode: CpuMode,
+    with_kernel: bool,
     with_user: bool,
 ) -> Walk {
     let mut walk = Walk::default();
@@ -152,6 +185,7 @@ fn walk(
             }
             0 | context::FIRST_MARKER.. => continue,
             _ if mode == CpuMode::User && !with_user => break,
+            _ if mode != CpuMode::User && !with_kernel => walk.frames += 1,
             _ => {
                 push(
                     builder,

@@ -141,7 +141,7 @@ impl<T: Trigger> Reporter<'_, T> {
         let task = calltree::Task {
             pid: Some(thread.pid),
             tid: Some(thread.tid),
-            comm: thread.comm.clone().unwrap_or_default(),
+            comm: calltree::Task::name_or_number(thread.comm.as_ref(), Some(thread.tid)),
             ..calltree::Task::default()
         };
         self.state.collector.add(calltree::Sample {

@@ -38,7 +38,11 @@ impl Advise for recorder::Notice {
 
 impl Advise for ksym::Warning {
     fn advice(&self) -> Option<String> {
-        let advice = "pass a copy of that machine's /proc/kallsyms with --kallsyms";
-        (*self == Self::OtherKernel).then(|| advice.into())
+        let advice = match self {
+            Self::OtherKernel => "pass a copy of that machine's /proc/kallsyms with --kallsyms",
+            Self::JvmUnnamed { .. } => "a capture with --jvm-perf-map does that by itself",
+            _ => return None,
+        };
+        Some(advice.into())
     }
 }

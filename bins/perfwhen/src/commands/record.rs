@@ -140,7 +140,7 @@ fn run(
     let options = RecordOptions {
         duration: targets.duration,
         ring_pages: rings.mmap_pages,
-        symbols: symbols.options(),
+        symbols: symbols.live_options(&stacks),
         ..args.options(catalog, &stacks)?
     };
     let path = args.output.as_deref().unwrap_or(DEFAULT_RECORDING.as_ref());

@@ -104,7 +104,7 @@ fn run(
             call_graph,
             duration: targets.duration,
             ring_pages: rings.mmap_pages,
-            symbols: symbols.options(),
+            symbols: symbols.live_options(&stacks),
             ..RecordOptions::default()
         };
         record(settings, &targets, request)?

@@ -17,6 +17,9 @@ pub struct Stacks {
     /// take stacks by frame pointer, or by unwinding a copy of the user stack's top BYTES
     #[argh(option, arg_name = "[fp|dwarf[,BYTES]]")]
     pub call_graph: Option<String>,
+    /// have JVMs write their perf maps whenever Java frames need names
+    #[argh(switch)]
+    pub jvm_perf_map: bool,
     /// take stacks with their user frames
     #[argh(switch, hidden_help)]
     pub user_callchain: bool,
@@ -41,7 +44,7 @@ impl Stacks {
         let method = match self.call_graph.as_deref() {
             Some("") => CallGraph::FRAME_POINTER,
             Some(method) => method.parse().map_err(Failure::usage)?,
-            None if is_wanted => CallGraph::FRAME_POINTER,
+            None if is_wanted => implied.unwrap_or(CallGraph::FRAME_POINTER),
             None => implied.unwrap_or_default(),
         };
         Ok(CallGraph {
@@ -65,6 +68,14 @@ pub struct Symbols {
 }
 
 impl Symbols {
+    /// For a live capture.
+    pub fn live_options(&self, stacks: &Stacks) -> ksym::Options {
+        ksym::Options {
+            ask_jvms: stacks.jvm_perf_map,
+            ..self.options()
+        }
+    }
+
     pub fn options(&self) -> ksym::Options {
         ksym::Options {
             symfs: self.symfs.clone(),

@@ -77,7 +77,7 @@ impl Flags {
     pub fn options(&self) -> Result<WatchOptions> {
         let actions = &self.actions;
         Ok(WatchOptions {
-            symbols: self.output.symbols.options(),
+            symbols: self.output.symbols.live_options(&self.stacks),
             snapshots: actions.snapshots()?,
             whole_profile: self.output.is_document()?,
             hook: actions.exec.clone().map(|it| Hook::new("--exec", it)),

@@ -1,17 +1,20 @@
 //! Finds the rules that recover a caller's registers, in `.eh_frame` or `.debug_frame`.
 
 mod registers;
+mod startup;
 
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, Expression, Register,
     RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Vendor,
 };
-use object::elf::PT_GNU_EH_FRAME;
+use object::elf::{EM_X86_64, PT_GNU_EH_FRAME};
 use rustc_hash::FxHashMap;
 
 pub use self::registers::{Arch, Registers};
+pub(crate) use self::startup::{direct_calls, follows_call};
 use crate::Location;
 use crate::elf::{Elf, Reader, Section, SignalReturn, Stubs};
+use crate::go::GoTable;
 
 const MAX_CACHED_STEPS: usize = 100_000;
 /// The dynamic loader's entry point calls out twice within this many bytes, and has no tables.
@@ -34,6 +37,25 @@ pub(crate) struct Row {
     pub is_signal: bool,
     /// Whether arm64's pointer authentication has signed the return address.
     pub is_signed: bool,
+    /// Whether the frame pointer leads to this frame's saved frame pointer and return address.
+    pub has_frame_record: bool,
+}
+
+impl Row {
+    /// For a frame of `size` bytes, with registers `saved` at these offsets from its end.
+    pub fn above_sp(arch: Arch, size: i64, saved: &[(u16, i64)], return_register: u16) -> Self {
+        let rules = saved
+            .iter()
+            .map(|&(register, offset)| (register, Rule::Saved(offset)));
+        Self {
+            cfa: Cfa::Register(arch.fp_sp_pc().1, size),
+            rules: rules.collect(),
+            return_register,
+            is_signal: false,
+            is_signed: false,
+            has_frame_record: false,
+        }
+    }
 }
 
 pub(crate) enum Cfa {
@@ -68,6 +90,7 @@ impl CallFrames {
         location: Location,
         arch: Arch,
         elf: &Elf,
+        go: Option<&GoTable>,
         debug: impl FnOnce() -> &'a Elf,
     ) -> &Step {
         let key = (location.offset, location.is_return);
@@ -75,12 +98,34 @@ impl CallFrames {
             if self.steps.len() >= MAX_CACHED_STEPS {
                 self.steps.clear();
             }
-            let step = self
-                .find_step(location, arch, elf, debug)
+            // Go's `.debug_frame` knows neither where a stack starts nor where it is switched.
+            let go = go.filter(|_| elf.machine == arch.machine());
+            let step = (go.filter(|_| !SignalReturn::at(elf, location.offset)))
+                .and_then(|go| go.step(elf, location, arch))
+                .or_else(|| self.find_step(location, arch, elf, debug))
                 .unwrap_or(Step::FramePointer);
             self.steps.insert(key, step);
         }
         &self.steps[&key]
+    }
+
+    /// Whether `location` is where a C library on x86-64 calls `main` or a thread's function.
+    pub(crate) fn is_starter(&mut self, location: Location, elf: &Elf) -> bool {
+        let address = elf.address_of(location.probe());
+        let Some(address) = address.filter(|_| location.is_return && elf.machine == EM_X86_64)
+        else {
+            return false;
+        };
+        let table = self
+            .eh_frame
+            .get_or_insert_with(|| Table::eh_frame(elf, Arch::X86_64));
+        let start = table
+            .as_ref()
+            .and_then(|table| table.function_start(address));
+        match start.and_then(|start| location.probe().checked_sub(address - start)) {
+            Some(start) => startup::is_glibc_starter(elf, start..location.offset),
+            None => startup::is_musl_starter(elf, location.offset),
+        }
     }
 
     fn find_step<'a>(
@@ -93,18 +138,11 @@ impl CallFrames {
         let address = elf
             .address_of(location.probe())
             .filter(|_| elf.machine == arch.machine())?;
-        let (_, sp, pc) = arch.fp_sp_pc();
-        let row = |cfa_offset, rules: Vec<(u16, i64)>, return_register, is_signal| {
-            let rules = rules
-                .into_iter()
-                .map(|(register, offset)| (register, Rule::Saved(offset)))
-                .collect();
+        let (_, _, pc) = arch.fp_sp_pc();
+        let row = |size, saved: Vec<(u16, i64)>, return_register, is_signal| {
             Step::Row(Row {
-                cfa: Cfa::Register(sp, cfa_offset),
-                rules,
-                return_register,
                 is_signal,
-                is_signed: false,
+                ..Row::above_sp(arch, size, &saved, return_register)
             })
         };
         // musl and arm64's vDSO have no tables for the trampoline, so it is known by its code.
@@ -142,13 +180,19 @@ impl CallFrames {
         let frameless = || {
             let offset =
                 (arch == Arch::X86_64 && !location.is_return).then_some(location.offset)?;
-            let depth = x86_64_frameless_depth(&elf.source.read(offset, 5)?)?;
+            let depth = x86_64_frameless_depth(&elf.code(offset, 5)?)?;
             Some(row(depth, vec![(pc, -8)], pc, false))
         };
         step.or_else(frameless).or_else(|| {
-            (elf.entry > 0 && address.wrapping_sub(elf.entry) < ENTRY_BYTES).then_some(Step::Root)
+            let is_clone = || location.is_return && startup::is_musl_clone(elf, location.offset);
+            (is_entry(elf, address) || is_clone()).then_some(Step::Root)
         })
     }
+}
+
+/// Whether `address`, which has no tables, is in the code with which the program starts.
+pub(crate) fn is_entry(elf: &Elf, address: u64) -> bool {
+    elf.entry > 0 && address.wrapping_sub(elf.entry) < ENTRY_BYTES
 }
 
 struct Table {
@@ -214,6 +258,27 @@ impl Table {
     }
 
     fn step(&self, address: u64, arch: Arch) -> Option<Step> {
+        let offset = self.entry_offset(address)?;
+        match self.index {
+            Index::DebugFrame(_) => {
+                self.step_at(&debug_frame(&self.section, arch), offset, address, arch)
+            }
+            _ => self.step_at(&eh_frame(&self.section, arch), offset, address, arch),
+        }
+    }
+
+    /// For an x86-64 `.eh_frame`.
+    fn function_start(&self, address: u64) -> Option<u64> {
+        let offset = self.entry_offset(address)?.into();
+        let section = eh_frame(&self.section, Arch::X86_64);
+        let entry = section
+            .fde_from_offset(&self.bases, offset, EhFrame::cie_from_offset)
+            .ok()?;
+        entry.contains(address).then(|| entry.initial_address())
+    }
+
+    /// Where the only entry is that can cover `address`.
+    fn entry_offset(&self, address: u64) -> Option<usize> {
         let search = |index: &[(u64, usize)]| {
             Some(
                 index[..index.partition_point(|it| it.0 <= address)]
@@ -221,7 +286,7 @@ impl Table {
                     .1,
             )
         };
-        let offset = match &self.index {
+        match &self.index {
             Index::Header(header) => {
                 let header = EhFrameHdr::from(header.reader())
                     .parse(&self.bases, 8)
@@ -235,14 +300,10 @@ impl Table {
                 entry
                     .checked_sub(header.eh_frame_ptr().direct().ok()?)?
                     .try_into()
-                    .ok()?
+                    .ok()
             }
-            Index::EhFrame(index) => search(index)?,
-            Index::DebugFrame(index) => {
-                return self.step_at(&debug_frame(&self.section, arch), search(index)?, address);
-            }
-        };
-        self.step_at(&eh_frame(&self.section, arch), offset, address)
+            Index::EhFrame(index) | Index::DebugFrame(index) => search(index),
+        }
     }
 
     fn step_at<'a, S: UnwindSection<Reader<'a>>>(
@@ -250,6 +311,7 @@ impl Table {
         section: &S,
         offset: usize,
         address: u64,
+        arch: Arch,
     ) -> Option<Step> {
         let entry = section
             .fde_from_offset(&self.bases, offset.into(), S::cie_from_offset)
@@ -281,7 +343,22 @@ impl Table {
             };
             (*register <= gimli::AArch64::PC.0).then_some((*register, rule))
         };
+        let fp = Register(arch.fp_sp_pc().0);
+        let has_frame_record = match (arch, row.register(fp), row.register(return_register)) {
+            (Arch::X86_64, ..) => {
+                *row.cfa()
+                    == CfaRule::RegisterAndOffset {
+                        register: fp,
+                        offset: 16,
+                    }
+            }
+            (Arch::Arm64, Some(RegisterRule::Offset(fp)), Some(RegisterRule::Offset(link))) => {
+                link.wrapping_sub(fp) == 8
+            }
+            (Arch::Arm64, ..) => false,
+        };
         Some(Step::Row(Row {
+            has_frame_record,
             cfa: match row.cfa() {
                 CfaRule::RegisterAndOffset { register, offset } => {
                     Cfa::Register(register.0, *offset)

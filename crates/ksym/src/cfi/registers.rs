@@ -53,6 +53,12 @@ impl Arch {
         }
     }
 
+    pub(crate) fn of_machine(machine: elf::Machine) -> Option<Self> {
+        [Self::X86_64, Self::Arm64]
+            .into_iter()
+            .find(|arch| arch.machine() == machine)
+    }
+
     pub(crate) fn machine(self) -> elf::Machine {
         match self {
             Self::X86_64 => elf::EM_X86_64,
@@ -120,6 +126,11 @@ impl Registers {
             }
         }
         registers
+    }
+
+    /// The address of the interrupted instruction.
+    pub fn pc(&self) -> Option<u64> {
+        self.get(self.arch.fp_sp_pc().2)
     }
 
     #[inline]

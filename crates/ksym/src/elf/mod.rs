@@ -27,6 +27,7 @@ use crate::table::name_at;
 type Elf32 = FileHeader32<Endianness>;
 type Elf64 = FileHeader64<Endianness>;
 
+pub(crate) const PAGE_SIZES: [u64; 3] = [4 << 10, 16 << 10, 64 << 10];
 /// For notes, section names and other parts that are small in any real file.
 const MAX_SMALL_BYTES: u64 = 1 << 20;
 
@@ -35,6 +36,8 @@ pub(crate) struct Segment {
     pub offset: u64,
     pub size: u64,
     pub address: u64,
+    /// Its size in memory, if it is executable.
+    code_size: Option<u64>,
 }
 
 pub(crate) struct Header {
@@ -62,6 +65,8 @@ pub(crate) struct Elf {
     #[cfg(feature = "unwind")]
     pub entry: u64,
     pub segments: Vec<Segment>,
+    /// False for a debug file that stands in for its binary.
+    pub has_code: bool,
     pub headers: Vec<Header>,
     names: Vec<u8>,
     /// Whole, since the paths of debug files use all of it.
@@ -111,6 +116,8 @@ impl Elf {
             offset: program.p_offset(endian).into(),
             size: program.p_filesz(endian).into(),
             address: program.p_vaddr(endian).into(),
+            code_size: (program.p_flags(endian).0 & elf::PF_X.0 != 0)
+                .then(|| program.p_memsz(endian).into()),
         };
         let header = |section: &H::SectionHeader| Header {
             name: section.sh_name(endian) as usize,
@@ -130,6 +137,7 @@ impl Elf {
             #[cfg(feature = "unwind")]
             entry: file.e_entry(endian).into(),
             segments: programs.iter().map(segment).collect(),
+            has_code: true,
             headers: sections.iter().map(header).collect(),
             names,
             build_id,
@@ -152,6 +160,40 @@ impl Elf {
             .loads()
             .find(|load| offset >= load.offset && offset - load.offset < load.size)?;
         load.address.checked_add(offset - load.offset)
+    }
+
+    /// The reverse of [`address_of`](Self::address_of).
+    pub fn offset_of(&self, address: u64) -> Option<u64> {
+        let load = self
+            .loads()
+            .find(|load| address >= load.address && address - load.address < load.size)?;
+        load.offset.checked_add(address - load.address)
+    }
+
+    /// The instructions at `offset` of the file.
+    pub fn code(&self, offset: u64, len: u64) -> Option<Vec<u8>> {
+        self.has_code.then(|| self.source.read(offset, len))?
+    }
+
+    /// Makes a separate debug file stand in for its binary, of which `len` bytes were mapped from
+    /// `file_offset`. It has lost the segments' offsets, so the mapping must be just one whole segment.
+    pub fn standing_in(mut self, file_offset: u64, len: u64) -> Option<Self> {
+        let mapped = |load: &Segment| {
+            let size = load.code_size?;
+            let skip = PAGE_SIZES.into_iter().find_map(|page| {
+                let skip = load.address % page;
+                (skip.checked_add(size)?.checked_next_multiple_of(page)? == len).then_some(skip)
+            })?;
+            let offset = file_offset.checked_add(skip)?;
+            Some(Segment {
+                offset,
+                size,
+                ..*load
+            })
+        };
+        self.segments = self.loads().filter_map(mapped).collect();
+        self.has_code = false;
+        (self.segments.len() == 1).then_some(self)
     }
 
     pub fn name(&self, header: &Header) -> &[u8] {

@@ -28,7 +28,11 @@ impl Stubs {
         let holds = |it: &&Header| (it.address..it.end()).contains(&address);
         let is_plt =
             |it: &&Header| matches!(elf.name(it), b".plt" | b".plt.sec" | b".plt.got" | b".iplt");
-        elf.headers.iter().filter(holds).find(is_plt)
+        elf.headers
+            .iter()
+            .filter(holds)
+            .find(is_plt)
+            .filter(|_| elf.has_code)
     }
 
     pub fn read(elf: &Elf) -> Self {

@@ -17,8 +17,7 @@ impl SignalReturn {
             object::elf::EM_AARCH64 => Self::ARM64,
             _ => return false,
         };
-        elf.source
-            .read(offset, code.len() as u64)
+        elf.code(offset, code.len() as u64)
             .is_some_and(|found| found == code)
     }
 }

@@ -22,6 +22,8 @@ const MAX_REMEMBERED: usize = 400_000;
 #[derive(Default)]
 pub(crate) struct Exporter {
     seen: FxHashSet<Location>,
+    #[cfg(feature = "unwind")]
+    walk_ends: FxHashSet<Location>,
     aliases: FxHashSet<(PathBuf, Identity, Identity)>,
     open: Chunk,
     full: VecDeque<Vec<u8>>,
@@ -38,6 +40,8 @@ impl Symbolizer {
         if self.exporter.seen.len() > MAX_REMEMBERED {
             self.exporter.seen.clear();
             self.exporter.aliases.clear();
+            #[cfg(feature = "unwind")]
+            self.exporter.walk_ends.clear();
         }
         for alias in self.modules.aliases.drain() {
             if self.exporter.aliases.insert(alias.clone()) {
@@ -55,6 +59,25 @@ impl Symbolizer {
             if location.module.reason().is_none() && self.exporter.seen.insert(location) {
                 self.export_location(location, stack);
             }
+        }
+        #[cfg(feature = "unwind")]
+        self.export_walk_end(stack);
+    }
+
+    /// Lets a reader without the file judge the walk as we did.
+    #[cfg(feature = "unwind")]
+    fn export_walk_end(&mut self, stack: &Stack) {
+        if let Some(&last) = stack.locations().last()
+            && !self.exporter.walk_ends.contains(&last)
+            && let Some(&Some(end)) = self.walks.ends.get(&last)
+            && let module @ Some(_) = self.modules.get(last.module)
+        {
+            self.exporter.walk_ends.insert(last);
+            self.exporter.add(|chunk| {
+                chunk.select(last.module, module);
+                let fields = [last.offset, last.is_return.into(), end as u64];
+                chunk.entry(tag::WALK_END, &numbers(fields));
+            });
         }
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use gimli::{EndianSlice, LittleEndian, Reader};
 use rustc_hash::FxHashMap;
 
-use super::{KERNEL_PID, MAGIC, VERSION, tag};
+use super::{KERNEL_PID, MAGIC, VERSION, WalkEnd, tag};
 use crate::code::{Code, CodeMap};
 use crate::demangle::demangle;
 use crate::dwarf::{Call, Calls, one_call};
@@ -34,8 +34,12 @@ impl From<gimli::Error> for ImportError {
     }
 }
 
-/// Names by offset and by whether that is a return address.
-type Places = FxHashMap<(u64, bool), Result<Calls, Reason>>;
+/// What is known about one module, by offset and by whether that is a return address.
+#[derive(Default)]
+struct Places {
+    calls: FxHashMap<(u64, bool), Result<Calls, Reason>>,
+    walk_ends: FxHashMap<(u64, bool), WalkEnd>,
+}
 
 #[derive(Default)]
 pub(crate) struct Embedded {
@@ -52,12 +56,28 @@ pub(crate) struct Embedded {
 
 impl Embedded {
     pub fn calls(&self, module: &FileModule, location: Location) -> Option<Result<Calls, Reason>> {
-        place(
-            self.files
-                .get(&module.wanted.path)?
-                .get(&module.wanted.identity)?,
-            location,
-        )
+        place(self.places(module)?, location)
+    }
+
+    #[cfg(feature = "unwind")]
+    pub fn walk_end(&self, module: &FileModule, location: Location) -> Option<WalkEnd> {
+        let ends = &self.places(module)?.walk_ends;
+        ends.get(&(location.offset, location.is_return)).copied()
+    }
+
+    #[cfg(feature = "unwind")]
+    pub fn has_go_root(&self, module: &FileModule) -> bool {
+        let mut ends = self
+            .places(module)
+            .into_iter()
+            .flat_map(|it| it.walk_ends.values());
+        ends.any(|end| *end == WalkEnd::GoRoot)
+    }
+
+    fn places(&self, module: &FileModule) -> Option<&Places> {
+        self.files
+            .get(&module.wanted.path)?
+            .get(&module.wanted.identity)
     }
 
     pub fn alias(&self, path: &Path, mapped: Identity) -> Option<Identity> {
@@ -77,6 +97,7 @@ impl Embedded {
 
 /// Only the recorder could tell which return addresses are really interrupted instructions.
 fn place(places: &Places, location: Location) -> Option<Result<Calls, Reason>> {
+    let places = &places.calls;
     let exact = || places.get(&(location.offset, false));
     places
         .get(&(location.offset, location.is_return))
@@ -151,12 +172,20 @@ impl Symbolizer {
                     let known = selected
                         .as_mut()
                         .ok_or(ImportError::Malformed)?
+                        .calls
                         .entry(key)
                         .or_insert(Err(Reason::NoSymbol));
                     // One process may have let the recorder open a file that another did not.
                     if known.is_err() {
                         *known = calls;
                     }
+                }
+                tag::WALK_END => {
+                    let key = (fields.read_uleb128()?, fields.read_uleb128()? != 0);
+                    let ends = [WalkEnd::Early, WalkEnd::Root, WalkEnd::GoRoot];
+                    let end = ends.get(fields.read_uleb128_u32()? as usize);
+                    let places = selected.as_mut().ok_or(ImportError::Malformed)?;
+                    places.walk_ends.extend(end.map(|&end| (key, end)));
                 }
                 tag::FUNCTION => {
                     let pid = fields.read_uleb128_u32()?;

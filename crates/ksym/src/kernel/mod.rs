@@ -67,6 +67,7 @@ pub(crate) struct Kernel {
     /// What the recording's boot id says, if it has one.
     same_boot: Option<bool>,
     seems_same_boot: OnceLock<bool>,
+    may_be_same_boot: OnceLock<bool>,
     loaded_modules: Option<Vec<(String, Range<u64>)>>,
     modules_checked_ns: u64,
 }
@@ -86,6 +87,7 @@ impl Kernel {
             running_kernel: options.running_kernel,
             same_boot,
             seems_same_boot: OnceLock::new(),
+            may_be_same_boot: OnceLock::new(),
             loaded_modules: None,
             modules_checked_ns: 0,
         }
@@ -156,6 +158,20 @@ impl Kernel {
             || self
                 .same_boot
                 .unwrap_or_else(|| *self.seems_same_boot.get_or_init(seems_so))
+    }
+
+    /// Whether nothing that the recording says rules out the running kernel.
+    pub fn may_be_this_boot(&self) -> bool {
+        let is_possible = || {
+            let ids = self.build_id.zip(local_build_id());
+            let addresses = self
+                .anchor
+                .and_then(|(index, address)| Some((address, local_anchors()[index]?)));
+            ids.is_none_or(|(theirs, ours)| theirs == ours)
+                && addresses.is_none_or(|(theirs, ours)| theirs == ours)
+        };
+        self.same_boot
+            .unwrap_or_else(|| *self.may_be_same_boot.get_or_init(is_possible))
     }
 
     /// Gets the symbols, the first time.

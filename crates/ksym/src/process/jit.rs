@@ -1,124 +1,200 @@
-//! Names for code generated at run time, from perf maps and jitdump files.
+//! Names for code generated at run time: which perf maps and jitdumps are a process's own.
 
-use std::collections::BTreeMap;
-use std::fs::{File, Metadata};
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use gimli::{EndianSlice, Reader, RunTimeEndian};
-
+use super::jit_log::{Functions, Log};
+use super::jvm::MapRequests;
 use super::{Space, Task};
-use crate::code::{Code, CodeMap};
-use crate::demangle::demangle;
-use crate::files::{Files, display, under};
+use crate::Warning;
+use crate::code::Code;
+use crate::files::{Files, under};
 use crate::open::{self, Links};
 use crate::procfs::{self, Owner};
 
-const MAX_MAP_BYTES: u64 = 1 << 30;
-const MAX_SAMPLED: usize = 100_000;
-const MAX_ENTRY_BYTES: u64 = 64 << 10;
 /// A process's start is known only to a clock tick, and some file systems round times.
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
+/// How many generations of forks inherit a perf map. A daemon's worker is the third.
+pub(super) const MAX_ANCESTORS: usize = 4;
+
+/// Where and when the process ran.
+#[derive(Clone, Copy)]
+pub(crate) enum Source {
+    Live,
+    /// On this machine since it booted, in a recording that ended then.
+    ThisBoot {
+        ended: SystemTime,
+    },
+    /// Only the symfs can have its files.
+    Elsewhere,
+}
+
+impl Source {
+    /// What `/proc` says about the process, unless its pid may be another's by now.
+    fn owner(self, pid: u32) -> Option<Owner> {
+        match self {
+            Self::Live => procfs::owner(pid),
+            Self::ThisBoot { ended } => procfs::owner(pid).filter(|it| it.started < Some(ended)),
+            Self::Elsewhere => None,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Runtime {
+    Jvm,
+    Node,
+}
+
+impl Runtime {
+    fn of(path: &Path) -> Option<Self> {
+        match path.file_name()?.to_str()?.split('.').next()? {
+            "libjvm" => Some(Self::Jvm),
+            "node" | "nodejs" | "libnode" => Some(Self::Node),
+            _ => None,
+        }
+    }
+}
+
+/// What the records say about a process.
+pub(super) struct History {
+    pub in_procfs: bool,
+    /// When it began to run its program, if that was seen.
+    pub started: Option<SystemTime>,
+    /// The processes that it is a fork of, nearest first, and then zeros.
+    pub ancestors: [u32; MAX_ANCESTORS],
+}
 
 /// The JIT code of one process.
 pub(crate) struct Jit {
+    task: Task,
+    source: Source,
     code: Functions,
     owner: Owner,
+    runtime: Option<Runtime>,
     /// The perf map, then any jitdumps.
     logs: Vec<Log>,
+    /// A container's `/tmp`, which we keep from vanishing before a map written at exit is read.
+    tmp: Option<OwnedFd>,
+    requests: MapRequests,
     /// Code that ran before this time has been read, if it was written down at all.
     read_ns: Option<u64>,
     /// Whether anyone takes the late functions.
     exporting: bool,
-}
-
-/// Runtimes buffer their logs, some until they exit, so a name can come long after its samples.
-#[derive(Default)]
-struct Functions {
-    map: CodeMap,
-    /// For each address, when it was last sampled and whether it had no name then.
-    sampled: BTreeMap<u64, (u64, bool)>,
-    /// Functions that were learnt of after they were sampled, each with the time that it began.
-    late: Vec<(Arc<Code>, u64)>,
-}
-
-impl Functions {
-    fn add(&mut self, code: Arc<Code>, since_ns: u64) {
-        let ran = |(_, &(sampled_ns, unnamed)): (&u64, &(u64, bool))| {
-            if since_ns > 0 {
-                sampled_ns >= since_ns
-            } else {
-                unnamed
-            }
-        };
-        if self.late.len() < MAX_SAMPLED && self.sampled.range(code.range.clone()).any(ran) {
-            self.late.push((code.clone(), since_ns));
-        }
-        self.map.add(code, since_ns);
-    }
-}
-
-/// A file that a runtime appends to.
-struct Log {
-    path: PathBuf,
-    is_dump: bool,
-    inode: u64,
-    /// Where the first entry not yet read begins.
-    position: u64,
+    has_explained: bool,
 }
 
 impl Jit {
-    /// `started` is when the process began to run its program, if that was seen.
     pub(super) fn new(
-        pid: u32,
-        in_procfs: bool,
-        started: Option<SystemTime>,
+        task: Task,
+        history: History,
+        source: Source,
         exporting: bool,
+        files: &Files,
     ) -> Self {
-        let unknown = || Owner {
-            inner_pid: pid,
-            users: vec![rustix::process::geteuid().as_raw()],
-            started,
+        let find = |pid| history.in_procfs.then(|| source.owner(pid))?;
+        let owner_of = |pid| {
+            find(pid).unwrap_or(Owner {
+                inner_pid: pid,
+                users: Vec::new(),
+                started: None,
+                forked_from: None,
+            })
         };
-        let mut owner = in_procfs
-            .then(|| procfs::owner(pid))
-            .flatten()
-            .unwrap_or_else(unknown);
-        owner.started = started.or(owner.started);
-        let map = Log::new(format!("/tmp/perf-{}.map", owner.inner_pid).into(), false);
-        Self {
+        let mut owner = owner_of(task.pid);
+        owner.started = history.started.or(owner.started);
+        let mut ancestors = Vec::from_iter(history.ancestors.into_iter().take_while(|&it| it != 0));
+        // Forks that are older than the records show in `/proc`.
+        while ancestors.len() < MAX_ANCESTORS
+            && let Some(parent) =
+                find(*ancestors.last().unwrap_or(&task.pid)).and_then(|it| it.forked_from)
+        {
+            ancestors.push(parent);
+        }
+        let mut jit = Self {
+            task,
+            source,
             code: Functions::default(),
-            exporting,
+            runtime: None,
+            logs: vec![Log::perf_map(owner.inner_pid)],
             owner,
-            logs: vec![map],
+            tmp: None,
+            requests: MapRequests::default(),
             read_ns: None,
+            exporting,
+            has_explained: false,
+        };
+        let root = jit.root();
+        // A fork runs the code that its parent had generated. What the parent adds later is not the
+        // child's, so that map is read only once.
+        for ancestor in ancestors.into_iter().rev().map(owner_of) {
+            let mut log = Log::perf_map(ancestor.inner_pid);
+            let open = |log: &Log| open_log(root.as_ref(), &log.path, &ancestor, source);
+            read_log(&mut log, open, false, &mut jit.code, files);
+        }
+        if exporting {
+            jit.tmp = root
+                .as_ref()
+                .and_then(open::tmp_of)
+                .filter(|it| !open::is_our_tmp(it));
+        }
+        jit
+    }
+
+    pub fn get(&mut self, address: u64, time_ns: u64, files: &Files) -> Option<Arc<Code>> {
+        let code = self.code.get(address, time_ns, self.exporting);
+        if !self.asks_jvm(files) {
+            return code;
+        }
+        match code {
+            Some(_) => self.requests.check_age(),
+            None => self.requests.is_wanted = true,
+        }
+        if !self.requests.is_due() {
+            return code;
+        }
+        self.read_logs(files);
+        self.code.get(address, time_ns, self.exporting)
+    }
+
+    /// Warns of what the runtime must be told, if it is one that we know.
+    pub fn explain_missing_name(&mut self, files: &Files) {
+        if std::mem::replace(&mut self.has_explained, true) {
+            return;
+        }
+        let pid = self.task.pid;
+        let writes_at_exit = || {
+            let words = std::fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
+            self.exporting && memchr::memmem::find(&words, b"+DumpPerfMapAtExit").is_some()
+        };
+        match self.runtime {
+            Some(Runtime::Jvm) if !files.asks_jvms && !writes_at_exit() => {
+                files.warnings.add(Warning::JvmUnnamed { pid });
+            }
+            Some(Runtime::Node) if self.logs.len() == 1 && !self.logs[0].was_found() => {
+                files.warnings.add(Warning::NodeUnnamed);
+            }
+            _ => {}
         }
     }
 
-    pub fn get(&mut self, address: u64, time_ns: u64) -> Option<Arc<Code>> {
-        let code = self.code.map.get(address, time_ns).cloned();
-        let sampled = &mut self.code.sampled;
-        if self.exporting && sampled.len() < MAX_SAMPLED {
-            sampled.insert(address, (time_ns, code.is_none()));
-        }
-        code
-    }
-
-    pub fn take_late(&mut self) -> Vec<(Arc<Code>, u64)> {
+    /// `has_exited` says that no more will come.
+    pub fn take_late(&mut self, has_exited: bool) -> Vec<(Arc<Code>, u64)> {
+        self.tmp.take_if(|_| has_exited);
         std::mem::take(&mut self.code.late)
     }
 
     /// Reads what the runtime has written since, unless that cannot concern `time_ns`.
     pub(super) fn refresh<'a>(
         &mut self,
-        task: Option<Task>,
         time_ns: u64,
         spaces: impl Iterator<Item = &'a Space>,
         files: &Files,
-        local: bool,
     ) {
         if self
             .read_ns
@@ -130,228 +206,125 @@ impl Jit {
         if self.logs.len() == 1 {
             // A runtime announces its jitdump by mapping it.
             let name = format!("jit-{}.dump", self.owner.inner_pid);
-            let mut paths = spaces
-                .flat_map(Space::values)
-                .map(|mapped| &mapped.mapping.path);
-            let dump = paths.find(|path| {
-                path.as_os_str()
-                    .as_encoded_bytes()
-                    .ends_with(name.as_bytes())
-            });
-            self.logs
-                .extend(dump.map(|path| Log::new(path.clone(), true)));
-        }
-        let root = task.and_then(|task| open::root_of(task.tid).or(open::root_of(task.pid)).ok());
-        for log in &mut self.logs {
-            let copy = files
-                .symfs
-                .as_ref()
-                .map(|symfs| open::regular(None, &under(symfs, &log.path), Links::Refuse));
-            let file = match copy {
-                Some(Ok(copy)) => Ok(copy),
-                _ if local => log.open(root.as_ref(), &self.owner),
-                _ => continue,
-            };
-            match file.and_then(|file| log.read(file, &mut self.code)) {
-                Ok(()) => {}
-                Err(error) => files.warnings.ignored(
-                    &log.path,
-                    match error.kind() {
-                        ErrorKind::NotFound => continue,
-                        ErrorKind::InvalidInput => "it is not a regular file",
-                        ErrorKind::PermissionDenied => {
-                            "it must be readable, and belong to the process's user or root"
-                        }
-                        ErrorKind::StaleNetworkFileHandle => "it is older than the process",
-                        ErrorKind::FileTooLarge => "it is larger than 1 GiB",
-                        _ => "it is malformed",
-                    },
-                ),
+            for path in spaces.flat_map(Space::values).map(|it| &it.mapping.path) {
+                self.runtime = self.runtime.or_else(|| Runtime::of(path));
+                if self.logs.len() == 1
+                    && path
+                        .as_os_str()
+                        .as_encoded_bytes()
+                        .ends_with(name.as_bytes())
+                {
+                    self.logs.push(Log::new(path.clone(), true));
+                }
             }
         }
+        self.read_logs(files);
     }
-}
 
-impl Log {
-    fn new(path: PathBuf, is_dump: bool) -> Self {
-        Self {
-            path,
-            is_dump,
-            inode: 0,
-            position: 0,
+    fn read_logs(&mut self, files: &Files) {
+        let root = self.root();
+        let pid = self.task.pid;
+        if self.requests.is_due()
+            && let Some(tmp) = root.as_ref().and_then(open::tmp_of)
+            && let Err(cause) = self.requests.ask(pid, self.owner.inner_pid, &tmp)
+        {
+            let cause = cause.to_string();
+            files.warnings.add(Warning::JvmRefused { pid, cause });
         }
-    }
-
-    fn open(&self, root: Option<&std::os::fd::OwnedFd>, owner: &Owner) -> io::Result<File> {
-        let file = open::regular(root, &self.path, Links::Refuse)?;
-        let metadata = file.metadata()?;
-        let is_older = |started| {
-            metadata
-                .modified()
-                .is_ok_and(|at| at + CLOCK_SLACK < started)
+        let open = |log: &Log| match (&root, &self.tmp, log.path.strip_prefix("/tmp")) {
+            (None, Some(tmp), Ok(name)) => open_log(Some(tmp), name, &self.owner, self.source),
+            // Our own file of that name is another process's.
+            (None, ..) if self.owner.inner_pid != pid && !log.is_dump => {
+                Err(ErrorKind::NotFound.into())
+            }
+            _ => open_log(root.as_ref(), &log.path, &self.owner, self.source),
         };
-        if metadata.nlink() > 1 {
-            // A hard link can show another's file just as a symlink can.
-            Err(ErrorKind::InvalidInput.into())
-        } else if metadata.uid() != 0 && !owner.users.contains(&metadata.uid()) {
-            Err(ErrorKind::PermissionDenied.into())
-        } else if owner.started.is_some_and(is_older) {
-            Err(ErrorKind::StaleNetworkFileHandle.into())
-        } else {
-            Ok(file)
+        for log in &mut self.logs {
+            // The map that a JVM writes when asked lists all its code.
+            let is_whole = self.runtime == Some(Runtime::Jvm) && !log.is_dump && files.asks_jvms;
+            read_log(log, open, is_whole, &mut self.code, files);
         }
     }
 
-    fn read(&mut self, file: File, code: &mut Functions) -> io::Result<()> {
-        let metadata = file.metadata()?;
-        if metadata.ino() != self.inode || metadata.len() < self.position {
-            self.inode = metadata.ino();
-            self.position = 0;
-        }
-        match (metadata.len() > self.position, self.is_dump) {
-            (false, _) => Ok(()),
-            (true, false) => self.read_map(BufReader::new(file), &metadata, code),
-            (true, true) => self.read_dump(BufReader::new(file), &metadata, code),
-        }
+    fn asks_jvm(&self, files: &Files) -> bool {
+        files.asks_jvms && self.runtime == Some(Runtime::Jvm)
     }
 
-    /// Lines of `START SIZE NAME`, the numbers in hex.
-    fn read_map(
-        &mut self,
-        mut file: BufReader<File>,
-        metadata: &Metadata,
-        code: &mut Functions,
-    ) -> io::Result<()> {
-        if metadata.len() > MAX_MAP_BYTES {
-            return Err(ErrorKind::FileTooLarge.into());
-        }
-        file.seek(SeekFrom::Start(self.position))?;
-        let module = display(&self.path);
-        let mut line = Vec::new();
-        let mut result = Ok(());
-        loop {
-            line.clear();
-            let len = file
-                .by_ref()
-                .take(MAX_ENTRY_BYTES)
-                .read_until(b'\n', &mut line)? as u64;
-            // The runtime may be half-way through the last line.
-            if (!line.ends_with(b"\n") && len < MAX_ENTRY_BYTES) || self.position > MAX_MAP_BYTES {
-                return result;
-            }
-            self.position += len;
-            match map_entry(line.trim_ascii(), &module) {
-                Some(function) => code.add(function, 0),
-                None if line.trim_ascii().is_empty() => {}
-                None => result = Err(ErrorKind::InvalidData.into()),
-            }
-        }
-    }
-
-    fn read_dump(
-        &mut self,
-        mut file: BufReader<File>,
-        metadata: &Metadata,
-        code: &mut Functions,
-    ) -> io::Result<()> {
-        const PREFIX: u64 = 16;
-        let mut header = [0; 40];
-        if file.read_exact(&mut header).is_err() {
-            return Ok(());
-        }
-        let (endian, header_len, has_our_clock) =
-            dump_header(&header).ok_or(ErrorKind::InvalidData)?;
-        self.position = file.seek(SeekFrom::Start(self.position.max(header_len)))?;
-        let module = display(&self.path);
-        let mut record = Vec::new();
-        while self.position + PREFIX <= metadata.len() {
-            record.resize(PREFIX as usize, 0);
-            file.read_exact(&mut record)?;
-            let len = u64::from(
-                EndianSlice::new(&record[4..], endian)
-                    .read_u32()
-                    .unwrap_or(0),
-            );
-            let body = len.checked_sub(PREFIX).ok_or(ErrorKind::InvalidData)?;
-            if self.position + len > metadata.len() {
-                break;
-            }
-            let read = file
-                .by_ref()
-                .take(body.min(MAX_ENTRY_BYTES))
-                .read_to_end(&mut record)?;
-            file.seek_relative(body as i64 - read as i64)?;
-            self.position += len;
-            let entry = dump_entry(EndianSlice::new(&record, endian), &module, &code.map);
-            if let Some((function, time_ns)) = entry.map_err(|_| ErrorKind::InvalidData)? {
-                code.add(function, if has_our_clock { time_ns } else { 0 });
-            }
-        }
-        Ok(())
+    /// The process's root folder, while it runs.
+    fn root(&self) -> Option<OwnedFd> {
+        let tasks = [self.task.tid, self.task.pid];
+        let mut tasks = tasks.into_iter().filter(|_| !self.owner.users.is_empty());
+        tasks.find_map(|task| open::root_of(task).ok())
     }
 }
 
-fn map_entry(line: &[u8], module: &Arc<str>) -> Option<Arc<Code>> {
-    let line = String::from_utf8_lossy(line);
-    let (start, rest) = line
-        .trim_start_matches('\u{feff}')
-        .split_once([' ', '\t'])?;
-    let (size, name) = rest.trim_start().split_once([' ', '\t'])?;
-    let hex = |text: &str| u64::from_str_radix(text.trim_start_matches("0x"), 16).ok();
-    Some(Code::new(
-        hex(start)?,
-        hex(size)?,
-        demangle(name.trim_start().as_bytes()),
-        module.clone(),
-    ))
-}
-
-/// The byte order, the header's length, and whether times are by the monotonic clock.
-fn dump_header(header: &[u8; 40]) -> Option<(RunTimeEndian, u64, bool)> {
-    const ARCH_TIMESTAMP: u64 = 1;
-    let endian = match &header[..4] {
-        b"DTiJ" => RunTimeEndian::Little,
-        b"JiTD" => RunTimeEndian::Big,
-        _ => return None,
+/// Reads the symfs's copy of `log`, or else the one that `open` finds.
+fn read_log(
+    log: &mut Log,
+    open: impl Fn(&Log) -> io::Result<File>,
+    is_whole: bool,
+    code: &mut Functions,
+    files: &Files,
+) {
+    let copy = files.symfs.as_ref().map(|symfs| under(symfs, &log.path));
+    let copy = copy.and_then(|copy| open::regular(None, &copy, Links::Refuse).ok());
+    let file = copy.map_or_else(|| open(log), Ok);
+    let Err(error) = file.and_then(|file| log.read(file, is_whole, code)) else {
+        return;
     };
-    let len = EndianSlice::new(&header[8..], endian).read_u32().ok()?;
-    let flags = EndianSlice::new(&header[32..], endian).read_u64().ok()?;
-    Some((endian, len.max(40).into(), flags & ARCH_TIMESTAMP == 0))
+    let problem = match error.kind() {
+        ErrorKind::NotFound => return,
+        ErrorKind::InvalidInput => "it is not a regular file",
+        ErrorKind::PermissionDenied => {
+            "it must be readable, and belong to the process's user or root"
+        }
+        ErrorKind::StaleNetworkFileHandle => "it is older than the process",
+        ErrorKind::FileTooLarge => "it is larger than 1 GiB",
+        _ => "it is malformed",
+    };
+    files.warnings.ignored(&log.path, problem);
 }
 
-/// The function that a record loads or moves, and when.
-fn dump_entry(
-    mut record: EndianSlice<'_, RunTimeEndian>,
-    module: &Arc<str>,
-    code: &CodeMap,
-) -> gimli::Result<Option<(Arc<Code>, u64)>> {
-    const LOAD: u32 = 0;
-    const MOVE: u32 = 1;
-    let kind = record.read_u32()?;
-    let _len = record.read_u32()?;
-    let time_ns = record.read_u64()?;
-    if kind != LOAD && kind != MOVE {
-        return Ok(None);
+/// Opens `path` in `folder`, if the process can have written it.
+fn open_log(
+    folder: Option<&OwnedFd>,
+    path: &Path,
+    owner: &Owner,
+    source: Source,
+) -> io::Result<File> {
+    if let Source::Elsewhere = source {
+        return Err(ErrorKind::NotFound.into());
     }
-    // The pid, the tid and a virtual address.
-    record.skip(16)?;
-    let first = record.read_u64()?;
-    let (start, size, name) = if kind == LOAD {
-        let size = record.read_u64()?;
-        let _index = record.read_u64()?;
-        (
-            first,
-            size,
-            Some(demangle(crate::table::name_at(&record, 0))),
-        )
+    let file = open::regular(folder, path, Links::Refuse)?;
+    let metadata = file.metadata()?;
+    let modified = metadata.modified()?;
+    // The user of a process that has gone is unknown, so any file made while it ran will do.
+    let is_of_its_time = || {
+        let created = metadata.created().unwrap_or(modified);
+        match source {
+            Source::ThisBoot { ended } => created < ended + CLOCK_SLACK,
+            _ => owner
+                .started
+                .is_some_and(|started| created + CLOCK_SLACK > started),
+        }
+    };
+    let is_owner = |user| match &owner.users[..] {
+        [] => user == rustix::process::geteuid().as_raw() || is_of_its_time(),
+        users => users.contains(&user),
+    };
+    if metadata.nlink() > 1 {
+        // A hard link can show another's file just as a symlink can.
+        Err(ErrorKind::InvalidInput.into())
+    } else if metadata.uid() != 0 && !is_owner(metadata.uid()) {
+        Err(ErrorKind::PermissionDenied.into())
+    } else if owner
+        .started
+        .is_some_and(|started| modified + CLOCK_SLACK < started)
+    {
+        Err(ErrorKind::StaleNetworkFileHandle.into())
     } else {
-        (
-            record.read_u64()?,
-            record.read_u64()?,
-            code.latest(first).map(|old| old.name.clone()),
-        )
-    };
-    Ok(name.map(|name| (Code::new(start, size, name, module.clone()), time_ns)))
+        Ok(file)
+    }
 }
 
 /// Whether a mapping of that name can hold generated code.

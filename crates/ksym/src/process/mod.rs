@@ -1,6 +1,8 @@
 //! The process table: who has what mapped, and what each thread is called.
 
 pub(crate) mod jit;
+mod jit_log;
+mod jvm;
 mod lookup;
 
 use std::collections::VecDeque;
@@ -11,7 +13,7 @@ use std::sync::{Arc, OnceLock};
 
 use rustc_hash::FxHashMap;
 
-use self::jit::Jit;
+use self::jit::{History, Jit, MAX_ANCESTORS, Source};
 use self::lookup::Snapshot;
 use crate::code::Code;
 use crate::files::Files;
@@ -94,6 +96,8 @@ struct Process {
     snapshot: Option<Arc<Snapshot>>,
     /// The thread that forked it, and that process's life then.
     parent: Option<(Task, u64)>,
+    /// The processes whose program it has run since its fork, nearest first, and then zeros.
+    ancestors: [u32; MAX_ANCESTORS],
     started_ns: Option<u64>,
     /// Whether its mappings are likely to have changed during a suspected loss.
     is_volatile: bool,
@@ -142,7 +146,12 @@ impl Processes {
 
     /// Whether `task` can be looked up in `/proc`.
     pub fn in_procfs(&self, task: Task) -> bool {
-        self.live && task.is_identified() && *self.procfs_is_ours.get_or_init(procfs::is_ours)
+        self.live && self.may_be_in_procfs(task)
+    }
+
+    /// The same for a recording's task too, whose id may be another's here.
+    fn may_be_in_procfs(&self, task: Task) -> bool {
+        task.is_identified() && *self.procfs_is_ours.get_or_init(procfs::is_ours)
     }
 
     pub fn fork(&mut self, parent: Task, child: Task, time_ns: u64) {
@@ -178,6 +187,9 @@ impl Processes {
                     .clone()
                     .filter(|it| it.time_ns <= time_ns && it.space.is_ok());
                 process.parent = Some((parent, source.life));
+                process.ancestors = source.ancestors;
+                process.ancestors.rotate_right(1);
+                process.ancestors[0] = parent.pid;
             }
             let prepared = self.processes.remove(&child.pid).and_then(|it| it.snapshot);
             process.snapshot = process
@@ -296,38 +308,39 @@ impl Processes {
             .get(&task.pid)
             .and_then(|process| Some(process.parent?.0.pid));
         let relatives = [task.tid, task.pid].into_iter().chain(parent);
-        relatives.filter(|_| self.in_procfs(task)).collect()
+        relatives.filter(|_| self.may_be_in_procfs(task)).collect()
     }
 
-    /// The JIT code of `task`'s process, up to date for `time_ns`. `local` allows this machine's files.
+    /// The JIT code of `task`'s process, up to date for `time_ns`.
     pub fn jit(
         &mut self,
         task: Task,
         time_ns: u64,
         files: &Files,
-        local: bool,
+        source: Source,
     ) -> Option<&mut Jit> {
-        let in_procfs = self.in_procfs(task);
+        let in_procfs = self.may_be_in_procfs(task);
         let exporting = self.with_jit.is_some();
         let process = self.processes.get_mut(&task.pid)?;
         if let Some(with_jit) = self.with_jit.as_mut().filter(|_| process.jit.is_none()) {
             with_jit.push(task);
         }
-        let started = || procfs::time_of_day(process.started_ns.filter(|_| files.live)?);
-        let jit = process
-            .jit
-            .get_or_insert_with(|| Box::new(Jit::new(task.pid, in_procfs, started(), exporting)));
+        let jit = process.jit.get_or_insert_with(|| {
+            let history = History {
+                in_procfs,
+                started: process
+                    .started_ns
+                    .filter(|_| files.live)
+                    .and_then(procfs::time_of_day),
+                ancestors: process.ancestors,
+            };
+            Box::new(Jit::new(task, history, source, exporting, files))
+        });
         let snapshot = process
             .snapshot
             .iter()
             .filter_map(|snapshot| snapshot.space.as_ref().ok());
-        jit.refresh(
-            in_procfs.then_some(task),
-            time_ns,
-            snapshot.chain([&*process.space]),
-            files,
-            local,
-        );
+        jit.refresh(time_ns, snapshot.chain([&*process.space]), files);
         Some(jit)
     }
 
@@ -354,9 +367,10 @@ impl Processes {
         });
         let mut late = Vec::new();
         for task in tasks.clone() {
+            let has_exited = self.process(task).live_threads == 0;
             let functions = self
-                .jit(task, u64::MAX, files, true)
-                .map(Jit::take_late)
+                .jit(task, u64::MAX, files, Source::Live)
+                .map(|jit| jit.take_late(has_exited))
                 .unwrap_or_default();
             late.extend(
                 functions

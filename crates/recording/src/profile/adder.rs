@@ -164,15 +164,9 @@ impl TaskRef<'_> {
     }
 
     fn to_task(self, host: &Arc<str>) -> Task {
-        // A thread without a name goes by its number, as in perf.
-        let unnamed = || {
-            self.tid
-                .map_or(String::new(), |tid| format!(":{}", tid as i32))
-                .into()
-        };
         Task {
             host: host.clone(),
-            comm: self.comm.cloned().unwrap_or_else(unnamed),
+            comm: Task::name_or_number(self.comm, self.tid),
             pid: self.pid,
             tid: self.tid,
         }

@@ -127,7 +127,7 @@ fn kernel_frames_continue_into_user_frames() {
 fn a_stack_that_was_cut_short_says_so() {
     require_perf!();
     require_programs!("cc");
-    let folder = workload(&["-fno-omit-frame-pointer"]);
+    let folder = workload(&["-fomit-frame-pointer"]);
     for call_graph in ["dwarf", "dwarf,4096"] {
         let stacks = profile(folder.path(), &["./p", "deep"], call_graph);
         assert!(
@@ -137,6 +137,7 @@ fn a_stack_that_was_cut_short_says_so() {
         );
         assert!(stacks.iter().filter(|stack| stack.truncated).count() > 200);
     }
+    let folder = workload(&["-fno-omit-frame-pointer"]);
     let stacks = profile(folder.path(), &["./p", "deep"], "fp");
     let at_limit: Vec<_> = stacks
         .iter()
