@@ -79,6 +79,15 @@ impl Function {
 }
 
 impl TargetFiles {
+    /// Whether `name` fits any function, without the search for candidates that a failure costs.
+    pub fn has_function(&self, name: &str) -> bool {
+        let typed = TypedName::new(name);
+        let binaries = files::distinct(self.loaded().flatten());
+        binaries
+            .iter()
+            .any(|it| !definitions(it, &typed).is_empty())
+    }
+
     /// The function `name`: mangled, demangled with or without its scope and parameters, or an
     /// offset in the file such as `0x1139`. With a `path`, only that file is searched.
     ///

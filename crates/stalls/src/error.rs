@@ -21,6 +21,21 @@ pub enum Error {
     Session(#[from] session::Error),
     #[error("cannot survey the threads: {0}")]
     Survey(io::Error),
+    #[error("bad span `{span}`: {reason}")]
+    BadSpan { span: String, reason: String },
+    #[error("bad span `{0}`: it is an event, and a span lasts from one event to another")]
+    EventAsSpan(String),
+    #[error("cannot run a BPF program at {event}: {cause}")]
+    Attach { event: String, cause: io::Error },
+}
+
+impl Error {
+    pub(crate) fn bad_span(span: &str, reason: impl Into<String>) -> Self {
+        Self::BadSpan {
+            span: span.into(),
+            reason: reason.into(),
+        }
+    }
 }
 
 impl From<ebpf::Error> for Error {

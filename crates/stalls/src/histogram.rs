@@ -45,6 +45,37 @@ impl Histogram {
         self.longest_ns = self.longest_ns.max(longest_ns);
     }
 
+    /// Adds the spans of `other`.
+    pub fn merge(&mut self, other: &Self) {
+        for (sum, count) in self.counts.iter_mut().zip(&other.counts) {
+            *sum += count;
+        }
+        self.longest_ns = self.longest_ns.max(other.longest_ns);
+    }
+
+    /// The count between each two powers of two, from the shortest span's to the longest's.
+    pub fn octaves(&self) -> Vec<(Range<u64>, u64)> {
+        let mut counts = [0; MAX_BITS as usize];
+        for (lengths, count) in self.buckets() {
+            counts[(lengths.start | 1).ilog2() as usize] += count;
+        }
+        let first = counts.iter().position(|count| *count > 0).unwrap_or(0);
+        let end = counts
+            .iter()
+            .rposition(|count| *count > 0)
+            .map_or(0, |last| last + 1);
+        let octave = |bits: usize| (1 << bits & !1..2 << bits, counts[bits]);
+        (first..end).map(octave).collect()
+    }
+
+    /// The lengths added up, as closely as the buckets tell.
+    pub fn total_ns(&self) -> u64 {
+        let totals = self
+            .buckets()
+            .map(|(it, count)| it.start.midpoint(it.end - 1) * count);
+        totals.sum()
+    }
+
     /// How many spans there were.
     pub fn count(&self) -> u64 {
         self.counts.iter().sum()
@@ -82,6 +113,12 @@ impl Histogram {
 
 /// Counts a span in the [`BUCKETS`] words from `first` on, which belong to this CPU.
 pub(crate) fn emit_count(code: &mut Builder<'_>, first: Place, length_ns: Var) {
+    let bucket = emit_bucket(code, first, length_ns);
+    code.add(bucket, 1);
+}
+
+/// The one of the [`BUCKETS`] words from `first` on that counts a span of this length.
+pub(crate) fn emit_bucket(code: &mut Builder<'_>, first: Place, length_ns: Var) -> Place {
     let rest = code.keep(length_ns >> FINE_BITS);
     let shift = code.keep(0);
     // The logarithm, without branches: `limit - rest` is negative if `rest` has more bits.
@@ -92,8 +129,7 @@ pub(crate) fn emit_count(code: &mut Builder<'_>, first: Place, length_ns: Var) {
         code.add(shift, step);
     }
     let buckets: [Place; BUCKETS] = first.record();
-    let bucket = code.element(&buckets, (shift << FINE_BITS) + (length_ns >> shift));
-    code.add(bucket, 1);
+    code.element(&buckets, (shift << FINE_BITS) + (length_ns >> shift))
 }
 
 #[cfg(test)]

@@ -23,22 +23,26 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod condition;
 mod config;
 mod error;
 mod explain;
 mod histogram;
 mod kernel;
 mod monitor;
+mod named;
 mod stall;
 mod summary;
 mod syscall_watch;
 
 use std::time::Duration;
 
+pub use condition::StallCondition;
 pub use config::StallConfig;
 pub use error::Error;
 pub use histogram::Histogram;
 pub use monitor::{Notice, StallMonitor};
+pub use named::{EventFields, FieldValue, NamedSpan, SpanDetails, SyscallDetails};
 pub use stall::{Cause, Culprit, Doing, Obstacle, Parts, Party, Stall};
 pub use summary::StallSummary;
 
@@ -55,5 +59,5 @@ pub const MAX_STALLS_PER_CPU_SECOND: u64 = 100;
 pub fn check_support() -> Result<(), Error> {
     let nobody = kernel::Targets::Tasks { inherit: false };
     let cpu = evspec::CpuSet::online()?.iter().next();
-    kernel::Kernel::load(nobody, None, None)?.attach(cpu.unwrap_or(0))
+    kernel::Kernel::load(nobody, &StallConfig::default(), None)?.attach(cpu.unwrap_or(0))
 }

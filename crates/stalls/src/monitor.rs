@@ -16,9 +16,11 @@ use session::{
     Target,
 };
 
+use crate::StallCondition;
 use crate::explain::{Evidence, Explainer};
 use crate::kernel::state::{LongSpan, Observation, Surveyed, message};
 use crate::kernel::{Kernel, Output, Targets};
+use crate::named::NamedSpans;
 use crate::syscall_watch::SyscallWatch;
 use crate::{ANNOUNCE_AFTER, DEFAULT_LEAST_STALL, Error, Stall, StallConfig, StallSummary};
 
@@ -50,6 +52,8 @@ pub enum Notice {
 /// then [`finish`](Self::finish).
 #[derive(Debug)]
 pub struct StallMonitor {
+    named: Option<NamedSpans>,
+    condition: Option<StallCondition>,
     kernel: Kernel,
     session: Session,
     target: Target,
@@ -82,13 +86,12 @@ impl StallMonitor {
                 inherit: target.inherit,
             },
         };
-        let than_ns = config.than.map(|than| than.as_nanos().min(1 << 60) as u64);
         let interpreters = config
             .call_graph
             .has_interpreter()
             .then(session::interpreters)
             .flatten();
-        let kernel = Kernel::load(targets, than_ns, interpreters.as_deref())?;
+        let mut kernel = Kernel::load(targets, &config, interpreters.as_deref())?;
 
         let default_size =
             RingSize::of_bytes(RING_BYTES).within(ALL_RINGS_BYTES, CpuSet::online()?.len());
@@ -108,10 +111,13 @@ impl StallMonitor {
             session.follow_interpreters(FrameCopier::new(interpreters, &[]), &target);
         }
 
-        let short = config.than.filter(|than| *than < DEFAULT_LEAST_STALL);
+        let threshold = config.threshold_ns().map(Duration::from_nanos);
+        let short = threshold.filter(|than| *than < DEFAULT_LEAST_STALL);
         // A server that has had one long turn is likely to have more.
         let linger = Duration::from_secs(if targets == Targets::All { 2 } else { 60 });
         let mut monitor = Self {
+            named: kernel.named.take(),
+            condition: config.condition,
             kernel,
             session,
             target,
@@ -120,7 +126,9 @@ impl StallMonitor {
             timer: short.map(|than| Attr::cpu_clock((than.as_nanos() as u64 / 3).max(250_000))),
             events: BTreeMap::new(),
             output_of_id: FxHashMap::default(),
-            syscalls: SyscallWatch::new(short.is_none().then_some(linger)),
+            syscalls: SyscallWatch::new(
+                (short.is_none() || config.span.is_some()).then_some(linger),
+            ),
             evidence: Evidence::default(),
             ended: Vec::new(),
             announced: BTreeSet::new(),
@@ -175,6 +183,9 @@ impl StallMonitor {
     /// Attaches the programs, looks at the threads that already wait, and lets a launched command run.
     pub fn start(&mut self) -> Result<(), Error> {
         self.note_cgroup();
+        if let Some(named) = &mut self.named {
+            named.attach(&self.target)?;
+        }
         self.kernel
             .attach(self.session.online().iter().next().unwrap_or(0))?;
         self.syscalls.update(&self.kernel)?;
@@ -258,6 +269,9 @@ impl StallMonitor {
         if self.next_survey_ns().is_some_and(|due_ns| due_ns <= now_ns) {
             self.surveyed_ns = now_ns;
             open = self.kernel.due_announcements()?;
+        }
+        if let Some(named) = &mut self.named {
+            self.ended.extend(named.update(&self.target));
         }
         self.read(resolver)?;
         while let Some(change) = self.session.next_change() {
@@ -343,9 +357,18 @@ impl StallMonitor {
             if !self.session.cpus().contains(long.cpu as u32) && !was_announced {
                 continue;
             }
-            let Some(stall) = explainer.explain(&long, surveyed, was_announced) else {
-                continue;
+            let stall = match &mut self.named {
+                Some(named) => named.explain(&mut explainer, &long, surveyed, was_announced),
+                None => explainer.explain(&long, surveyed, was_announced),
             };
+            let Some(stall) = stall else { continue };
+            let fails = |condition: &StallCondition| !condition.holds(&stall, long.subject);
+            if !was_announced && self.condition.as_ref().is_some_and(fails) {
+                if !stall.is_open {
+                    self.summary.lengths.add(length_ns);
+                }
+                continue;
+            }
             if stall.is_open {
                 self.announced.insert(key);
             } else {
@@ -379,6 +402,9 @@ impl StallMonitor {
             summary.lost += counts.lost;
             summary.unobserved += counts.unobserved;
         }
+        if let Some(named) = &self.named {
+            named.add_to(&mut summary);
+        }
         summary
     }
 
@@ -390,6 +416,9 @@ impl StallMonitor {
             true => Vec::new(),
             false => self.kernel.announced()?,
         };
+        if let Some(named) = &mut self.named {
+            self.ended.extend(named.stop(open.len()));
+        }
         self.read(resolver)?;
         let mut stalls = self.explain(u64::MAX, &[], resolver);
         open.retain(|it| {

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use ksym::Stack;
 
+use crate::SpanDetails;
+
 /// A turn or a wait that took far too long.
 #[derive(Clone, Debug)]
 pub struct Stall {
@@ -27,6 +29,8 @@ pub struct Stall {
     pub victim: Party,
     /// Nearest first.
     pub culprits: Vec<Culprit>,
+    /// Which named span it was, unless it was a turn or a wait.
+    pub span: Option<Arc<SpanDetails>>,
 }
 
 impl Stall {

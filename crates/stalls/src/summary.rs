@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::process::ExitStatus;
+use std::sync::Arc;
 
 use crate::{Cause, Histogram, Stall};
 
@@ -10,6 +11,14 @@ use crate::{Cause, Histogram, Stall};
 pub struct StallSummary {
     /// The lengths of all turns, and of the single waits that were stalls.
     pub lengths: Histogram,
+    /// Whether `lengths` are those of named spans, and not of turns.
+    pub is_of_named_spans: bool,
+    /// What `groups` tells apart: `syscall`, or the name of the first key.
+    pub grouped_by: Option<Arc<str>>,
+    /// The lengths for each system call, or for each value of a key that has few.
+    pub groups: BTreeMap<String, Histogram>,
+    /// Named spans whose end was never seen.
+    pub unfinished: u64,
     /// How many stalls of each cause were explained, and how long they took in all.
     pub causes: BTreeMap<Cause, (u64, u64)>,
     /// Stalls beyond the rate limit, which were only counted.

@@ -20,6 +20,8 @@ pub struct Metric {
     help: &'static str,
     value: f64,
     labels: String,
+    /// For a series of a histogram, `_bucket`, `_sum` or `_count`.
+    suffix: &'static str,
 }
 
 impl Metric {
@@ -30,7 +32,32 @@ impl Metric {
             help,
             value,
             labels: String::new(),
+            suffix: "",
         }
+    }
+
+    /// The series of a histogram of `lengths` with this one's name and labels, in seconds.
+    pub(crate) fn histogram(&self, lengths: &stalls::Histogram) -> Vec<Self> {
+        let series = |suffix, value| Self {
+            suffix,
+            value,
+            ..self.clone()
+        };
+        let octaves = lengths.octaves();
+        // From a microsecond to a minute.
+        let bucket = |bits: u32| {
+            let below = octaves.iter().filter(|(range, _)| range.end <= 1 << bits);
+            let count: u64 = below.map(|(_, count)| count).sum();
+            series("_bucket", count as f64)
+                .labelled("le", &((1_u64 << bits) as f64 / 1e9).to_string())
+        };
+        let count = lengths.count() as f64;
+        let totals = [
+            series("_bucket", count).labelled("le", "+Inf"),
+            series("_sum", lengths.total_ns() as f64 / 1e9),
+            series("_count", count),
+        ];
+        (10..=36).map(bucket).chain(totals).collect()
     }
 
     /// Adds a label.
@@ -123,13 +150,20 @@ fn write(out: &mut impl Write, watch: &str, totals: &Totals<impl Tally>) -> io::
     for family in metrics.chunk_by(|one, other| one.name == other.name) {
         let Metric { name, help, .. } = family[0];
         let kind = match name.ends_with("_total") {
+            _ if !family[0].suffix.is_empty() => "histogram",
             true => "counter",
             false => "gauge",
         };
         writeln!(out, "# HELP perfwhen_{name} {help}")?;
         writeln!(out, "# TYPE perfwhen_{name} {kind}")?;
-        for Metric { labels, value, .. } in family {
-            writeln!(out, "perfwhen_{name}{{{watch}{labels}}} {value}")?;
+        for Metric {
+            labels,
+            value,
+            suffix,
+            ..
+        } in family
+        {
+            writeln!(out, "perfwhen_{name}{suffix}{{{watch}{labels}}} {value}")?;
         }
     }
 

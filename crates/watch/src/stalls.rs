@@ -176,7 +176,8 @@ impl Groups {
                 reporter.add_to_profile(&detail.victim, cpu, stall.length_ns());
                 detail.repeats = self.add(&detail, reporter.resolver());
             }
-            let key = detail.victim.host_tid.into();
+            // One thread may have begun many keyed spans.
+            let key = u64::from(detail.victim.host_tid) ^ start_ns << 22;
             reporter.report(
                 key,
                 Incident {
@@ -389,6 +390,29 @@ impl Tally for StallTally {
             )
             .labelled("cause", cause)
         }));
+        let lengths = Metric::new(
+            "span_duration_seconds",
+            "The lengths of all turns or spans.",
+            0.0,
+        );
+        metrics.extend(lengths.histogram(&summary.lengths));
+        let help = "The same for each system call, or each value of a key.";
+        for (name, lengths) in &summary.groups {
+            let label = if summary.grouped_by.as_deref() == Some("syscall") {
+                "syscall"
+            } else {
+                "key"
+            };
+            let group =
+                Metric::new("grouped_span_duration_seconds", help, 0.0).labelled(label, name);
+            metrics.extend(group.histogram(lengths));
+        }
+        let help = "Named spans whose end was never seen.";
+        metrics.push(Metric::new(
+            "unfinished_spans_total",
+            help,
+            summary.unfinished as f64,
+        ));
         metrics
     }
 }

@@ -13,12 +13,16 @@ impl Advise for stalls::Error {
             Self::Unsupported(_) | Self::NoResumeHook(_) => {
                 Some("`perfwhen record --offcpu` and `perfwhen timeline` show waits on any kernel".into())
             }
+            Self::EventAsSpan(_) => Some("name both, with --from and --to".into()),
             Self::Session(error) => error.advice(),
             _ => None,
         }
     }
 
     fn is_usage(&self) -> bool {
-        matches!(self, Self::Session(error) if Advise::is_usage(error))
+        match self {
+            Self::Session(error) => Advise::is_usage(error),
+            _ => matches!(self, Self::BadSpan { .. } | Self::EventAsSpan(_)),
+        }
     }
 }

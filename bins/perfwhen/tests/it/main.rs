@@ -15,6 +15,7 @@ mod python;
 mod record;
 mod report;
 mod script;
+mod spans;
 mod stacks;
 mod stalled_readers;
 mod stat;

@@ -20,6 +20,7 @@ macro_rules! require_uprobes {
         testkit::require!($crate::probes::has_sdt_header(), "<sys/sdt.h>");
     };
 }
+pub(crate) use require_uprobes;
 
 pub fn has_sdt_header() -> bool {
     let mut cc = Command::new("cc");

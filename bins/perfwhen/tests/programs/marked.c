@@ -19,8 +19,9 @@ __attribute__((noinline)) static void order(int number, const char *item) {
 
 int main(int argc, char **argv) {
     int requests = atoi(argv[1]);
+    char items[][8] = {"pencil", "piano"};
     for (int number = 0; number < requests || !requests; number++)
-        order(number, number % 10 == 7 ? "piano" : "pencil");
+        order(number, items[number % 10 == 7]);
     // Tells whether the semaphore was set.
     return shop_order__start_semaphore ? 0 : 9;
 }

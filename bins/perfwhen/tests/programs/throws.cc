@@ -8,7 +8,7 @@
 
 namespace shop {
 KEPT int price(int item) {
-    if (item == 43 || item == 59) usleep(30000);
+    if (item == 43 || item == 59) usleep(120000);
     if (item % 10 == 9) throw std::runtime_error("sold out");
     return item * 2;
 }

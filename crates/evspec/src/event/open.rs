@@ -29,6 +29,12 @@ impl EventSpec {
         }
         let is_member = leader.is_some();
         let attr = self.complete(*attr, is_member)?;
+        if let (Some(probe), Scope::Thread { tid, .. }) = (&self.probe, scope)
+            && probe.definition().kind == tracefs::ProbeKind::User
+            && attr.flags.contains(AttrFlags::INHERIT)
+        {
+            probe.keep_breakpoints(attr.config, tid);
+        }
         let opened = perfring::Event::open(&attr, scope, leader);
         let opened = opened.map_err(|cause| self.explain(&attr, scope, is_member, cause))?;
         if let Some(filter) = &self.filter {

@@ -5,17 +5,19 @@
 //! PMU probe's name from the memory of whoever forks, which would make the target's `fork` fail
 //! with `EFAULT`.
 
+use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::fs::File;
 use std::io::PipeWriter;
 use std::os::fd::AsFd;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock, PoisonError};
 
+use perfring::{Attr, AttrFlags, SampleType, Scope};
 use probes::Site;
 use tracefs::{Format, ProbeGroup, ProbeKind, Tracefs};
 
 use super::syntax::{number, split_arguments, unquote};
-use crate::Error;
+use crate::{CpuSet, Error};
 
 #[derive(Debug)]
 pub(super) struct Probe {
@@ -26,6 +28,8 @@ pub(super) struct Probe {
     pub offset: u64,
     /// They keep open the files that `definitions` and `anchor` name.
     _sites: Vec<Site>,
+    /// See [`keep_breakpoints`](Self::keep_breakpoints). They must close before the tracepoint goes.
+    companions: Mutex<BTreeMap<Option<u32>, perfring::Event>>,
     tracepoint: OnceLock<Tracepoint>,
 }
 
@@ -55,6 +59,7 @@ impl Probe {
             anchor: None,
             offset: 0,
             _sites: sites,
+            companions: Mutex::default(),
             tracepoint: OnceLock::new(),
         }
     }
@@ -129,6 +134,37 @@ impl Probe {
             _remover: remover,
         };
         Ok(&self.tracepoint.get_or_init(|| tracepoint).format)
+    }
+
+    /// Keeps this uprobe, the tracepoint `id`, working in all descendants of the thread `tid`.
+    ///
+    /// A process has the breakpoints only while an event names it. But related tasks swap their
+    /// inherited events at a switch, so one's exit would take another's breakpoints away. An
+    /// inherited event that samples counts forbids the swap. Kernels before 6.12 refuse that, and
+    /// there an event on a CPU gives every process the breakpoints.
+    pub fn keep_breakpoints(&self, id: u64, tid: u32) {
+        let mut companions = self
+            .companions
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        if companions.contains_key(&None) {
+            return;
+        }
+        let mut unswappable = Attr::dummy();
+        unswappable.flags |= AttrFlags::DISABLED | AttrFlags::INHERIT;
+        unswappable.sample_type |= SampleType::READ | SampleType::TID;
+        match perfring::Event::open(&unswappable, Scope::Thread { tid, cpu: None }, None) {
+            Ok(event) => drop(companions.insert(Some(tid), event)),
+            Err(cause) if cause.raw_os_error() == Some(libc::EINVAL) => {
+                let mut everywhere = Attr::new(Attr::TRACEPOINT, id);
+                everywhere.flags |= AttrFlags::DISABLED;
+                let cpu = CpuSet::online().ok().and_then(|cpus| cpus.iter().next());
+                let event = perfring::Event::open(&everywhere, Scope::Cpu(cpu.unwrap_or(0)), None);
+                companions.extend(event.map(|event| (None, event)));
+            }
+            // Opening the probe's own event says what is wrong.
+            Err(_) => {}
+        }
     }
 
     pub fn pmu_name(&self) -> &'static str {

@@ -5,6 +5,7 @@ mod culprits;
 mod evidence;
 mod frames;
 mod gil;
+mod keyed;
 mod owners;
 
 use ksym::Stack;
@@ -15,6 +16,7 @@ use self::account::{End, Piece, length, main_activity};
 use self::culprits::Account;
 pub(crate) use self::evidence::Evidence;
 use self::frames::Functions;
+pub(crate) use self::keyed::Witness;
 use crate::kernel::Kernel;
 use crate::kernel::state::{Identity, LongSpan, Surveyed, doubt, message, span_kind, wait_kind};
 use crate::{Doing, Obstacle, Parts, Party, Stall};
@@ -99,6 +101,7 @@ impl<'a> Explainer<'a> {
             is_open: now.is_some(),
             began_earlier: long.span.began_earlier != 0,
             is_cut_short: false,
+            span: None,
             cpu: long.cpu as u32,
             parts,
             cause: doing.cause(),

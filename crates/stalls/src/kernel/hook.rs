@@ -5,6 +5,7 @@ use interpreter::Interpreters;
 
 use super::maps::{Maps, Output};
 use super::state::{Cpu, Globals, Identity, Observation, Thread};
+use crate::StallCondition;
 
 pub const MS: u64 = 1_000_000;
 
@@ -33,6 +34,10 @@ pub struct Plan<'a> {
     pub interpreters: Option<&'a Interpreters>,
     /// A fixed threshold, in place of one that follows each thread's usual turn.
     pub than_ns: Option<u64>,
+    /// What else a stall must meet.
+    pub condition: Option<&'a StallCondition>,
+    /// Whether named spans take the place of turns.
+    pub has_named_spans: bool,
 }
 
 impl Plan<'_> {

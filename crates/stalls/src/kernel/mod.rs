@@ -1,12 +1,12 @@
 //! Builds, loads and attaches the programs, and reads what they keep.
 
 mod deadlines;
-mod hook;
-mod maps;
+pub(crate) mod hook;
+pub(crate) mod maps;
 mod places;
 mod quota;
 mod scheduler;
-mod spans;
+pub(crate) mod spans;
 pub(crate) mod state;
 mod survey;
 mod syscalls;
@@ -29,7 +29,8 @@ pub(crate) use self::hook::Targets;
 use self::maps::Maps;
 pub(crate) use self::maps::Output;
 use self::state::{SLOTS_PER_SHARD, Surveyed};
-use crate::Error;
+use crate::named::NamedSpans;
+use crate::{Error, StallConfig};
 
 type Emit = fn(&mut Builder<'_>, Plan<'_>);
 
@@ -58,13 +59,15 @@ pub(crate) struct Kernel {
     survey: Program,
     links: Vec<Link>,
     pub resume_probe: Option<Event>,
+    /// Until the monitor takes them.
+    pub named: Option<NamedSpans>,
 }
 
 impl Kernel {
     /// Loads the programs, and attaches none.
     pub fn load(
         targets: Targets,
-        than_ns: Option<u64>,
+        config: &StallConfig,
         interpreters: Option<&Interpreters>,
     ) -> Result<Self, Error> {
         if !cfg!(any(target_arch = "x86_64", target_arch = "aarch64")) {
@@ -85,7 +88,9 @@ impl Kernel {
             maps: &maps,
             targets,
             interpreters: interpreters.filter(|it| it.prepare(&btf)),
-            than_ns,
+            than_ns: config.threshold_ns(),
+            condition: config.condition.as_ref(),
+            has_named_spans: config.span.is_some(),
         };
         let load = |name: &str, kind: ProgramType, emit: Emit| {
             let mut code = Builder::with_btf(Host::Kernel, &btf);
@@ -111,7 +116,12 @@ impl Kernel {
             on_tracepoints.push(on(name, emit)?);
         }
         let over_tasks = ProgramType::iterator(&btf, "task")?;
+        let named = config
+            .span
+            .clone()
+            .map(|it| NamedSpans::load(it, plan, &btf));
         Ok(Self {
+            named: named.transpose()?,
             on_tracepoints,
             on_resume_probe,
             on_syscalls: on("sys_enter", syscalls::enter)?,

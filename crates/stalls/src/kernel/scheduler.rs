@@ -137,6 +137,16 @@ impl Hook<'_> {
         let Thread {
             wait, habits, span, ..
         } = thread;
+        if self.plan.has_named_spans {
+            // Inside such a span no wait is idle, and outside it none matters.
+            code.set(wait.is_idle, 1);
+            return code.when(span.start_ns.is_set(), |code| {
+                let registers = UserRegisters::of(code, task);
+                let syscall = code.keep(registers.syscall());
+                describe_wait(code, self.plan.interpreters, wait, task, registers, syscall);
+                self.ensure_slot(code, span);
+            });
+        }
         self.learn_wait(code, thread, task);
         code.branch(
             wait.is_idle.is_set(),
@@ -174,6 +184,9 @@ impl Hook<'_> {
         task: KernelStruct,
         waited_ns: Var,
     ) {
+        if self.plan.has_named_spans {
+            return;
+        }
         let habits = thread.habits;
         code.when(habits.place.below(PLACES), |code| {
             let place = code.element(&habits.places, habits.place);
@@ -209,8 +222,10 @@ impl Hook<'_> {
             });
             code.comment("its switch out was not traced, and may have ended its turn");
             self.account(code, thread, span.parts.unobserved);
-            code.add(self.cpu.counts.unobserved, span.start_ns.is_set());
-            self.abandon_turn(code, thread);
+            if !self.plan.has_named_spans {
+                code.add(self.cpu.counts.unobserved, span.start_ns.is_set());
+                self.abandon_turn(code, thread);
+            }
         });
         code.set(thread.activity, activity::RUNNING);
         code.when(thread.readiness.owes_stack.is_set(), |code| {

@@ -5,13 +5,16 @@ use ebpf::{Builder, KernelStruct, Place, Value, Var};
 use super::hook::{Budget, Hook};
 use super::maps::Output;
 use super::places::may_loop;
-use super::state::{LongSpan, Thread, activity, doubt, message, span_kind};
+use super::state::{LongSpan, Span, Thread, activity, doubt, message, span_kind};
+use crate::StallCondition;
+use crate::condition::Subject;
 use crate::histogram;
 
 /// A thread has a usual turn after this many.
-const HISTORY_TURNS: u64 = 3;
+pub const HISTORY_TURNS: u64 = 3;
 /// A stall is this many times as long as the usual turn.
-const FAR_LONGER: u64 = 5;
+pub const FAR_LONGER: u64 = 5;
+const NEVER_NS: u64 = 1 << 61;
 
 impl Hook<'_> {
     /// Adds the time since the thread's last change to `part`, and returns it.
@@ -40,6 +43,11 @@ impl Hook<'_> {
 
     /// The thread starts to wait, and is not idle.
     pub fn begin_wait(&self, code: &mut Builder<'_>, thread: Thread<Place>, task: KernelStruct) {
+        if self.plan.has_named_spans {
+            return code.when(thread.span.start_ns.is_set(), |code| {
+                self.ensure_slot(code, thread.span)
+            });
+        }
         code.branch(
             thread.span.start_ns.is_zero(),
             |code| {
@@ -63,15 +71,45 @@ impl Hook<'_> {
         kind: u64,
         threshold_ns: ebpf::Int,
     ) {
-        let span = thread.span;
+        self.open_span(
+            code,
+            thread.span,
+            thread.since_ns.into(),
+            task,
+            kind,
+            threshold_ns,
+        );
+    }
+
+    pub fn open_span(
+        &self,
+        code: &mut Builder<'_>,
+        span: Span<Place>,
+        start_ns: ebpf::Int,
+        task: KernelStruct,
+        kind: u64,
+        threshold_ns: ebpf::Int,
+    ) {
         code.clear(span);
-        code.set(span.start_ns, thread.since_ns);
+        code.set(span.start_ns, start_ns);
         code.set(span.kind, kind);
         code.set(span.threshold_ns, threshold_ns);
         code.set(span.deadline_ns, self.now + (span.threshold_ns >> 1));
         let runtime_ns = code.member(task, "se.sum_exec_runtime");
         code.set(span.runtime_ns, runtime_ns);
-        self.take_slot(code, span);
+        let Some(condition) = self.plan.condition.and_then(StallCondition::at_start) else {
+            return self.take_slot(code, span);
+        };
+        code.block(|code, done| {
+            code.block(|code, fails| {
+                condition.emit(code, self, (span, 0.into()), Subject::Task(task), fails);
+                self.take_slot(code, span);
+                code.leave(done);
+            });
+            code.comment("it cannot match, so it is never overdue");
+            code.set(span.threshold_ns, NEVER_NS);
+            code.set(span.deadline_ns, NEVER_NS);
+        });
     }
 
     /// The thread has gone back for more work.
@@ -81,7 +119,7 @@ impl Hook<'_> {
             habits.turn_start_ns.is_set() & habits.turn_doubt.below(doubt::PROBABLY_IDLE),
             |code| {
                 let length_ns = code.keep((self.now - habits.turn_start_ns).signed_max(0));
-                follow_usual_turn(code, thread, length_ns);
+                follow_usual_turn(code, [habits.turns, habits.usual_turn_ns], length_ns);
                 // User space counts the stalls that it accepts.
                 let is_stall = span.start_ns.is_set() & length_ns.above(span.threshold_ns);
                 code.when(!is_stall, |code| self.count_length(code, length_ns));
@@ -95,7 +133,7 @@ impl Hook<'_> {
     pub fn abandon_turn(&self, code: &mut Builder<'_>, thread: Thread<Place>) {
         code.set(thread.habits.turn_start_ns, 0);
         code.when(thread.span.start_ns.is_set(), |code| {
-            self.close(code, thread)
+            self.close(code, thread.span)
         });
     }
 
@@ -110,14 +148,14 @@ impl Hook<'_> {
                     self.report(code, thread, task, length_ns);
                 },
             );
-            self.close(code, thread);
+            self.close(code, thread.span);
         });
     }
 
-    fn close(&self, code: &mut Builder<'_>, thread: Thread<Place>) {
-        self.release_slot(code, thread.span);
-        code.set(thread.span.start_ns, 0);
-        code.set(thread.span.is_announced, 0);
+    pub fn close(&self, code: &mut Builder<'_>, span: Span<Place>) {
+        self.release_slot(code, span);
+        code.set(span.start_ns, 0);
+        code.set(span.is_announced, 0);
     }
 
     fn report(
@@ -130,6 +168,27 @@ impl Hook<'_> {
         let counts = self.cpu.counts;
         code.block(|code, done| {
             code.block(|code, uncounted| {
+                if let Some(condition) = self.plan.condition {
+                    let span = thread.span;
+                    code.block(|code, matches| {
+                        code.leave_if(span.is_announced.is_set(), matches);
+                        code.block(|code, fails| {
+                            condition.emit(
+                                code,
+                                self,
+                                (span, length_ns.into()),
+                                Subject::Task(task),
+                                fails,
+                            );
+                            code.leave(matches);
+                        });
+                        code.leave_if(
+                            span.kind.differs(span_kind::TURN) | span.doubt.is_set(),
+                            done,
+                        );
+                        code.leave(uncounted);
+                    });
+                }
                 code.block(|code, capped| {
                     code.when(thread.span.is_announced.is_zero(), |code| {
                         self.spend(code, Budget::Stall, capped)
@@ -185,9 +244,7 @@ impl Hook<'_> {
 
 /// Moves the usual turn a small step towards this one. A step up is twice a step down, so it
 /// settles where two turns in three are shorter, however long the others are.
-fn follow_usual_turn(code: &mut Builder<'_>, thread: Thread<Place>, length_ns: Var) {
-    let turns = thread.habits.turns;
-    let usual_ns = thread.habits.usual_turn_ns;
+pub fn follow_usual_turn(code: &mut Builder<'_>, [turns, usual_ns]: [Place; 2], length_ns: Var) {
     code.add(turns, 1);
     code.branch(
         length_ns.above(usual_ns),

@@ -43,6 +43,19 @@ pub mod span_kind {
     pub const TURN: u64 = 0;
     /// One wait, of a thread that has no usual turn.
     pub const SINGLE_WAIT: u64 = 1;
+    /// One that the user has named, on one thread.
+    pub const NAMED: u64 = 2;
+    /// The same, but it belongs to a key and may end anywhere.
+    pub const KEYED: u64 = 3;
+}
+
+/// The values of [`NamedState::ending`].
+pub mod ending {
+    pub const ENDED: u64 = 0;
+    /// It was announced, and its end will never be seen.
+    pub const UNFINISHED: u64 = 1;
+    /// User space has found it still open.
+    pub const OPEN: u64 = 2;
 }
 
 /// The first word of each record that the programs write.
@@ -61,6 +74,8 @@ pub mod message {
     pub const STALL: u64 = 5;
     /// One word that asks for system calls to be watched.
     pub const WANTS_SYSCALLS: u64 = 6;
+    /// One word that only wakes the reader.
+    pub const WAKE_READER: u64 = 7;
 }
 
 pub const PLACES: usize = 6;
@@ -103,6 +118,19 @@ ebpf::record! {
         operation: u64,
     }
 
+    /// What only a named span has.
+    pub struct NamedState {
+        /// The stack pointer and the return address with which a function was entered.
+        sp: u64,
+        return_address: u64,
+        /// The histogram that counts it.
+        row: u64,
+        start_event: u64,
+        /// The number of its details, once it is a stall.
+        details: u64,
+        ending: u64,
+    }
+
     /// A time that is judged at its end.
     pub struct Span {
         /// Zero while none is open.
@@ -124,6 +152,7 @@ ebpf::record! {
         unreported_blocked_ns: u64,
         unreported_ready_ns: u64,
         parts: PartTimes,
+        named: NamedState,
     }
 
     /// A time in one CPU's run queue.

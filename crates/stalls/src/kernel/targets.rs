@@ -43,7 +43,13 @@ impl Hook<'_> {
         let host_pid = code.member(task, "tgid");
         let tid = self.number_of(code, task, "thread_pid");
         let globals = self.globals(code);
-        let has_user_code = !flags.has_any(PF_NO_USER_CODE | PF_EXITING);
+        // They have no turns, but a named span may well lie in one of them.
+        let excluded = if self.plan.has_named_spans {
+            0
+        } else {
+            PF_NO_USER_CODE
+        };
+        let has_user_code = !flags.has_any(excluded | PF_EXITING);
         code.set(
             thread.is_target,
             has_user_code & host_pid.differs(globals.host_pid) & tid.is_set(),

@@ -28,7 +28,9 @@ pub fn tick(code: &mut Builder<'_>, plan: Plan<'_>) {
             let thread = plan.maps.threads.get(code, host_tid, other);
             hook.make_sure_it_runs(code, thread);
             code.leave_if(thread.is_target.is_zero(), other);
-            hook.ask_for_syscalls(code, thread);
+            if !plan.has_named_spans {
+                hook.ask_for_syscalls(code, thread);
+            }
             code.leave_if(!hook.is_overdue(thread.span), other);
             code.set(is_victim, 1);
             code.set(

@@ -137,7 +137,7 @@ impl UserRegisters {
         self.0.part(OFFSETS.arguments[index], 4)
     }
 
-    fn is_32_bit(self) -> Test {
+    pub fn is_32_bit(self) -> Test {
         let mode = self.0.part(OFFSETS.mode, 2);
         match cfg!(target_arch = "aarch64") {
             true => mode.has_any(0x10),

@@ -71,6 +71,9 @@ impl StallJson {
         if let Some(path) = &incident.snapshot {
             field(out, "snapshot", path.to_string_lossy());
         }
+        if let Some(details) = &stall.span {
+            super::spans::details_json(out, details);
+        }
         self.party(out, &stall.victim, symbolizer);
         out.text(",\"culprits\":[");
         for (index, culprit) in stall.culprits.iter().enumerate() {
@@ -128,6 +131,7 @@ impl StallJson {
             summary.lengths.percentile_ns(0.999).unwrap_or(0),
         );
         field(out, "max_ns", summary.lengths.longest_ns());
+        super::spans::summary_json(out, summary);
         let group = |group: &StallGroup| {
             let worst = &group.worst;
             let culprit = worst.last_culprit().map(|index| {

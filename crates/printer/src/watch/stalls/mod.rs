@@ -1,6 +1,7 @@
 //! Stalls and their summary, as text or as JSON lines.
 
 mod json;
+mod spans;
 mod text;
 
 pub use self::json::StallJson;

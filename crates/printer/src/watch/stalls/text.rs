@@ -2,10 +2,11 @@
 
 use calltree::escape;
 use ksym::{Frame, Stack, Symbolizer};
-use stalls::{Doing, Obstacle, Party, Stall};
+use stalls::{Doing, Obstacle, Party, SpanDetails, Stall};
 use watch::stalls::{Explained, StallTally, place};
 use watch::{Incident, Totals};
 
+use super::spans;
 use crate::stack::{StackWriter, Style};
 use crate::watch::Append;
 use crate::watch::text::{Clock, SECOND_NS, counted, unprinted};
@@ -89,8 +90,16 @@ impl StallText {
                 ));
             }
             out.text("\n");
+            let is_function = |it: &&_| matches!(**it, SpanDetails::Function(_));
+            if let Some(details) = stall.span.as_deref().filter(|it| !is_function(it)) {
+                spans::details_text(out, details);
+            }
         } else {
-            story(out.text("\n"), stall, symbolizer);
+            out.text("\n");
+            if let Some(details) = &stall.span {
+                spans::details_text(out, details);
+            }
+            story(out, stall, symbolizer);
             let culprits = stall.culprits.iter().map(|culprit| &culprit.party);
             for party in [&stall.victim].into_iter().chain(culprits) {
                 self.stack(out, party, symbolizer);
@@ -181,10 +190,15 @@ impl StallText {
         self.mention_not_shown(out);
         let StallTally { summary, groups } = &totals.tally;
         let lengths = &summary.lengths;
+        let unit = if summary.is_of_named_spans {
+            "span"
+        } else {
+            "turn"
+        };
         let stalls = counted(summary.stalls(), "stall");
         out.format(format_args!(
             "summary: {stalls} in {}",
-            counted(lengths.count(), "turn")
+            counted(lengths.count(), unit)
         ));
         if let [Some(p50), Some(p99)] = [0.5, 0.99].map(|share| lengths.percentile_ns(share)) {
             let [p50, p99, longest] = [p50, p99, lengths.longest_ns()].map(time);
@@ -236,11 +250,15 @@ impl StallText {
                 "beyond the rate limit, and not explained",
             ),
             (summary.lost, "stall", "lost to a full ring"),
-            (summary.unobserved, "turn", "not observed"),
+            (summary.unobserved, unit, "not observed"),
+            (summary.unfinished, "start", "with no end"),
         ] {
             if count > 0 {
                 out.format(format_args!("    {} {what}\n", counted(count, noun)));
             }
+        }
+        if summary.is_of_named_spans {
+            spans::summary_text(out, summary);
         }
         unprinted(out, totals.unprinted);
     }
@@ -415,7 +433,7 @@ fn short(symbol: &str) -> String {
 }
 
 /// Two or three digits, and a unit.
-fn time(nanoseconds: u64) -> String {
+pub(super) fn time(nanoseconds: u64) -> String {
     let units = [(1e9, "s"), (1e6, "ms"), (1e3, "us")];
     let unit = units
         .into_iter()
