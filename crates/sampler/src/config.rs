@@ -75,6 +75,9 @@ pub struct Config {
     pub sample: Attr,
     /// Has the kernel copy the frames of these for each delivered tick. It needs the side band's mappings.
     pub interpreters: Option<Arc<Interpreters>>,
+    /// A fuller form of `sample`, with a copy of the stack, for when the kernel judges and delivers
+    /// only hits. A hit that comes too soon after others, or finds their copies unread, gets `sample`.
+    pub hit_sample: Option<Attr>,
     /// The side-band records to deliver, as an attr's flags.
     pub side_band: Attr,
     /// The size of each CPU's ring; by default, enough for the period and the samples' size.
@@ -104,10 +107,18 @@ impl Config {
             explain_lateness: false,
             sample: Attr::default(),
             interpreters: None,
+            hit_sample: None,
             side_band: Attr::default(),
             ring_pages: None,
             watermark_percent: None,
         }
+    }
+
+    /// [`hit_sample`](Self::hit_sample), if hits can get it.
+    pub(crate) fn usable_hit_sample(&self, kernel_judges: bool) -> Option<&Attr> {
+        self.hit_sample
+            .as_ref()
+            .filter(|_| kernel_judges && !self.every_tick)
     }
 
     /// How long a task, a cgroup or a stopped timer may go without a tick before its streak is over.

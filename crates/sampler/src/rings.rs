@@ -5,6 +5,14 @@ use session::{RingPlan, RingSize, Target};
 
 use crate::Config;
 
+/// A record's size has 16 bits.
+const MAX_RECORD_BYTES: usize = 64 << 10;
+
+/// How many unread copies of stacks a ring may hold. They get half of it, and other hits the rest.
+pub(crate) fn most_copies(size: RingSize) -> u64 {
+    (size.pages * perfring::page_size() / 2 / MAX_RECORD_BYTES) as u64
+}
+
 /// [`session::stamped`], for a user who may be unable to see the kernel.
 pub(crate) fn stamped(mut attr: Attr, kernel_hidden: bool) -> Attr {
     if kernel_hidden {
@@ -28,7 +36,12 @@ pub(crate) fn with_sample(attr: Attr, sample: &Attr) -> Attr {
 }
 
 /// `forks_wake` makes each side-band record wake us, so that new threads can be attached to.
-pub(crate) fn plan(config: &Config, target: &Target, forks_wake: bool) -> RingPlan {
+pub(crate) fn plan(
+    config: &Config,
+    target: &Target,
+    forks_wake: bool,
+    kernel_judges: bool,
+) -> RingPlan {
     // Room for every tick to be a hit while the reader spends a second on a module's symbols.
     let record_bytes =
         600 + config.sample.sample_stack_user as usize + 24 * config.schema.events().len();
@@ -38,7 +51,13 @@ pub(crate) fn plan(config: &Config, target: &Target, forks_wake: bool) -> RingPl
     } else {
         2 << 20
     };
-    let usual = RingSize::of_bytes((record_bytes * records).clamp(64 << 10, most_bytes));
+    let mut bytes = record_bytes * records;
+    if config.usable_hit_sample(kernel_judges).is_some() {
+        // Sixteen copies on a small machine, and two on the largest.
+        let for_copies = ((64 << 20) / target.cpus.len().max(1)).clamp(256 << 10, 2 << 20);
+        bytes = (2 * bytes).max(for_copies);
+    }
+    let usual = RingSize::of_bytes(bytes.clamp(64 << 10, most_bytes));
     let usual = usual.within(256 << 20, target.cpus.len()).shrinking_to(16);
     let ticks = config.ring_pages.map_or(usual, RingSize::of_pages);
 

@@ -62,7 +62,8 @@ impl<A: Analyzer> Sampler<A> {
         let mut notices = Vec::new();
         let kernel = engine::load_kernel(&config, &target, &analyzer, &mut notices)?;
         let timers = Timers::new(&config, &target, kernel.as_ref());
-        let rings = rings::plan(&config, &target, timers.attaches_at_fork);
+        let kernel_judges = kernel.as_ref().is_some_and(|it| it.judges);
+        let rings = rings::plan(&config, &target, timers.attaches_at_fork, kernel_judges);
         let mut sampler = Self {
             session: Session::open(&target, Some(rings))?,
             pace: Pace::new(&config, kernel.is_some()),
@@ -233,6 +234,7 @@ impl<A: Analyzer> Sampler<A> {
                 }
                 let time_ns = kernel.and_then(|it| it.merge_time_ns(ring.cpu, raw));
                 found_ticks |= time_ns != Some(Kernel::WAKE_TIME_NS);
+                kernel.inspect(|it| it.note_read(ring.cpu, raw));
                 self.engine.note_throttling(ring.cpu, raw, &mut throttled);
                 time_ns
             },

@@ -11,7 +11,7 @@ use crate::exit::{Failure, Result};
 /// Which stacks a live capture takes.
 #[derive(FromArgs, ArgsInfo, Debug)]
 pub struct Stacks {
-    /// take kernel and user stacks, by frame pointer
+    /// take kernel and user stacks; a watch unwinds those of its hits, and other commands follow frame pointers
     #[argh(switch, short = 'g')]
     pub stacks: bool,
     /// take stacks by frame pointer, or by unwinding a copy of the user stack's top BYTES

@@ -21,7 +21,7 @@ use session::{RingKind, RingSet, Target};
 use self::program::TickProgram;
 use self::state::{Maps, Output, StreakEnd};
 use self::tracepoints::Counting;
-use crate::rings::{stamped, with_sample};
+use crate::rings::{most_copies, stamped, with_sample};
 use crate::tick::Head;
 use crate::timers::{Group, Reach};
 use crate::{Analyzer, Config, Context, Error, Streak, Tally};
@@ -64,6 +64,7 @@ pub(crate) struct Kernel {
     max_ticks: Option<u64>,
     max_hits: Option<u64>,
     tick_layout: Layout,
+    copy_layout: Option<Layout>,
     /// For the outputs that have no stack.
     plain_layout: Layout,
     /// By CPU, in the order of [`Output::ALL`].
@@ -144,7 +145,7 @@ impl Kernel {
             .iter()
             .zip(counting)
             .filter(|(_, counting)| *counting != Counting::Raw);
-        let tick_attr = with_sample(Attr::bpf_output(), &config.sample);
+        let layout = |sample| Layout::new(&stamped(with_sample(Attr::bpf_output(), sample), false));
         Ok(Self {
             program,
             listing,
@@ -155,7 +156,8 @@ impl Kernel {
             maps,
             max_ticks: config.max_ticks,
             max_hits: config.max_hits,
-            tick_layout: Layout::new(&stamped(tick_attr, false)),
+            tick_layout: layout(&config.sample),
+            copy_layout: config.usable_hit_sample(judges).map(layout),
             plain_layout: Layout::new(&stamped(Attr::bpf_output(), false)),
             outputs: BTreeMap::new(),
             paused: BTreeMap::new(),
@@ -169,6 +171,10 @@ impl Kernel {
         for output in Output::ALL {
             let attr = match output {
                 Output::Tick => *self.tick_layout.attr(),
+                Output::TickWithCopy => match &self.copy_layout {
+                    Some(layout) => *layout.attr(),
+                    None => continue,
+                },
                 Output::StreakEnd => *self.plain_layout.attr(),
                 Output::Wake => Attr {
                     wakeup: 1,
@@ -182,6 +188,9 @@ impl Kernel {
             outputs.push(event);
         }
         self.outputs.insert(cpu, outputs);
+        let state = self.maps.state(cpu);
+        let allowed = state.copies.load(Relaxed) + most_copies(rings.plan().samples);
+        state.copies_allowed.store(allowed, Relaxed);
 
         let counters = [&group.leader].into_iter().chain(&group.members);
         for (index, counter) in (cpu as usize * (1 + self.maps.events)..).zip(counters) {
@@ -203,18 +212,38 @@ impl Kernel {
         cpu: u32,
         record: RawRecord<'a>,
     ) -> Result<Message<'a>, RecordError> {
-        let id = self.plain_layout.event_id(record);
-        let events = self.outputs.get(&cpu);
-        let is = |output: Output| events.map(|events| events[output as usize].id()) == id;
-        if is(Output::Tick) {
-            return self.tick_layout.sample(record).map(Message::Tick);
-        }
-        if !is(Output::StreakEnd) {
-            return Ok(Message::Wake);
+        let layout = match self.output_of(cpu, record) {
+            Some(Output::Tick) => Some(&self.tick_layout),
+            Some(Output::TickWithCopy) => self.copy_layout.as_ref(),
+            Some(Output::StreakEnd) => None,
+            Some(Output::Wake) | None => return Ok(Message::Wake),
+        };
+        if let Some(layout) = layout {
+            return layout.sample(record).map(Message::Tick);
         }
         let end = StreakEnd::from_bytes(self.plain_layout.sample(record)?.raw());
         let streak = end.map(|end| end.on(cpu)).filter(|it| self.is_news(it));
         Ok(streak.map_or(Message::Wake, Message::StreakEnd))
+    }
+
+    fn output_of(&self, cpu: u32, record: RawRecord<'_>) -> Option<Output> {
+        let id = self.plain_layout.event_id(record)?;
+        let index = self
+            .outputs
+            .get(&cpu)?
+            .iter()
+            .position(|it| it.id() == id)?;
+        Some(Output::ALL[index])
+    }
+
+    /// Lets the program copy another stack, if `record`, which is leaving `cpu`'s ring, held one.
+    pub fn note_read(&self, cpu: u32, record: RawRecord<'_>) {
+        if self.copy_layout.is_some()
+            && record.kind() == kind::SAMPLE
+            && matches!(self.output_of(cpu, record), Some(Output::TickWithCopy))
+        {
+            self.maps.state(cpu).copies_allowed.fetch_add(1, Relaxed);
+        }
     }
 
     fn is_news(&self, streak: &Streak) -> bool {

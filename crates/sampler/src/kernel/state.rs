@@ -54,6 +54,11 @@ ebpf::record! {
         last_output_ns: u64,
         /// The time from which the next hit may be delivered.
         allowed_from_ns: u64,
+        /// How many hits have had a copy of their stack, and how many may until the ring is read again.
+        copies: u64,
+        copies_allowed: u64,
+        /// The time from which the next hit may have one.
+        copy_from_ns: u64,
         true_ticks: u64,
         streak_end_ns: u64,
         streak_was_delivered: u64,
@@ -89,10 +94,12 @@ pub(crate) enum Output {
     StreakEnd,
     /// Nothing, but it wakes the reader.
     Wake,
+    /// A tick with [`Config::hit_sample`](crate::Config::hit_sample).
+    TickWithCopy,
 }
 
 impl Output {
-    pub const ALL: [Self; 3] = [Self::Tick, Self::StreakEnd, Self::Wake];
+    pub const ALL: [Self; 4] = [Self::Tick, Self::StreakEnd, Self::Wake, Self::TickWithCopy];
 }
 
 #[derive(Debug)]

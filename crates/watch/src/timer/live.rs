@@ -29,6 +29,8 @@ const PAUSE_CHECK: Duration = Duration::from_millis(100);
 pub struct TimerOptions {
     /// The stacks that hits carry.
     pub call_graph: CallGraph,
+    /// Where the kernel judges, unwinds hits from a copy of the stack, and leaves `call_graph` for a storm.
+    pub unwinds_hits: bool,
     /// Keeps every tick in this file, for a [`Replay`](super::Replay).
     pub record: Option<PathBuf>,
 }
@@ -50,6 +52,13 @@ impl Timer {
     ) -> Result<Self, TimerError> {
         let has_stacks = options.call_graph.is_enabled();
         options.call_graph.configure(&mut config.sample);
+        let unwound = options
+            .call_graph
+            .unwound()
+            .filter(|_| options.unwinds_hits);
+        if let Some(unwound) = unwound {
+            unwound.configure(config.hit_sample.insert(config.sample));
+        }
         config.interpreters = options
             .call_graph
             .has_interpreter()

@@ -34,6 +34,12 @@ pub fn run(question: &Question, schema: Schema, flags: &LiveFlags) -> Result<Out
         .then_some(CallGraph::FRAME_POINTER);
     let options = TimerOptions {
         call_graph: flags.watch.stacks.call_graph(implied)?,
+        unwinds_hits: flags
+            .watch
+            .stacks
+            .call_graph
+            .as_deref()
+            .is_none_or(str::is_empty),
         record: flags.timer.record.clone(),
     };
     let target = flags.watch.targets.open()?;

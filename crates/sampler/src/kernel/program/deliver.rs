@@ -8,6 +8,10 @@ use crate::kernel::context;
 use crate::kernel::state::{CpuState, Output};
 use crate::{Context, Verdict};
 
+/// Copies of stacks come at 250 a second on each CPU, after a burst of 100.
+const COPY_COST_NS: u64 = 4_000_000;
+const COPY_BURST_NS: u64 = 100 * COPY_COST_NS;
+
 impl TickProgram<'_> {
     pub(super) fn deliver(&self, code: &mut Builder<'_>, state: CpuState, must_wake: Var) {
         code.comment("tell of a streak that has ended");
@@ -62,7 +66,29 @@ impl TickProgram<'_> {
             context::read_preceding_code(code, state);
         }
         code.comment("write the tick, and with it the stack");
-        let failure = self.output(code, state, Output::Tick, state.whole_tick());
+        let output = code.keep(Output::Tick as u32);
+        let may_copy = self
+            .config
+            .usable_hit_sample(self.condition.is_some())
+            .is_some();
+        if may_copy {
+            let time_ns = state.tick.time_ns;
+            let has_room = state.copies_allowed.above(state.copies);
+            code.when(has_room & time_ns.above(state.copy_from_ns), |code| {
+                let from_ns = state.copy_from_ns.signed_max(time_ns - COPY_BURST_NS);
+                code.set(state.copy_from_ns, from_ns + COPY_COST_NS);
+                code.set(output, Output::TickWithCopy as u32);
+            });
+        }
+        let index = state.slot(Context::Cpu) * Output::ALL.len() + output;
+        let failure = match self.interpreters {
+            Some(it) => it.output(code, &self.maps.outputs, index, state.whole_tick()),
+            None => self.maps.outputs.output(code, index, state.whole_tick()),
+        };
+        if may_copy {
+            let has_copied = output.equals(Output::TickWithCopy as u32) & failure.equals(0);
+            code.when(has_copied, |code| code.add(state.copies, 1));
+        }
         code.set(state.tick.follows_gap, 0);
         code.when(failure.is_set(), |code| {
             code.add(state.counted.lost, 1);
@@ -74,9 +100,6 @@ impl TickProgram<'_> {
     /// Writes to this CPU's ring. The result is 0 if it fitted.
     fn output(&self, code: &mut Builder<'_>, state: CpuState, output: Output, words: Span) -> Var {
         let index = state.slot(Context::Cpu) * Output::ALL.len() + output as usize;
-        match (output, self.interpreters) {
-            (Output::Tick, Some(it)) => it.output(code, &self.maps.outputs, index, words),
-            _ => self.maps.outputs.output(code, index, words),
-        }
+        self.maps.outputs.output(code, index, words)
     }
 }

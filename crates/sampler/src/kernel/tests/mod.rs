@@ -93,7 +93,7 @@ fn agreed(btf: &Btf, config: &Config, reach: Reach, text: &str, steps: &[Step]) 
         machine.run(&program, btf);
         for (index, payload) in machine.written.drain(..) {
             match Output::ALL[index - cpu * Output::ALL.len()] {
-                Output::Tick => {
+                Output::Tick | Output::TickWithCopy => {
                     let mut tick = Tick::new(2);
                     tick.read(&payload).unwrap();
                     kernel.ticks.push(tick);
