@@ -49,7 +49,7 @@ pub use identity::{BuildId, Identity};
 pub use interpreted::{Interpreted, Runtime};
 pub use mapping::Mapping;
 pub use options::{Options, Recording, RunningKernel};
-pub use process::{Change, Task};
+pub use process::{Change, JitProcesses, Task};
 pub use procfs::now_ns;
 pub use reason::Reason;
 pub use stack::{Address, Stack, StackBuilder};

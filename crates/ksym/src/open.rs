@@ -39,11 +39,6 @@ pub(crate) fn tmp_of(root: &OwnedFd) -> Option<OwnedFd> {
     rustix::fs::openat(root, "tmp", flags, Mode::empty()).ok()
 }
 
-pub(crate) fn is_our_tmp(folder: &OwnedFd) -> bool {
-    let place = |stat: rustix::fs::Stat| (stat.st_dev, stat.st_ino);
-    rustix::fs::fstat(folder).map(place) == rustix::fs::stat("/tmp").map(place)
-}
-
 /// Opens `path`, inside `root` if there is one. Anything but a regular file is `InvalidInput`.
 pub(crate) fn regular(root: Option<&OwnedFd>, path: &Path, links: Links) -> io::Result<File> {
     let open = |flags: OFlags| {

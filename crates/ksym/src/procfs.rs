@@ -116,6 +116,7 @@ pub(crate) fn cgroup(pid: u32, tid: u32) -> Option<Arc<str>> {
 }
 
 /// Who a process is, as far as its JIT files are concerned.
+#[derive(Clone)]
 pub(crate) struct Owner {
     /// The process's id in its own namespace.
     pub inner_pid: u32,

@@ -17,7 +17,7 @@ use crate::process::Processes;
 use crate::procfs;
 use crate::stack::Recent;
 use crate::warning::Warnings;
-use crate::{BuildId, Change, Mapping, Options, Recording, Task, Warning};
+use crate::{BuildId, Change, JitProcesses, Mapping, Options, Recording, Task, Warning};
 
 /// A live symbolizer closes a file that no stack has touched for this long, or up to twice that.
 const IDLE_NS: u64 = 300_000_000_000;
@@ -187,6 +187,11 @@ impl Symbolizer {
     /// moment, and only then resolve the sample.
     pub fn prepare(&mut self, task: Task, mappings: bool) {
         self.processes.prepare(task, mappings);
+    }
+
+    /// For a thread that sees mappings before this symbolizer does, while it [exports](Self::export).
+    pub fn jit_processes(&self) -> JitProcesses {
+        self.processes.jit_processes.clone()
     }
 
     /// Announces a change ahead of its turn, so that what `/proc` shows after it is not used for a

@@ -1,10 +1,13 @@
 //! The bounded buffer between the rings and the slow work, and what gives way as it fills.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 
-use perfring::{Layout, Merge, RawRecord, Record, RecordError, Records, SampleId, kind};
+use ksym::JitProcesses;
+use perfring::{Layout, Merge, Mmap, RawRecord, Record, RecordError, Records, SampleId, kind};
 use rustc_hash::FxHashMap;
 use session::{RingId, RingKind};
 use tracefile::perf::Losses;
@@ -120,6 +123,7 @@ pub(super) struct RingLosses {
 
 /// The end of the buffer that the rings are copied into.
 pub(super) struct Filler {
+    pub jit_processes: JitProcesses,
     pub round: Round,
     pub outlet: Outlet,
     layouts: Layouts,
@@ -147,6 +151,7 @@ pub(super) fn new(limit: usize, layouts: Layouts) -> (Filler, Rounds) {
     let has_stack_copies = layouts.layouts.iter().any(|layout| has_copy(layout.attr()));
     (
         Filler {
+            jit_processes: JitProcesses::default(),
             round: Round::default(),
             outlet,
             layouts,
@@ -222,6 +227,16 @@ impl Filler {
                 if is_side_band {
                     let time_ns = self.layout_of(record).time_ns(record);
                     losses.latest_ns = time_ns.unwrap_or(losses.latest_ns);
+                    if record.kind() == kind::MMAP2
+                        && let Record::Mmap(
+                            map @ Mmap {
+                                executable: true, ..
+                            },
+                        ) = self.layout_of(record).decode(record)?
+                    {
+                        self.jit_processes
+                            .note_mapping(map.pid, OsStr::from_bytes(map.path).as_ref());
+                    }
                 }
                 self.copy(record, used < whole_stacks_below)?;
             }

@@ -160,6 +160,7 @@ impl<'a> Recorder<'a> {
         let frames = frames::copier(plan, options);
         sink.resolver
             .set_interpreters(frames.as_ref().map(|it| it.interpreters().clone()));
+        let jit_processes = sink.resolver.symbolizer().jit_processes();
         let mut pipeline = Pipeline::new(plan, options, self.events.ids(), sink, space);
         self.events
             .set_running(true, |stream| stream == plan.tracking())
@@ -171,7 +172,8 @@ impl<'a> Recorder<'a> {
         let described = pipeline.describe(self.target)?;
 
         let layouts = || Layouts::new(&plan.attrs, self.events.ids());
-        let (filler, mut rounds) = buffer::new(options.buffer_bytes(), layouts());
+        let (mut filler, mut rounds) = buffer::new(options.buffer_bytes(), layouts());
+        filler.jit_processes = jit_processes;
         let unwinder = (plan.attrs != plan.stored_attrs)
             .then(|| Unwinder::new(layouts(), options.symbols.clone(), &described));
         let unwinder = unwinder.transpose()?;

@@ -1,12 +1,13 @@
 //! Stacks that did not come in a sample, such as that of a thread that already sleeps.
 
+use std::cell::LazyCell;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
-use ksym::{Address, Arch, Registers, Stack, Task};
+use ksym::{Address, Arch, Registers, Stack, StackBuilder, Task};
 
-use crate::Resolver;
 use crate::call_graph::DEFAULT_STACK_BYTES;
+use crate::{DEFAULT_MAX_STACK, Resolver};
 
 impl Resolver {
     /// Fills `stack` with the `kernel`'s return addresses, innermost first, and then with the frames
@@ -19,13 +20,24 @@ impl Resolver {
         user: Option<(Registers, &[u8])>,
         stack: &mut Stack,
     ) {
+        let mut builder = self.builder_in_kernel(task, time_ns, kernel, stack);
+        if let Some((registers, bytes)) = user {
+            builder.unwind(registers, bytes);
+        }
+    }
+
+    fn builder_in_kernel<'a>(
+        &'a mut self,
+        task: Task,
+        time_ns: u64,
+        kernel: &[u64],
+        stack: &'a mut Stack,
+    ) -> StackBuilder<'a> {
         let mut builder = self.as_of(task, time_ns).stack(task, time_ns, stack);
         for &address in kernel {
             builder.push_kernel(Address::Return(address));
         }
-        if let Some((registers, bytes)) = user {
-            builder.unwind(registers, bytes);
-        }
+        builder
     }
 
     /// As [`stack_from_parts`](Self::stack_from_parts), with the user part read from `/proc`.
@@ -60,13 +72,10 @@ impl Resolver {
         let registers = Arch::native().map(|arch| Registers::minimal(arch, pc, sp, Some(fp)));
         let bytes = read_stack(task, sp);
         let calls = self.calls_of_sleeper(task);
-        self.stack_from_parts(
-            task,
-            time_ns,
-            kernel,
-            registers.zip(bytes.as_deref()),
-            stack,
-        );
+        let mut builder = self.builder_in_kernel(task, time_ns, kernel, stack);
+        if let Some((registers, bytes)) = registers.zip(bytes) {
+            builder.unwind_with_walk(registers, &bytes, walk(task, pc, fp));
+        }
         if let Some(calls) = calls {
             self.insert_calls(&calls, stack);
         }
@@ -91,8 +100,27 @@ fn copy_user_stack(
     (read_call()? == call).then_some((registers, bytes))
 }
 
-fn read_stack(Task { pid, tid }: Task, sp: u64) -> Option<Vec<u8>> {
-    let memory = File::open(format!("/proc/{pid}/task/{tid}/mem")).ok()?;
+/// What the kernel's walk of frame pointers would give. Nothing is read until it is needed.
+fn walk(task: Task, pc: u64, mut record: u64) -> impl Iterator<Item = u64> {
+    let memory = LazyCell::new(move || open_memory(task));
+    let callers = std::iter::from_fn(move || {
+        let mut words = [[0; 8]; 2];
+        memory
+            .as_ref()?
+            .read_exact_at(words.as_flattened_mut(), record)
+            .ok()?;
+        record = u64::from_ne_bytes(words[0]);
+        Some(u64::from_ne_bytes(words[1]))
+    });
+    std::iter::once(pc).chain(callers).take(DEFAULT_MAX_STACK)
+}
+
+fn open_memory(Task { pid, tid }: Task) -> Option<File> {
+    File::open(format!("/proc/{pid}/task/{tid}/mem")).ok()
+}
+
+fn read_stack(task: Task, sp: u64) -> Option<Vec<u8>> {
+    let memory = open_memory(task)?;
     let mut bytes = vec![0; DEFAULT_STACK_BYTES as usize];
     let len = memory.read_at(&mut bytes, sp).ok()?;
     bytes.truncate(len & !7);

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::jit_log::{Functions, Log};
+use super::jit_processes::{Seen, foreign_tmp};
 use super::jvm::MapRequests;
 use super::{Space, Task};
 use crate::Warning;
@@ -68,6 +69,7 @@ pub(super) struct History {
     pub started: Option<SystemTime>,
     /// The processes that it is a fork of, nearest first, and then zeros.
     pub ancestors: [u32; MAX_ANCESTORS],
+    pub seen: Option<Seen>,
 }
 
 /// The JIT code of one process.
@@ -80,7 +82,7 @@ pub(crate) struct Jit {
     /// The perf map, then any jitdumps.
     logs: Vec<Log>,
     /// A container's `/tmp`, which we keep from vanishing before a map written at exit is read.
-    tmp: Option<OwnedFd>,
+    tmp: Option<Arc<OwnedFd>>,
     requests: MapRequests,
     /// Code that ran before this time has been read, if it was written down at all.
     read_ns: Option<u64>,
@@ -107,6 +109,12 @@ impl Jit {
             })
         };
         let mut owner = owner_of(task.pid);
+        let root = root_of(task, &owner);
+        let mut tmp = root.as_ref().filter(|_| exporting).and_then(foreign_tmp);
+        if let Some(seen) = history.seen.filter(|_| root.is_none()) {
+            owner = seen.owner;
+            tmp = seen.tmp;
+        }
         owner.started = history.started.or(owner.started);
         let mut ancestors = Vec::from_iter(history.ancestors.into_iter().take_while(|&it| it != 0));
         // Forks that are older than the records show in `/proc`.
@@ -123,25 +131,18 @@ impl Jit {
             runtime: None,
             logs: vec![Log::perf_map(owner.inner_pid)],
             owner,
-            tmp: None,
+            tmp,
             requests: MapRequests::default(),
             read_ns: None,
             exporting,
             has_explained: false,
         };
-        let root = jit.root();
         // A fork runs the code that its parent had generated. What the parent adds later is not the
         // child's, so that map is read only once.
         for ancestor in ancestors.into_iter().rev().map(owner_of) {
             let mut log = Log::perf_map(ancestor.inner_pid);
             let open = |log: &Log| open_log(root.as_ref(), &log.path, &ancestor, source);
             read_log(&mut log, open, false, &mut jit.code, files);
-        }
-        if exporting {
-            jit.tmp = root
-                .as_ref()
-                .and_then(open::tmp_of)
-                .filter(|it| !open::is_our_tmp(it));
         }
         jit
     }
@@ -222,7 +223,7 @@ impl Jit {
     }
 
     fn read_logs(&mut self, files: &Files) {
-        let root = self.root();
+        let root = root_of(self.task, &self.owner);
         let pid = self.task.pid;
         if self.requests.is_due()
             && let Some(tmp) = root.as_ref().and_then(open::tmp_of)
@@ -249,13 +250,14 @@ impl Jit {
     fn asks_jvm(&self, files: &Files) -> bool {
         files.asks_jvms && self.runtime == Some(Runtime::Jvm)
     }
+}
 
-    /// The process's root folder, while it runs.
-    fn root(&self) -> Option<OwnedFd> {
-        let tasks = [self.task.tid, self.task.pid];
-        let mut tasks = tasks.into_iter().filter(|_| !self.owner.users.is_empty());
-        tasks.find_map(|task| open::root_of(task).ok())
-    }
+/// The process's root folder, while it runs.
+fn root_of(task: Task, owner: &Owner) -> Option<OwnedFd> {
+    let mut tasks = [task.tid, task.pid]
+        .into_iter()
+        .filter(|_| !owner.users.is_empty());
+    tasks.find_map(|task| open::root_of(task).ok())
 }
 
 /// Reads the symfs's copy of `log`, or else the one that `open` finds.

@@ -2,6 +2,7 @@
 
 pub(crate) mod jit;
 mod jit_log;
+mod jit_processes;
 mod jvm;
 mod lookup;
 
@@ -14,6 +15,7 @@ use std::sync::{Arc, OnceLock};
 use rustc_hash::FxHashMap;
 
 use self::jit::{History, Jit, MAX_ANCESTORS, Source};
+pub use self::jit_processes::JitProcesses;
 use self::lookup::Snapshot;
 use crate::code::Code;
 use crate::files::Files;
@@ -126,6 +128,7 @@ pub(crate) struct Processes {
     lives: u64,
     /// Once names are being exported, a thread of each process that has run generated code.
     with_jit: Option<Vec<Task>>,
+    pub jit_processes: JitProcesses,
     /// Changes that are not yet applied, with their times.
     expected: Vec<(u64, Task, Change)>,
     /// The time of the latest change applied.
@@ -333,6 +336,7 @@ impl Processes {
                     .filter(|_| files.live)
                     .and_then(procfs::time_of_day),
                 ancestors: process.ancestors,
+                seen: self.jit_processes.get(task.pid),
             };
             Box::new(Jit::new(task, history, source, exporting, files))
         });
@@ -357,6 +361,7 @@ impl Processes {
 
     /// Generated functions that were named only after they were sampled, each with its pid and start.
     pub fn late_functions(&mut self, files: &Files) -> Vec<(u32, Arc<Code>, u64)> {
+        self.jit_processes.drop_old();
         let Some(tasks) = self.with_jit.as_mut().filter(|_| self.live) else {
             return Vec::new();
         };
