@@ -14,6 +14,7 @@ mod probes;
 mod python;
 mod record;
 mod report;
+mod runtimes;
 mod script;
 mod spans;
 mod stacks;
