@@ -68,8 +68,8 @@ pub fn timeline(input: Input) -> Option<()> {
     let out = &mut Vec::new();
     shown(timeline::html::write(timeline, &mut *out));
     shown(timeline::perfetto::write(timeline, &mut *out));
-    shown(printer::timeline::text(out, timeline));
-    shown(printer::timeline::json(out, timeline))
+    shown(printer::timeline::text(out, timeline, &Default::default()));
+    shown(printer::timeline::json(out, timeline, &Default::default()))
 }
 
 /// Judges a recording's ticks anew, and prints the results. The bits of `choice` pick the options.

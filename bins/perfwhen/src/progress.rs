@@ -2,6 +2,9 @@
 
 use recorder::{Notice, Observer, RecordSummary, StopReason};
 
+use recording::ReadError;
+
+use crate::exit::Result;
 use crate::ui::{self, Progress};
 
 /// Shows a recorder's notices and progress.
@@ -20,6 +23,20 @@ impl Observer for Terminal {
 
     fn progress(&mut self, so_far: &RecordSummary) {
         self.0.say(printer::record::progress(so_far));
+    }
+}
+
+/// What both ends of [`recording::Input::live`] gave, or the error that came first.
+pub fn both<T>(
+    results: (
+        std::result::Result<RecordSummary, recorder::Error>,
+        std::result::Result<T, ReadError>,
+    ),
+) -> Result<(RecordSummary, T)> {
+    match results {
+        // The recorder cannot write once the reader has given up, and the reader knows why.
+        (Err(recorder::Error::Write(_)), Err(error)) => Err(error.into()),
+        (recorded, read) => Ok((recorded?, read?)),
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll};
 use rustix::time::{ClockId, clock_gettime};
-use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::low_level;
 
 /// `timeout` and `sudo` can deliver one interrupt twice. Closer than this, it is the same one.
@@ -64,6 +64,16 @@ impl Signals {
         self.stop.as_fd()
     }
 
+    /// Lets SIGQUIT end the run too, for a command that has a terminal to restore.
+    pub fn stop_on_quit(&self) -> io::Result<()> {
+        stop_on(SIGQUIT, &self.stop)
+    }
+
+    /// Ends the run, as a signal would, when the result is dropped.
+    pub fn stop_when_dropped(&self) -> Stopper<'_> {
+        Stopper(self)
+    }
+
     /// Is readable from a SIGHUP until [`take_reopen`](Self::take_reopen).
     pub fn reopen(&self) -> BorrowedFd<'_> {
         self.reopen.as_fd()
@@ -72,6 +82,15 @@ impl Signals {
     /// Whether reopening was asked for since the last call.
     pub fn take_reopen(&self) -> bool {
         rustix::io::read(&self.reopen, &mut [0; 8]).is_ok()
+    }
+}
+
+/// See [`Signals::stop_when_dropped`].
+pub struct Stopper<'a>(&'a Signals);
+
+impl Drop for Stopper<'_> {
+    fn drop(&mut self) {
+        let _ = rustix::io::write(&self.0.stop, &1u64.to_ne_bytes());
     }
 }
 

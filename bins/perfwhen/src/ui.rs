@@ -50,6 +50,11 @@ pub fn is_quiet() -> bool {
     VERBOSITY.get().is_some_and(|flags| flags.quiet)
 }
 
+/// Whether a terminal here can move its cursor.
+pub fn has_cursor() -> bool {
+    std::env::var_os("TERM").is_some_and(|name| name != "dumb")
+}
+
 pub fn error(message: impl Display) {
     say("error: ", &message);
 }
@@ -198,7 +203,6 @@ impl Progress {
     }
 
     fn new(label: &'static str, template: &'static str) -> Self {
-        let has_cursor = || std::env::var_os("TERM").is_some_and(|name| name != "dumb");
         let is_wanted = !is_quiet() && io::stderr().is_terminal() && has_cursor();
         let shown_from = is_wanted.then(|| Instant::now() + PROGRESS_DELAY);
         Self {

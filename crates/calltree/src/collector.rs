@@ -180,6 +180,14 @@ impl<L: Copy + Eq + Hash> Collector<L> {
         self.with_weights(self.profile.clone())
     }
 
+    /// Hands over the samples so far, and goes on with the same events. Locations that
+    /// [`name`](Self::name) has not seen get no frames.
+    pub fn take(&mut self) -> Profile {
+        let profile = std::mem::replace(self, Self::bounded(self.limit)).finish(|_, _| {});
+        self.profile.events.clone_from(&profile.events);
+        profile
+    }
+
     fn into_profile(mut self) -> Profile {
         let profile = std::mem::take(&mut self.profile);
         self.with_weights(profile)

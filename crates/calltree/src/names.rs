@@ -1,6 +1,6 @@
 //! Functions as people ask for them.
 
-use crate::Frame;
+use crate::{Frame, short_name};
 
 /// What compilers append to the copies that they make of a function.
 const CLONE_SUFFIXES: [&str; 8] = [
@@ -15,7 +15,7 @@ const CLONE_SUFFIXES: [&str; 8] = [
 ];
 
 /// Patterns for functions, in which `*` matches anything.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Names(Vec<String>);
 
 impl Names {
@@ -37,18 +37,26 @@ impl Names {
         Self(patterns)
     }
 
-    /// Whether a pattern matches the frame's name, with or without its parameters and clone suffix.
+    /// Whether a pattern matches the frame's name, with or without its arguments, its clone suffix
+    /// and the start of its path.
     pub fn matches(&self, frame: &Frame) -> bool {
         let name = frame.name();
         let stable = stable_name(&name);
         let forms = [&name, stable, without_parameters(stable)];
-        self.0
-            .iter()
-            .any(|pattern| forms.iter().any(|form| wildcard(pattern, form)))
+        let short = short_name(stable);
+        // `[libz.so.1]` has no path.
+        let joints = short
+            .match_indices([':', '.'])
+            .filter(|_| frame.symbol.is_ok());
+        let ends = joints
+            .map(|(at, _)| &short[at + 1..])
+            .filter(|end| !end.starts_with(':'));
+        let mut forms = forms.into_iter().chain([&*short]).chain(ends);
+        forms.any(|form| self.0.iter().any(|pattern| wildcard(pattern, form)))
     }
 }
 
-fn wildcard(pattern: &str, name: &str) -> bool {
+pub(crate) fn wildcard(pattern: &str, name: &str) -> bool {
     let Some((start, (middle, end))) = pattern
         .split_once('*')
         .map(|(start, rest)| (start, rest.rsplit_once('*').unwrap_or(("", rest))))

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use crate::trie::{Copier, Node, ROOT, Trie};
+use crate::waits::WaitPlace;
 use crate::{Frame, Map, Set, Unit, Weight};
 
 /// What was sampled. Weights of different events are never added together.
@@ -59,6 +60,8 @@ pub struct Profile {
     pub lost: u64,
     /// What else a reader should know before trusting it. Each format shows these.
     pub warnings: Vec<String>,
+    /// Where off-CPU time alone was asked for, and the source has each wait: their counts and lengths.
+    pub waits: Vec<WaitPlace>,
     /// In a comparison, the base profile's title.
     pub(crate) base_title: Option<String>,
     pub(crate) events: Set<ProfileEvent>,
@@ -109,12 +112,19 @@ impl Profile {
                 |frame| Some(frame.clone()),
                 |context, weight| Some((context, weight)),
             );
+            // A table of some inputs' waits would pass for one of all.
+            match self.waits.is_empty() || other.waits.is_empty() && !other.weights.is_empty() {
+                true => self.waits.clear(),
+                false => self.waits.append(&mut other.waits),
+            }
             self.note_losses(other.lost, other.warnings);
         }
     }
 
     /// Keeps the stacks that have a frame for which `wanted` holds.
-    pub fn retain_stacks(&mut self, wanted: impl FnMut(&Frame) -> bool) {
+    pub fn retain_stacks(&mut self, mut wanted: impl FnMut(&Frame) -> bool) {
+        self.waits
+            .retain(|place| place.stack.iter().any(&mut wanted));
         let kept = self.stacks_with(wanted);
         self.weights
             .retain(|context, _| kept[context.stack as usize]);

@@ -19,11 +19,12 @@ pub enum Key {
     Module,
     Symbol,
     Line,
+    File,
 }
 
 impl Key {
     /// Every key.
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 9] = [
         Self::Host,
         Self::Comm,
         Self::Pid,
@@ -32,6 +33,7 @@ impl Key {
         Self::Module,
         Self::Symbol,
         Self::Line,
+        Self::File,
     ];
 
     /// Its name in lower case.
@@ -45,6 +47,7 @@ impl Key {
             Self::Module => "module",
             Self::Symbol => "symbol",
             Self::Line => "line",
+            Self::File => "file",
         }
     }
 
@@ -55,13 +58,14 @@ impl Key {
             Self::Pid => task.pid.map(Cell::Number),
             Self::Tid => task.tid.map(Cell::Number),
             Self::Cpu => cpu.map(Cell::Number),
-            Self::Module | Self::Symbol | Self::Line => None,
+            Self::Module | Self::Symbol | Self::Line | Self::File => None,
         }
     }
 
     fn of_frame(self, frame: &Frame) -> Option<Cell<'_>> {
         match self {
             Self::Module => Cell::text(&frame.module),
+            Self::File => Cell::text(frame.file.as_deref()?),
             Self::Symbol => Some(Cell::Text(frame.name())),
             Self::Line => Some(Cell::Text(match (&frame.file, frame.line, &frame.symbol) {
                 (Some(file), Some(line), _) => format!("{file}:{line}").into(),

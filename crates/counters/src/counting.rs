@@ -31,6 +31,8 @@ pub struct Counters {
     started: Option<Instant>,
     /// The counts as of the last report.
     reported: Measurement,
+    /// The counts at the end of the delay.
+    skipped: Measurement,
     is_over: bool,
     status: Option<ExitStatus>,
 }
@@ -57,6 +59,7 @@ impl Counters {
             settings,
             started: None,
             reported: Measurement::default(),
+            skipped: Measurement::default(),
             is_over: false,
             status: None,
         })
@@ -118,7 +121,7 @@ impl Counters {
     }
 
     fn measure(&mut self, stop: Option<BorrowedFd<'_>>) -> Result<(Wake, Measurement), Error> {
-        let started = self.started.map_or_else(|| self.start(), Ok)?;
+        let started = self.started.map_or_else(|| self.start(stop), Ok)?;
         let wake = self.wait(started, stop)?;
         let elapsed = started.elapsed();
         if wake != Wake::Interval {
@@ -135,10 +138,10 @@ impl Counters {
             self.status = self.status.filter(|first| !first.success()).or(status);
         }
         let tallies = self.meter.read(&mut self.plan, &self.settings)?;
-        Ok((wake, Measurement { tallies, elapsed }))
+        Ok((wake, Measurement { tallies, elapsed }.since(&self.skipped)))
     }
 
-    fn start(&mut self) -> Result<Instant, Error> {
+    fn start(&mut self, stop: Option<BorrowedFd<'_>>) -> Result<Instant, Error> {
         let started = *self.started.insert(Instant::now());
         if !self.target.starts_at_exec() {
             self.meter.start()?;
@@ -148,10 +151,19 @@ impl Counters {
             }
         }
         self.target.release()?;
-        Ok(started)
+        if self.settings.delay.is_zero() {
+            return Ok(started);
+        }
+        self.wait_until(started, Some(self.settings.delay), Wake::Interval, stop)?;
+        self.skipped.tallies = self.meter.read(&mut self.plan, &self.settings)?;
+        Ok(*self.started.insert(Instant::now()))
     }
 
     fn wait(&mut self, started: Instant, stop: Option<BorrowedFd<'_>>) -> Result<Wake, Error> {
+        // It may have ended during the delay.
+        if !self.settings.delay.is_zero() && self.session.target_has_exited() {
+            return Ok(Wake::End);
+        }
         // Multiples of the length, so that a late report does not delay the next.
         let report = self.settings.interval.map(|interval| {
             let into = started.elapsed().as_nanos();
@@ -164,6 +176,17 @@ impl Counters {
             }
             (_, end) => (end, Wake::End),
         };
+        self.wait_until(started, deadline, wake, stop)
+    }
+
+    /// Returns `wake` at the deadline, unless counting ends before.
+    fn wait_until(
+        &mut self,
+        started: Instant,
+        deadline: Option<Duration>,
+        wake: Wake,
+        stop: Option<BorrowedFd<'_>>,
+    ) -> Result<Wake, Error> {
         loop {
             let left = deadline.map(|deadline| deadline.saturating_sub(started.elapsed()));
             let [is_stopped, _] = self.session.wait([stop, self.meter.wakeup()], left)?;

@@ -90,12 +90,9 @@ impl<'a> RequestList<'a> {
     /// Filters the last event, or all that its glob selected.
     pub fn filter_last(&mut self, filter: &str) -> Result<(), Error> {
         let requests = self.requests[self.last_list..].iter_mut();
-        let mut events = requests.flat_map(|request| &mut request.group.events).rev();
-        let last = events.next().ok_or(Conflict::FilterWithoutEvent)?;
-        last.add_filter(filter)?;
-        let mut siblings =
-            events.take_while(|event| event.glob.is_some() && event.glob == last.glob);
-        Ok(siblings.try_for_each(|event| event.add_filter(filter))?)
+        let mut events = Group::last_named(requests.map(|request| &mut request.group)).peekable();
+        events.peek().ok_or(Conflict::FilterWithoutEvent)?;
+        Ok(events.try_for_each(|event| event.add_filter(filter))?)
     }
 
     /// The requests, or the default events if there are none, and `details` levels of cache events.
@@ -141,6 +138,8 @@ pub struct CountSettings {
     pub per_cpu: bool,
     /// The order of each event's rows.
     pub sort: Vec<SortKey>,
+    /// Leaves out the start of each run, and does not count it towards the duration.
+    pub delay: Duration,
     /// Ends a run after this time.
     pub duration: Option<Duration>,
     /// Reports while counting.
@@ -155,6 +154,7 @@ impl Default for CountSettings {
             per_thread: false,
             per_cpu: false,
             sort: SortKey::DEFAULT.into(),
+            delay: Duration::ZERO,
             duration: None,
             interval: None,
             runs: 1,

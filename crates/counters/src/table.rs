@@ -28,6 +28,35 @@ pub struct Table {
     pub per_cpu: bool,
 }
 
+impl Table {
+    /// What perf calls the elapsed time, as if it were an event.
+    pub const DURATION_EVENT: &str = "duration_time";
+
+    /// The elapsed time as a count.
+    pub fn duration_row(&self) -> Row {
+        let elapsed_ns = self.elapsed.as_nanos() as u64;
+        Row {
+            name: Self::DURATION_EVENT.into(),
+            filter: None,
+            bound_to: None,
+            task: None,
+            cpu: None,
+            tally: Tally {
+                raw: elapsed_ns,
+                enabled_ns: elapsed_ns,
+                running_ns: elapsed_ns,
+            },
+            unit: Some("ns".into()),
+            scale: 1.0,
+            is_generated: false,
+            metric: None,
+            spread: self.elapsed_spread,
+            absence: None,
+            event: usize::MAX,
+        }
+    }
+}
+
 /// One event's count, for one thread or CPU or for all.
 #[derive(Clone, Debug)]
 pub struct Row {

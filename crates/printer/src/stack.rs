@@ -21,12 +21,16 @@ pub enum Style {
     Hit,
     /// A line for each frame, exactly as `perf script` has it, for flame graph collapsers.
     Script,
+    /// The same, with each frame's file and line on a line below it.
+    ScriptWithSource,
     /// An array of objects. Whether the stack is truncated is left to the enclosing object.
     Json,
 }
 
 /// Writes stacks, rendering each location only once.
 pub struct StackWriter {
+    /// How many of a stack's innermost addresses are written.
+    pub max_addresses: usize,
     style: Style,
     max_bytes: usize,
     /// For each location, its part of `tails`.
@@ -42,6 +46,7 @@ impl StackWriter {
         let (locations, tails, text) = Default::default();
         Self {
             style,
+            max_addresses: usize::MAX,
             max_bytes: MAX_LIVE_BYTES,
             locations,
             tails,
@@ -62,7 +67,7 @@ impl StackWriter {
         if self.style == Style::Json {
             out.push(b'[');
         }
-        for (address, location) in stack.iter() {
+        for (address, location) in stack.iter().take(self.max_addresses) {
             let frames = match self.locations.get(&location) {
                 Some(frames) => frames.clone(),
                 None => self.render(location, symbolizer.frames(location)),
@@ -74,7 +79,7 @@ impl StackWriter {
                 (tail, tails) = rest.split_at(u32::from_ne_bytes(*len) as usize);
                 match self.style {
                     Style::Hit => out.extend_from_slice(b"    "),
-                    Style::Script => out.push(b'\t'),
+                    Style::Script | Style::ScriptWithSource => out.push(b'\t'),
                     Style::Json => out.extend_from_slice(br#"{"address":"0x"#),
                 }
                 match self.style {
@@ -146,7 +151,7 @@ fn text_tail(out: &mut String, frame: &Frame, style: Style) -> std::fmt::Result 
         }
         Ok(name) if frame.inline => write!(out, " {} (inlined)", escape(name))?,
         Ok(name) => write!(out, " {}+{:#x} ({module})", escape(name), frame.offset)?,
-        Err(_) if style == Style::Script => write!(out, " [unknown] ({module})")?,
+        Err(_) if style != Style::Hit => write!(out, " [unknown] ({module})")?,
         Err(reason) if module == "[unknown]" => write!(out, " [unknown] ({module}): {reason}")?,
         Err(reason) => write!(
             out,
@@ -154,8 +159,9 @@ fn text_tail(out: &mut String, frame: &Frame, style: Style) -> std::fmt::Result 
             frame.offset
         )?,
     }
-    if let (Style::Hit, Some(file)) = (style, &frame.file) {
-        write!(out, " {}", escape(file))?;
+    if let Some(file) = frame.file.as_ref().filter(|_| style != Style::Script) {
+        let gap = if style == Style::Hit { " " } else { "\n  " };
+        write!(out, "{gap}{}", escape(file))?;
         frame.line.map_or(Ok(()), |line| write!(out, ":{line}"))?;
     }
     out.write_char('\n')

@@ -183,7 +183,7 @@ fn task_cells(row: &Row) -> [String; 3] {
             task.thread.pid.to_string(),
             task.thread.tid.to_string(),
         ],
-        None if row.tally.enabled_ns > 0 => {
+        None if row.tally.enabled_ns > 0 && row.name != Table::DURATION_EVENT => {
             ["(other threads)".into(), String::new(), String::new()]
         }
         None => Default::default(),

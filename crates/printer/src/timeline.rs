@@ -6,20 +6,53 @@ use std::io::{self, Write};
 use serde_json::json;
 use timeline::{Cpu, Task, Timeline};
 
+use crate::clock::Clock;
 use crate::info::seconds;
 use calltree::escape;
 
-/// Writes a table of tasks, the busiest first, and one of CPUs.
-pub fn text(out: &mut impl Write, timeline: &Timeline) -> io::Result<()> {
+/// What tasks are ranked by, the largest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum TaskKey {
+    Run,
+    Wait,
+    MaxWait,
+    AverageWait,
+    Switches,
+    Throttled,
+}
+
+/// How totals are written.
+#[derive(Clone, Debug, Default)]
+pub struct SummaryStyle {
+    /// The order of tasks. Run time decides between those that tie.
+    pub keys: Vec<TaskKey>,
+    /// Whether text gives times on the local clock, where the timeline has those.
+    pub clock_times: bool,
+}
+
+/// Writes a table of tasks, and one of CPUs.
+pub fn text(out: &mut impl Write, timeline: &Timeline, style: &SummaryStyle) -> io::Result<()> {
+    let mut clock = Clock::default();
+    let offset_ns = timeline.unix_offset_ns.filter(|_| style.clock_times);
+    let mut time = |time_ns: u64| match offset_ns {
+        Some(offset_ns) => clock.text(time_ns.saturating_add_signed(offset_ns)),
+        None => seconds(time_ns),
+    };
+    let time_width = time(timeline.span_ns.end).len().max(18);
+    let average = |text: &str| match style.keys.contains(&TaskKey::AverageWait) {
+        true => format!(" {text:>12}"),
+        false => String::new(),
+    };
     let span = &timeline.span_ns;
     writeln!(
         out,
         "{} ms, from {} to {}\n",
         milliseconds(span.end - span.start),
-        seconds(span.start),
-        seconds(span.end)
+        time(span.start),
+        time(span.end)
     )?;
-    let tasks = tasks(timeline);
+    let tasks = tasks(timeline, style);
     let has_throttling = tasks.iter().any(|task| task.throttled_ns > 0);
     let throttled = |text: &str| match has_throttling {
         true => format!(" {text:>13}"),
@@ -27,7 +60,7 @@ pub fn text(out: &mut impl Write, timeline: &Timeline) -> io::Result<()> {
     };
     writeln!(
         out,
-        "{:>8} {:>8} {:>12} {:>9} {:>9} {:>7} {:>12} {:>12} {:>18}{}  task",
+        "{:>8} {:>8} {:>12} {:>9} {:>9} {:>7} {:>12}{} {:>12} {:>time_width$}{}  task",
         "pid",
         "tid",
         "run ms",
@@ -35,6 +68,7 @@ pub fn text(out: &mut impl Write, timeline: &Timeline) -> io::Result<()> {
         "preempted",
         "moves",
         "wait ms",
+        average("avg wait ms"),
         "max wait ms",
         "max wait from",
         throttled("throttled ms")
@@ -43,7 +77,7 @@ pub fn text(out: &mut impl Write, timeline: &Timeline) -> io::Result<()> {
         let known = |text: Option<String>| text.unwrap_or_else(|| "-".into());
         writeln!(
             out,
-            "{:>8} {:>8} {:>12} {:>9} {:>9} {:>7} {:>12} {:>12} {:>18}{}  {}",
+            "{:>8} {:>8} {:>12} {:>9} {:>9} {:>7} {:>12}{} {:>12} {:>time_width$}{}  {}",
             known(task.pid.map(|pid| pid.to_string())),
             task.tid,
             milliseconds(task.run_ns),
@@ -51,8 +85,9 @@ pub fn text(out: &mut impl Write, timeline: &Timeline) -> io::Result<()> {
             task.preemptions,
             task.migrations,
             milliseconds(task.wait_ns),
+            average(&milliseconds(average_wait_ns(task))),
             milliseconds(task.max_wait_ns()),
-            known((task.waits > 0).then(|| seconds(task.longest_wait_ns.start))),
+            known((task.waits > 0).then(|| time(task.longest_wait_ns.start))),
             throttled(&milliseconds(task.throttled_ns)),
             escape(if task.comm.is_empty() {
                 "-"
@@ -103,8 +138,9 @@ pub fn text(out: &mut impl Write, timeline: &Timeline) -> io::Result<()> {
 }
 
 /// Writes an object for each task and each CPU, and one for the whole.
-pub fn json(out: &mut impl Write, timeline: &Timeline) -> io::Result<()> {
-    for task in tasks(timeline) {
+pub fn json(out: &mut impl Write, timeline: &Timeline, style: &SummaryStyle) -> io::Result<()> {
+    let unix_ns = |time_ns: u64| Some(time_ns.saturating_add_signed(timeline.unix_offset_ns?));
+    for task in tasks(timeline, style) {
         let object = json!({
             "type": "task",
             "pid": task.pid,
@@ -119,6 +155,7 @@ pub fn json(out: &mut impl Write, timeline: &Timeline) -> io::Result<()> {
             "throttled_ns": task.throttled_ns,
             "max_wait_ns": task.max_wait_ns(),
             "max_wait_start_ns": (task.waits > 0).then_some(task.longest_wait_ns.start),
+            "max_wait_start_unix_ns": unix_ns(task.longest_wait_ns.start).filter(|_| task.waits > 0),
         });
         crate::json::line(out, &object)?;
     }
@@ -137,17 +174,39 @@ pub fn json(out: &mut impl Write, timeline: &Timeline) -> io::Result<()> {
     }
     let span = &timeline.span_ns;
     let inferred = timeline.is_inferred;
-    let object = json!({"type": "summary", "start_ns": span.start, "end_ns": span.end, "inferred": inferred});
+    let object = json!({
+        "type": "summary",
+        "start_ns": span.start,
+        "end_ns": span.end,
+        "inferred": inferred,
+        "start_unix_ns": unix_ns(span.start),
+    });
     crate::json::line(out, &object)
 }
 
-fn tasks(timeline: &Timeline) -> Vec<&Task> {
+fn average_wait_ns(task: &Task) -> u64 {
+    task.wait_ns / task.waits.max(1)
+}
+
+fn tasks<'a>(timeline: &'a Timeline, style: &SummaryStyle) -> Vec<&'a Task> {
     let mut tasks: Vec<_> = timeline
         .tasks
         .iter()
         .filter(|task| task.is_active())
         .collect();
     tasks.sort_by_key(|task| (Reverse(task.run_ns), task.tid));
+    for key in style.keys.iter().rev() {
+        tasks.sort_by_key(|task| {
+            Reverse(match key {
+                TaskKey::Run => task.run_ns,
+                TaskKey::Wait => task.wait_ns,
+                TaskKey::MaxWait => task.max_wait_ns(),
+                TaskKey::AverageWait => average_wait_ns(task),
+                TaskKey::Switches => task.switches,
+                TaskKey::Throttled => task.throttled_ns,
+            })
+        });
+    }
     tasks
 }
 

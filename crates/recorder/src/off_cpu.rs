@@ -35,6 +35,8 @@ struct FollowedThread {
     pid: u32,
     /// Where it last left the CPU.
     chain: Vec<u64>,
+    /// Since when it could have run, if it waits for a CPU.
+    ready_ns: Option<u64>,
     /// Whether its birth went unseen, so that its exit may already be past.
     may_have_exited: bool,
 }
@@ -81,6 +83,7 @@ impl<'a> OffCpu<'a> {
         let thread = FollowedThread {
             pid,
             chain: Vec::new(),
+            ready_ns: None,
             may_have_exited,
         };
         self.threads.insert(tid, thread);
@@ -97,6 +100,7 @@ impl<'a> OffCpu<'a> {
             let pid = thread.pid;
             let is_certain = matches!(state(pid, tid), Some(b'S' | b'D' | b'T' | b't' | b'I'));
             thread.chain.clear();
+            thread.ready_ns = (!is_certain).then_some(time_ns);
             if is_certain {
                 sink.chain_of_sleeper(Task { pid, tid }, time_ns, &mut thread.chain);
             }
@@ -134,6 +138,7 @@ impl<'a> OffCpu<'a> {
                 if self.follows_children && self.threads.contains_key(&child.parent_tid) =>
             {
                 self.add_thread(child.pid, child.tid, false);
+                self.wake(child.tid, time_ns);
                 self.waits.begin(child.tid, time_ns, Wait::on(id.cpu));
             }
             Record::Fork(task) | Record::Exit(task) => {
@@ -141,6 +146,13 @@ impl<'a> OffCpu<'a> {
                 self.waits.end(task.tid);
             }
             _ => self.waits.note_loss(record, id.cpu, time_ns),
+        }
+    }
+
+    /// Notes that a thread can run again.
+    pub fn wake(&mut self, tid: u32, time_ns: u64) {
+        if let Some(thread) = self.threads.get_mut(&tid) {
+            thread.ready_ns.get_or_insert(time_ns);
         }
     }
 
@@ -165,6 +177,7 @@ impl<'a> OffCpu<'a> {
                 sink.call_chain(&sample, &mut thread.chain);
             }
             (Record::Switch(switch), Some(thread)) if switch.is_out => {
+                thread.ready_ns = switch.is_preempted.then_some(time_ns);
                 // A chain that no sample has just replaced is an older wait's.
                 let unended = self.waits.begin(tid, time_ns, Wait::on(id.cpu));
                 if unended.is_some() {
@@ -205,7 +218,10 @@ impl<'a> OffCpu<'a> {
                 cpu: wait.cpu.or(woken_on),
                 stream_id: None,
             };
+            let ready_ns = thread.ready_ns.unwrap_or(time_ns).max(start_ns);
+            let run_queue_ns = self.waits.observed_ns(ready_ns..time_ns);
             let fields = SampleFields {
+                extras: &run_queue_ns.to_ne_bytes(),
                 mode,
                 id,
                 ip: ip.copied().unwrap_or(0),

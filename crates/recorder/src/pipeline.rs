@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 use std::io::Write;
 
-use perfring::{Layout, Merge, RawRecord, Records, kind};
+use perfring::{Layout, Merge, RawRecord, Record, Records, kind};
 use resolve::Resolver;
 use rustc_hash::FxHashSet;
 use session::{Subject, Target, Thread};
 use tracefile::perf::Losses;
+use tracefs::{Abi, Field};
 
 use super::buffer::{Layouts, Mark, Rounds};
 use super::gaps::{Boundary, Gaps};
@@ -44,6 +45,8 @@ pub(super) struct Pipeline<'a, W: Write> {
     sink: Sink<W>,
     space: Space,
     off_cpu: Option<OffCpu<'a>>,
+    /// Where a wake-up's payload has the thread that was woken.
+    woken_pid: Option<Field>,
     marks: VecDeque<Mark>,
     gaps: Gaps,
     exclusions: Option<&'a Exclusions>,
@@ -79,7 +82,9 @@ impl<'a, W: Write> Pipeline<'a, W> {
                 &options.exclusions,
             )
         });
+        let wake_ups = plan.streams.iter().find(|it| it.role == Role::WakeUps);
         Self {
+            woken_pid: wake_ups.and_then(|it| it.event.format()?.field("pid").cloned()),
             plan,
             options,
             layouts: Layouts::new(&plan.stored_attrs, ids),
@@ -287,6 +292,15 @@ impl<'a, W: Write> Pipeline<'a, W> {
             (Role::Tracking, None) => {}
             (Role::OffCpu, Some(off_cpu)) => {
                 return Ok(off_cpu.switch(layout, record, &mut self.sink)?);
+            }
+            (Role::WakeUps, Some(off_cpu)) => {
+                if let (Record::Sample(sample), Some(pid)) =
+                    (layout.decode(record)?, &self.woken_pid)
+                    && let Some(tid) = pid.integer(sample.raw(), Abi::NATIVE)
+                {
+                    off_cpu.wake(tid as u32, time_ns);
+                }
+                return Ok(());
             }
             _ => self.throttles += u64::from(record.kind() == kind::THROTTLE),
         }

@@ -22,6 +22,8 @@ pub(super) enum Role {
     SwitchRecords,
     /// The switches that `offcpu-time` is made from, and which are not stored themselves.
     OffCpu,
+    /// The wake-ups that tell its blocked time from the wait for a CPU. Nor are these stored.
+    WakeUps,
     /// Names, mappings, births and deaths. It is the last stream, and never pauses.
     Tracking,
 }
@@ -110,6 +112,7 @@ impl Plan {
         };
         let formats: Vec<_> = streams
             .iter()
+            .filter(|stream| stream.role != Role::WakeUps)
             .filter_map(|stream| stream.event.format())
             .cloned()
             .collect();
@@ -148,6 +151,19 @@ impl Plan {
         let events = events.map(|((stream, &attr), ids)| {
             let (name, attr) = match stream.role {
                 Role::OffCpu => ("offcpu-time".into(), off_cpu_attr(&attr)),
+                Role::WakeUps => {
+                    let Attr { kind, config, .. } = Attr::dummy();
+                    let sample_type = COMMON_FIELDS;
+                    (
+                        "offcpu-wakeups".into(),
+                        Attr {
+                            kind,
+                            config,
+                            sample_type,
+                            ..attr
+                        },
+                    )
+                }
                 _ => (stream.event.name.clone(), attr),
             };
             perf::EventDesc {
@@ -171,9 +187,14 @@ impl Plan {
 }
 
 /// The attr that `perf record --off-cpu` gives its samples, in place of that of the switches.
+/// Ours have a weight too: the last part of the period, in which the thread waited for a CPU.
 pub(super) fn off_cpu_attr(switches: &Attr) -> Attr {
     let mut attr = Attr::bpf_output();
-    attr.sample_type = COMMON_FIELDS | SampleType::IP | SampleType::PERIOD | SampleType::CALLCHAIN;
+    attr.sample_type = COMMON_FIELDS
+        | SampleType::IP
+        | SampleType::PERIOD
+        | SampleType::CALLCHAIN
+        | SampleType::WEIGHT;
     attr.flags = AttrFlags::SAMPLE_ID_ALL;
     attr.set_clock(switches.clockid);
     attr

@@ -30,6 +30,8 @@ pub const IRQ_EVENTS: &[&str] = &[
 ];
 
 const DEFAULT_RATE: Rate = Rate::Frequency(4000);
+/// The kernel's `PROC_PID_INIT_INO`.
+const INITIAL_PID_NAMESPACE: &str = "pid:[4026531836]";
 const NANOSECONDS: u64 = 1_000_000_000;
 /// The kernel runs no timer faster.
 const FASTEST_CLOCK_HZ: u64 = 100_000;
@@ -292,6 +294,18 @@ impl Planner<'_> {
         stream.sampling.flags |= AttrFlags::CONTEXT_SWITCH;
         self.configure_stacks(&mut stream.sampling);
         self.streams.push(stream);
+        // The tracepoint names tasks by their ids in the initial pid namespace.
+        let namespace = std::fs::read_link("/proc/self/ns/pid");
+        if namespace.is_ok_and(|it| it.as_os_str() == INITIAL_PID_NAMESPACE)
+            && let Ok(event) = self.named("sched:sched_wakeup")
+        {
+            let mut stream = self.stream(event, Role::WakeUps);
+            // The kernel passes a wake-up to the woken task's own events, but not to its cgroup's.
+            stream.is_wide = matches!(self.target.subject, Subject::Cgroup(_));
+            if self.try_open(&stream).is_ok() {
+                self.streams.push(stream);
+            }
+        }
         Ok(())
     }
 

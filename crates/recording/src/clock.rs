@@ -78,7 +78,7 @@ impl ClockTime {
         // When summer time ends, an hour comes twice.
         let readings = days.flatten().flat_map(|local| {
             let readings = zone.to_ambiguous_timestamp(local);
-            [readings.clone().earlier(), readings.later()]
+            [readings.earlier(), readings.later()]
         });
         readings.flatten().filter_map(unix_ns).collect()
     }

@@ -44,6 +44,10 @@ pub enum ReadProblem {
     Filter(#[from] FilterError),
     #[error("the recording has no off-CPU time")]
     NoOffCpu,
+    #[error(
+        "it has sums of waits, as `perf record --off-cpu` writes them, and not each one's length"
+    )]
+    SummedWaits,
     #[error("it is folded text, which has no events, tasks, CPUs or times to filter by")]
     FilteredText,
     #[error(
@@ -57,7 +61,11 @@ impl ReadProblem {
     pub fn is_unsuitable_request(&self) -> bool {
         matches!(
             self,
-            Self::Filter(_) | Self::NoOffCpu | Self::FilteredText | Self::MixedComparison
+            Self::Filter(_)
+                | Self::NoOffCpu
+                | Self::SummedWaits
+                | Self::FilteredText
+                | Self::MixedComparison
         )
     }
 }

@@ -21,6 +21,8 @@ pub enum SyntaxError {
     Span(String),
     #[error("the span `{0}` ends before it starts")]
     Backwards(String),
+    #[error("`{0}` is not one part of a recording, such as 20%-30%, or 10%/3 for its third tenth")]
+    Shares(String),
 }
 
 /// Event names with commas between them. A comma among a PMU's terms is part of a name.
@@ -71,6 +73,22 @@ pub fn time_span(text: &str) -> Result<TimeSpan, SyntaxError> {
         Err(error @ SyntaxError::Span(_)) => clock_span(text).map(TimeSpan::Clock).ok_or(error),
         result => result.map(TimeSpan::Recorded),
     }
+}
+
+/// perf's `20%-30%` or `10%/3`, as the shares of a recording at which it starts and ends.
+pub fn shares(text: &str) -> Result<[f64; 2], SyntaxError> {
+    let percent = |text: &str| text.trim().strip_suffix('%')?.parse::<f64>().ok();
+    let read = || match text.split_once('-') {
+        Some((start, end)) => Some([percent(start)?, percent(end)?]),
+        None => {
+            let (length, number) = text.split_once('/').unwrap_or((text, "1"));
+            let number = f64::from(number.trim().parse::<u32>().ok()?);
+            Some([percent(length)? * (number - 1.0), percent(length)? * number])
+        }
+    };
+    let sound = read().filter(|&[start, end]| 0.0 <= start && start < end && end <= 100.0);
+    let percents = sound.ok_or_else(|| SyntaxError::Shares(text.into()))?;
+    Ok(percents.map(|percent| percent / 100.0))
 }
 
 fn clock_span(text: &str) -> Option<ClockSpan> {

@@ -23,6 +23,9 @@ pub enum Error {
     NoSuchProcess(String),
     #[error("no such thread: {0} is not running")]
     NoSuchThread(u32),
+    /// No process of this user runs, or none that we may measure.
+    #[error("user {0} runs no process that can be measured")]
+    NoProcessOfUser(u32),
     #[error("the target exited before it could be attached to")]
     TargetGone,
     #[error("/proc is not that of this pid namespace; mount it: mount -t proc proc /proc")]

@@ -21,3 +21,23 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
     let best = scored.min_by_key(|&(distance, _)| distance);
     best.map(|(_, candidate)| candidate)
 }
+
+/// As [`nearest`], for names of which one letter more can mean another thing: it takes a slip in
+/// every fourth letter, or a missing end, but never a missing start.
+///
+/// ```
+/// assert_eq!(spelling::misspelt("durtion", ["duration"]), Some("duration"));
+/// assert_eq!(spelling::misspelt("thresh", ["threshold"]), Some("threshold"));
+/// assert_eq!(spelling::misspelt("inline", ["no-inline"]), None);
+/// assert_eq!(spelling::misspelt("malloc", ["kmalloc"]), None);
+/// ```
+pub fn misspelt<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = typed.to_lowercase();
+    let is_close = |candidate: &&str| {
+        let lower = candidate.to_lowercase();
+        let is_qualified = lower != typed && (lower.ends_with(&typed) || typed.ends_with(&lower));
+        let has_slips = strsim::osa_distance(&typed, &lower) <= typed.len().div_ceil(4);
+        !is_qualified && (has_slips || lower.starts_with(&typed))
+    };
+    nearest(&typed, candidates.into_iter().filter(is_close))
+}

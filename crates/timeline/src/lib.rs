@@ -22,6 +22,7 @@ mod event;
 pub mod html;
 mod log;
 mod model;
+mod note;
 pub mod perfetto;
 mod track;
 
@@ -29,6 +30,7 @@ pub use builder::{Selection, TimelineBuilder, TimelineOptions};
 pub use event::{Action, Departure, Named, TimelineEvent, Wake};
 pub use log::{FieldsId, Frame, FrameId, KindId, StackId};
 pub use model::{Cpu, Interrupt, Mark, Occupant, Stall, StallThread, State, Task, Timeline};
+pub use note::Note;
 pub use track::Track;
 
 type Set<T> = indexmap::IndexSet<T, rustc_hash::FxBuildHasher>;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::log::Log;
-use crate::{StackId, Track};
+use crate::{Note, StackId, Track};
 
 /// Tracks and totals for one span of a recording.
 #[derive(Debug, Default)]
@@ -13,7 +13,7 @@ pub struct Timeline {
     /// Where it was recorded, in a line.
     pub origin: String,
     /// What a reader must know so as not to be misled.
-    pub notes: Vec<String>,
+    pub notes: Vec<Note>,
     /// What went wrong with the recording, for the page to repeat.
     pub losses: Vec<String>,
     /// From the first event to the last, within the span that was asked for.

@@ -28,7 +28,7 @@ pub enum Error {
     #[error("{0} is neither a tracefs root nor its `events` folder")]
     NotTracefs(PathBuf),
     /// No tracepoint has this name, or matches this glob.
-    #[error("unknown tracepoint `{name}`{}", did_you_mean(.nearest))]
+    #[error("unknown tracepoint `{name}`{}", instead_of(.name, .nearest))]
     UnknownEvent {
         /// What was asked for, as `system:name`.
         name: String,
@@ -78,6 +78,21 @@ impl Error {
             Self::UnknownEvent { .. } | Self::Glob { .. } | Self::Filter(_) | Self::Probe { .. }
         )
     }
+}
+
+/// The events that `perf probe` defines are probes here, and like no tracepoint.
+fn instead_of(name: &str, nearest: &Option<String>) -> String {
+    let (system, event) = name.split_once(':').unwrap_or_default();
+    let (function, on_return) = match event.strip_suffix("__return") {
+        Some(function) => (function, "ret"),
+        None => (event, ""),
+    };
+    let probe = match system.split_once('_') {
+        _ if system == "probe" => format!("k{on_return}probe:{function}"),
+        Some(("probe", _)) => format!("u{on_return}probe:{function}@PATH"),
+        _ => return did_you_mean(nearest),
+    };
+    format!("; a probe needs no definition here: write `{probe}`")
 }
 
 pub(crate) fn did_you_mean(nearest: &Option<String>) -> String {

@@ -8,7 +8,7 @@ use std::{fmt, fs};
 
 use glob::Pattern;
 
-use spelling::nearest;
+use spelling::{misspelt, nearest};
 
 use crate::{Error, Format, mount};
 
@@ -137,7 +137,12 @@ impl Tracefs {
         let closest_in = |only: Option<&str>| {
             let wanted = |event: &&Tracepoint| only.is_none_or(|system| event.system == system);
             let events = all.iter().filter(wanted);
-            let best = nearest(name, events.clone().map(|event| event.name.as_str()))?;
+            let names = events.clone().map(|event| event.name.as_str());
+            // Outside the system that was named, a like name is most often another thing.
+            let best = match only.is_none() && !system.is_empty() {
+                true => misspelt(name, names),
+                false => nearest(name, names),
+            }?;
             events.into_iter().find(|event| event.name == best)
         };
         let system = nearest(system, all.iter().map(|event| event.system.as_str()));

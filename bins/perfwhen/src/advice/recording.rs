@@ -3,6 +3,7 @@
 use printer::script::ScriptError;
 use recording::parse::SyntaxError;
 use recording::{FilterError, ReadError, ReadProblem, ReadWarning};
+use timeline::Note;
 
 use super::Advise;
 
@@ -16,6 +17,9 @@ impl Advise for ReadError {
             ReadProblem::NoTimes => "`perf record -T` records them",
             ReadProblem::TooManyEvents(_) => "choose a span with --time",
             ReadProblem::NoOffCpu => "record with --offcpu, or with -a -g -e sched:sched_switch",
+            ReadProblem::SummedWaits => {
+                "leave out --than, or record with `perfwhen record --offcpu`"
+            }
             ReadProblem::FilteredText => "only --symbol can filter it",
             ReadProblem::Filter(FilterError::UnknownEvent { hint: None, .. }) => {
                 "`perfwhen info` lists its events"
@@ -39,6 +43,22 @@ impl Advise for ReadWarning {
             Self::Symbols(warning) => warning.advised(),
             _ => self.to_string(),
         }
+    }
+}
+
+impl Advise for Note {
+    fn advice(&self) -> Option<String> {
+        let advice = match self {
+            Self::NoSwitches => {
+                "`perfwhen record --sched -a` or `trace-cmd record -e sched` records them"
+            }
+            Self::MissingSwitches {
+                is_patchy: true, ..
+            } => "a recording of whole CPUs (-a), without filters, has them all",
+            Self::MissingSwitches { .. } => "if records were lost as well, record with a larger -m",
+            _ => return None,
+        };
+        Some(advice.into())
     }
 }
 

@@ -17,6 +17,7 @@ pub fn overview(commands: &[Command]) -> String {
         let first_paragraph = about.description.lines().next().unwrap_or_default();
         text += &entry(about.name, &prose(first_paragraph), 15);
     }
+    text += "\nperf's `diff`, `sched record` and `sched latency` work too.";
     text + "\n`perfwhen COMMAND --help` lists a command's options; -V prints the version.\n"
 }
 

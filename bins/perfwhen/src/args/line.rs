@@ -7,6 +7,7 @@ use std::slice;
 
 use argh::{ArgsInfo, FromArgs, Optionality};
 
+use super::perf::{self, Dialect, Habit};
 use super::syntax::{Flag, Syntax};
 use super::values;
 use crate::exit::{Failure, Result};
@@ -30,13 +31,19 @@ pub struct Line {
 }
 
 impl Line {
-    pub(super) fn read(syntax: Syntax, words: &[OsString]) -> Result<Self> {
+    pub(super) fn read(
+        syntax: Syntax,
+        dialect: Option<&Dialect>,
+        words: &[OsString],
+    ) -> Result<Self> {
         let mut reader = Reader {
             syntax: &syntax,
+            dialect,
             words: words.iter().peekable(),
             given: Vec::new(),
         };
         reader.read().map_err(Failure::Usage)?;
+        reader.complete_dialect().map_err(Failure::Usage)?;
         Ok(Self {
             given: reader.given,
             syntax,
@@ -131,6 +138,7 @@ fn reword(message: &str) -> String {
 
 struct Reader<'a> {
     syntax: &'a Syntax,
+    dialect: Option<&'a Dialect>,
     words: Words<'a>,
     given: Vec<Given>,
 }
@@ -140,13 +148,13 @@ type Step = std::result::Result<(), String>;
 impl<'a> Reader<'a> {
     fn read(&mut self) -> Step {
         let takes_positionals = !self.syntax.positionals.is_empty();
+        let mut positionals = self.syntax.positionals.iter();
+        let takes_text = positionals.any(|it| it.info.name != "PATH");
         while let Some(word) = self.words.next() {
             match word.as_bytes() {
                 b"--" => return self.rest(None),
                 [b'-', b'-', ..] => self.long(word.as_bytes())?,
-                [b'-', rest @ ..]
-                    if !(rest.is_empty() || takes_positionals && is_negation(rest)) =>
-                {
+                [b'-', rest @ ..] if !(rest.is_empty() || takes_text && is_negation(rest)) => {
                     self.shorts(rest)?;
                 }
                 _ if takes_positionals => self.positional(word)?,
@@ -197,8 +205,89 @@ impl<'a> Reader<'a> {
     fn long(&mut self, word: &[u8]) -> Step {
         let mut parts = word.splitn(2, |&byte| byte == b'=');
         let name = String::from_utf8_lossy(parts.next().unwrap_or_default());
-        let flag = self.syntax.long(&name).ok_or_else(|| self.unknown(&name))?;
-        self.flag(flag, parts.next())
+        let flag = self.syntax.long(&name);
+        match self.habit(&name, flag) {
+            Some(habit) => self.follow(&name, habit, parts.next()),
+            None => self.flag(flag.ok_or_else(|| self.unknown(&name))?, parts.next()),
+        }
+    }
+
+    /// What perf means by `typed`, unless that is our flag `own`.
+    fn habit(&self, typed: &str, own: Option<&Flag>) -> Option<(Habit, bool)> {
+        self.dialect?.habit(&typed.replace('_', "-"), own.is_some())
+    }
+
+    /// Reads one of perf's flags.
+    fn follow(
+        &mut self,
+        typed: &str,
+        (habit, takes_value): (Habit, bool),
+        attached: Option<&[u8]>,
+    ) -> Step {
+        match habit {
+            Habit::Holds => Ok(()),
+            Habit::Is(long) => self.flag(self.own(long)?, attached),
+            Habit::Sets(long, template) => {
+                let value = match attached {
+                    _ if !takes_value => Default::default(),
+                    Some(value) => String::from_utf8_lossy(value),
+                    None => self
+                        .words
+                        .next()
+                        .ok_or(format!("{typed} needs a value"))?
+                        .to_string_lossy(),
+                };
+                self.flag(
+                    self.own(long)?,
+                    Some(template.replace("{}", &value).as_bytes()),
+                )
+            }
+            Habit::Refused(advice) => Err(self
+                .dialect
+                .map(|it| it.refusal(typed, advice))
+                .unwrap_or_default()),
+        }
+    }
+
+    fn own(&self, long: &str) -> std::result::Result<&'a Flag, String> {
+        self.syntax.long(long).ok_or_else(|| self.unknown(long))
+    }
+
+    /// Adds what one of perf's commands says without flags.
+    fn complete_dialect(&mut self) -> Step {
+        let Some(dialect) = self.dialect else {
+            return Ok(());
+        };
+        for long in dialect.implied {
+            if !self.has(long) {
+                self.flag(self.own(long)?, None)?;
+            }
+        }
+        match dialect.name {
+            perf::LATENCY if !self.has("--sort") => {
+                self.flag(self.own("--sort")?, Some(b"avg,max,switch"))
+            }
+            perf::DIFF => {
+                let diff = self.own("--diff")?;
+                let mut files = self.given.iter_mut().filter(|given| given.long.is_none());
+                match (files.next(), files.next(), files.next()) {
+                    (.., Some(_)) => {
+                        Err("diff compares two recordings: run it once for each pair".into())
+                    }
+                    (Some(base), Some(_), _) => {
+                        base.group = diff.group;
+                        base.long = Some(diff.info.long);
+                        Ok(())
+                    }
+                    _ => self.flag(diff, Some(b"perf.data.old")),
+                }
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn has(&self, long: &str) -> bool {
+        self.given.iter().any(|given| given.long == Some(long))
     }
 
     /// Reads `-ag`, `-C0` and `-gF99`.
@@ -217,19 +306,24 @@ impl<'a> Reader<'a> {
             ));
         }
         for (index, &letter) in cluster.iter().enumerate() {
-            let flag = self
-                .syntax
-                .short(letter.into())
-                .ok_or_else(|| self.unknown(&typed))?;
+            let spelling = format!("-{}", char::from(letter));
+            let flag = self.syntax.short(letter.into());
+            let habit = self.habit(&spelling, flag);
+            let takes_value = match habit {
+                Some((_, takes_value)) => takes_value,
+                None => flag.is_some_and(|flag| flag.value_name().is_some()),
+            };
             let rest = &cluster[index + 1..];
-            if flag.value_name().is_some() {
-                let value = rest
-                    .strip_prefix(b"=")
-                    .filter(|value| !value.is_empty())
-                    .unwrap_or(rest);
-                return self.flag(flag, Some(value).filter(|value| !value.is_empty()));
+            let value = rest.strip_prefix(b"=").filter(|value| !value.is_empty());
+            let value =
+                Some(value.unwrap_or(rest)).filter(|value| takes_value && !value.is_empty());
+            match habit {
+                Some(habit) => self.follow(&spelling, habit, value)?,
+                None => self.flag(flag.ok_or_else(|| self.unknown(&typed))?, value)?,
             }
-            self.flag(flag, None)?;
+            if takes_value {
+                break;
+            }
         }
         Ok(())
     }
@@ -273,7 +367,8 @@ impl<'a> Reader<'a> {
                 .split(|&byte| byte == b',')
                 .next()
                 .unwrap_or_default();
-            let is_number = !head.is_empty() && head.iter().all(u8::is_ascii_digit);
+            let is_digit = |byte: &u8| byte.is_ascii_digit() || *byte == b'.';
+            let is_number = head.iter().any(u8::is_ascii_digit) && head.iter().all(is_digit);
             choices.any(|choice| {
                 if choice == "N" {
                     is_number
@@ -295,7 +390,19 @@ impl<'a> Reader<'a> {
             .visible()
             .map(|flag| flag.info.long.trim_start_matches('-'));
         let bare = typed.trim_start_matches('-').replace('_', "-");
-        let advice = match spelling::nearest(&bare, longs).filter(|_| typed.len() > 3) {
+        // A slip in one of perf's flags must not lead to another of ours.
+        let longs = longs.chain(self.dialect.into_iter().flat_map(Dialect::longs));
+        let is_negative = |name: &str| name.starts_with("no-");
+        let longs = longs.filter(|long| is_negative(long) == is_negative(&bare));
+        let works = |near: &&str| {
+            let long = format!("--{near}");
+            !matches!(
+                self.habit(&long, self.syntax.long(&long)),
+                Some((Habit::Refused(_), _))
+            )
+        };
+        let near = spelling::misspelt(&bare, longs).filter(works);
+        let advice = match near.filter(|_| typed.len() > 3) {
             Some(near) => format!("did you mean `--{near}`?"),
             None => self.see_help(),
         };

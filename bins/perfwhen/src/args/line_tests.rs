@@ -46,7 +46,7 @@ const COUNT: Command = command!(ignore(Count, Targets, Stacks, Results));
 /// The plain spelling of the words between bars, or the error.
 fn plain(command: &Command, words: &str) -> String {
     let words: Vec<_> = words.split('|').map(OsString::from).collect();
-    let line = Line::read(Syntax::of(command), &words);
+    let line = Line::read(Syntax::of(command), None, &words);
     match line.and_then(|line| (command.run)(&line).map(|_| line)) {
         Ok(line) => {
             let words = line
@@ -123,8 +123,8 @@ fn mistakes_name_their_cause() {
 fn paths_and_the_workload_keep_their_bytes() {
     let odd = OsString::from_vec(b"caf\xe9".to_vec());
     let words = ["-o".into(), odd.clone(), odd.clone(), "".into(), "é".into()];
-    let line = Line::read(Syntax::of(&COUNT), &words).unwrap();
+    let line = Line::read(Syntax::of(&COUNT), None, &words).unwrap();
     assert_eq!(line.parse::<Results>().unwrap().output.unwrap(), odd);
     assert_eq!(line.parse::<Targets>().unwrap().command, words[2..]);
-    assert!(Line::read(Syntax::of(&COUNT), &["--cpu".into(), odd]).is_err());
+    assert!(Line::read(Syntax::of(&COUNT), None, &["--cpu".into(), odd]).is_err());
 }

@@ -12,6 +12,7 @@
 
 pub mod help;
 mod line;
+mod perf;
 mod syntax;
 pub mod values;
 
@@ -20,6 +21,7 @@ use std::ffi::OsString;
 use argh::CommandInfoWithArgs;
 
 pub use line::Line;
+use perf::Dialect;
 pub use syntax::Syntax;
 
 use crate::exit::{Failure, Outcome, Result};
@@ -75,15 +77,18 @@ pub fn read<'a>(commands: &'a [Command], words: &[OsString]) -> Result<Request<'
         )));
     };
     match (&*first.to_string_lossy(), rest.first()) {
-        ("help" | "-h" | "--help", None) => Ok(Request::Overview),
-        ("help" | "-h" | "--help", Some(name)) => Ok(Request::Help(Syntax::of(find(
-            commands,
-            &name.to_string_lossy(),
-        )?))),
+        ("help" | "-h" | "--help", name)
+            if name.is_none_or(|it| ["help", "-h", "--help"].iter().any(|help| it == help)) =>
+        {
+            Ok(Request::Overview)
+        }
+        ("help" | "-h" | "--help", _) => read(commands, &[rest, &["--help".into()]].concat()),
         ("version" | "-V" | "--version", _) => Ok(Request::Version),
         (name, _) => {
-            let command = find(commands, name)?;
-            let line = Line::read(Syntax::of(command), &[early, rest].concat())?;
+            let mut words = rest.to_vec();
+            let dialect = Dialect::choose(name, &mut words).map_err(Failure::Usage)?;
+            let command = find(commands, dialect.map_or(name, |it| it.command))?;
+            let line = Line::read(Syntax::of(command), dialect, &[early, &words].concat())?;
             Ok(if line.has("--help") {
                 Request::Help(line.syntax)
             } else if line.has("--version") {
@@ -102,7 +107,10 @@ fn find<'a>(commands: &'a [Command], name: &str) -> Result<&'a Command> {
         .iter()
         .find(|command| name_of(command) == dashed)
         .ok_or_else(|| {
-            let advice = match spelling::nearest(&dashed, commands.iter().map(name_of)) {
+            if let Some(refusal) = perf::refusal_of_command(name) {
+                return Failure::Usage(refusal);
+            }
+            let advice = match spelling::misspelt(&dashed, commands.iter().map(name_of)) {
                 Some(near) => format!("did you mean `{near}`?"),
                 None => "`perfwhen --help` lists them".into(),
             };

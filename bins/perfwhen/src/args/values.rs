@@ -127,6 +127,11 @@ pub fn count(text: &str) -> Parsed<u64> {
         .ok_or("expected a positive whole number such as 999 or 10k")? as u64)
 }
 
+/// A positive whole number of things in memory.
+pub fn positive(text: &str) -> Parsed<usize> {
+    Ok(count(text)?.try_into().unwrap_or(usize::MAX))
+}
+
 /// The optional value of a flag such as `--x[=0|1]`.
 pub fn toggle(text: &str) -> Parsed<bool> {
     match text.trim() {

@@ -13,6 +13,7 @@ mod report;
 mod script;
 mod stat;
 mod timeline;
+mod top;
 mod why;
 
 use crate::args::Command;
@@ -24,6 +25,7 @@ pub const ALL: &[Command] = &[
     hrtimer::COMMAND,
     irq_off::COMMAND,
     // Counting and recording.
+    top::COMMAND,
     stat::COMMAND,
     record::COMMAND,
     // Reading recordings.

@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use argh::{ArgsInfo, FromArgs};
-use evspec::{Catalog, Rate};
 use outfile::Identity;
 use recorder::{
     Clock, Control, Delay, Destination, Exclusions, RecordOptions, Recorder, Scheduler, StopReason,
@@ -14,15 +13,16 @@ use recorder::{
 use resolve::CallGraph;
 use tracefile::perf::Compression;
 
-use crate::args::{Command, command, values};
+use crate::args::{Command, Line, command, values};
 use crate::exit::{Failure, Outcome, Result};
-use crate::flags::{DEFAULT_RECORDING, Rings, Stacks, Symbols, Targets};
+use crate::flags::{DEFAULT_RECORDING, Levels, Rings, Sampling, Stacks, Symbols, Targets};
 use crate::output::{self, Access, Output};
 use crate::progress::{self, Terminal};
 use crate::signals::{self, Hangup, Signals};
 use crate::ui;
 
-pub const COMMAND: Command = command!(run(Args, Targets, Stacks, Rings, Symbols, PerfSwitches));
+pub const COMMAND: Command =
+    command!(run(Args, Sampling, Levels, Targets, Stacks, Rings, Symbols; line));
 
 /// Record samples into a perf.data that keeps its names on any machine.
 #[derive(FromArgs, ArgsInfo)]
@@ -36,18 +36,6 @@ pub const COMMAND: Command = command!(run(Args, Targets, Stacks, Rings, Symbols,
             default precision of hardware events."
 )]
 struct Args {
-    /// events to sample (default: cycles, or cpu-clock where there is no PMU)
-    #[argh(option, short = 'e', arg_name = "EVENTS")]
-    event: Vec<String>,
-    /// define a probe with arguments, as in 'p:name function $arg1', for use in -e
-    #[argh(option, arg_name = "DEFINITION")]
-    kprobe: Vec<String>,
-    /// samples a second, or max (default: 4000, and every hit of a tracepoint)
-    #[argh(option, short = 'F', arg_name = "HZ", from_str_fn(frequency))]
-    freq: Option<Rate>,
-    /// take a sample every N events instead
-    #[argh(option, short = 'c', arg_name = "N", from_str_fn(period))]
-    count: Option<Rate>,
     /// write to FILE, or - for standard output (default: perf.data)
     #[argh(option, short = 'o', arg_name = "FILE", from_str_fn(values::path))]
     output: Option<PathBuf>,
@@ -104,44 +92,23 @@ struct Args {
     compression_level: Option<Compression>,
 }
 
-/// perf's switches for what always holds here.
-#[derive(FromArgs, ArgsInfo)]
-#[allow(dead_code, reason = "they are accepted, and change nothing")]
-struct PerfSwitches {
-    /// no pass over the file collects build ids
-    #[argh(switch, short = 'B', hidden_help)]
-    no_buildid: bool,
-    /// no binary is copied
-    #[argh(switch, short = 'N', hidden_help)]
-    no_buildid_cache: bool,
-    /// no thread follows BPF programs
-    #[argh(switch, hidden_help)]
-    no_bpf_event: bool,
-    /// tracepoints have their payloads
-    #[argh(switch, short = 'R', hidden_help)]
-    raw_samples: bool,
-    /// samples have their time
-    #[argh(switch, short = 'T', hidden_help)]
-    timestamp: bool,
-    /// samples have their CPU
-    #[argh(switch, hidden_help)]
-    sample_cpu: bool,
-}
-
+#[allow(clippy::too_many_arguments)]
 fn run(
     args: Args,
+    sampling: Sampling,
+    levels: Levels,
     targets: Targets,
     stacks: Stacks,
     rings: Rings,
     symbols: Symbols,
-    _: PerfSwitches,
+    line: &Line,
 ) -> Result<Outcome> {
     let catalog = &mut targets.catalog();
     let options = RecordOptions {
         duration: targets.duration,
         ring_pages: rings.mmap_pages,
         symbols: symbols.live_options(&stacks),
-        ..args.options(catalog, &stacks)?
+        ..args.options(sampling.options(catalog, &levels, line)?, &stacks)?
     };
     let path = args.output.as_deref().unwrap_or(DEFAULT_RECORDING.as_ref());
     let mut stream = open_stream(path, &args)?;
@@ -214,14 +181,7 @@ impl Args {
         exclusions
     }
 
-    fn options(&self, catalog: &mut Catalog, stacks: &Stacks) -> Result<RecordOptions> {
-        for definition in &self.kprobe {
-            catalog.add_probe(definition)?;
-        }
-        let mut events = Vec::new();
-        for list in &self.event {
-            events.extend(catalog.parse(list)?);
-        }
+    fn options(&self, sampled: RecordOptions, stacks: &Stacks) -> Result<RecordOptions> {
         let call_graph = stacks.call_graph(self.offcpu.then_some(CallGraph::FRAME_POINTER))?;
         let branches = self
             .branch_filter
@@ -229,19 +189,7 @@ impl Args {
             .map(String::as_str)
             .chain(self.branch_any.then_some("any"));
         let branches = Some(branches.collect::<Vec<_>>().join(",")).filter(|list| !list.is_empty());
-        let default_rates = (
-            variable("PERFWHEN_FREQ", frequency)?,
-            variable("PERFWHEN_PERIOD", period)?,
-        );
-        let rate = one_of((self.freq, self.count), "-F and -c")?;
         Ok(RecordOptions {
-            events,
-            rate,
-            default_rate: rate.map_or_else(
-                || one_of(default_rates, "PERFWHEN_FREQ and PERFWHEN_PERIOD"),
-                |_| Ok(None),
-            )?,
-            precision: variable("PERFWHEN_PRECISE_IP", |text| Ok(text.parse()?))?,
             call_graph,
             keep_stacks: self.keep_stacks,
             branches: branches
@@ -264,40 +212,12 @@ impl Args {
             max_size: self.max_size.filter(|size| *size > 0),
             compression: self.compression_level.unwrap_or_default(),
             control: self.control.as_deref().map(Control::open).transpose()?,
-            ..RecordOptions::default()
+            ..sampled
         })
     }
 }
 
 type Parsed<T> = std::result::Result<T, String>;
-
-fn one_of(rates: (Option<Rate>, Option<Rate>), names: &str) -> Result<Option<Rate>> {
-    match rates {
-        (Some(_), Some(_)) => Err(Failure::usage(format!(
-            "{names} both set the rate; give one"
-        ))),
-        (frequency, period) => Ok(frequency.or(period)),
-    }
-}
-
-/// An environment variable's value. An empty one counts as unset.
-fn variable<T>(name: &str, parse: fn(&str) -> Parsed<T>) -> Result<Option<T>> {
-    let text = std::env::var_os(name).unwrap_or_default();
-    let text = text.to_string_lossy();
-    let value = (!text.trim().is_empty()).then(|| parse(&text)).transpose();
-    value.map_err(|reason| Failure::usage(format!("{name} '{text}': {reason}")))
-}
-
-fn frequency(text: &str) -> Parsed<Rate> {
-    match text.trim().to_ascii_lowercase().trim_end_matches("hz") {
-        "max" => Ok(Rate::Frequency(u64::MAX)),
-        number => values::count(number).map(Rate::Frequency),
-    }
-}
-
-fn period(text: &str) -> Parsed<Rate> {
-    values::count(text).map(Rate::Period)
-}
 
 fn delay(text: &str) -> Parsed<Delay> {
     if text.trim() == "-1" {

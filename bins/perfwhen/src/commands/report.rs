@@ -1,9 +1,9 @@
 //! `report`: the stacks of recordings, added up.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use argh::{ArgsInfo, FromArgs};
-use calltree::table::Key;
 use calltree::{Profile, ProfileEvent, Unit};
 use printer::report::{Format, ReportStyle};
 use recording::profile::{self, ProfileRequest};
@@ -11,14 +11,18 @@ use recording::{Filter, Input, drop_in_background};
 
 use crate::args::{Command, command, values};
 use crate::exit::{Failure, Outcome, Result};
-use crate::flags::{Document, Filters, Formats, Inputs, Results, Symbols};
+use crate::flags::{
+    ChainLayout, Document, Filters, Formats, Heading, Inputs, Results, Rows, Symbols,
+};
 use crate::{input, ui};
 
-pub const COMMAND: Command = command!(run(Args, Formats, Inputs, Filters, Symbols, Results));
+pub const COMMAND: Command = command!(run(
+    Args, Rows, Heading, Formats, Inputs, Filters, Symbols, Results
+));
 
 /// Add up the stacks of recordings, as a table, a tree, a flame graph or for pprof.
 ///
-/// Repeat -i to merge recordings. Folded text is read too.
+/// Several recordings, or a folder of them, are merged. Folded text is read too.
 #[derive(FromArgs, ArgsInfo)]
 #[argh(
     subcommand,
@@ -28,27 +32,28 @@ pub const COMMAND: Command = command!(run(Args, Formats, Inputs, Filters, Symbol
     example = "perfwhen report --diff before.data -i after.data"
 )]
 struct Args {
-    /// a table's columns: comm, pid, tid, cpu, host, module, symbol, line (default: comm,module,symbol)
-    #[argh(option, short = 's', arg_name = "KEYS", from_str_fn(keys))]
-    sort: Vec<Vec<Key>>,
-    /// order a table by total, not by self
-    #[argh(switch)]
-    children: bool,
+    /// recordings, or folders of them, as with -i
+    #[argh(positional, arg_name = "PATH", from_str_fn(values::path))]
+    paths: Vec<PathBuf>,
     /// show a tree of what each function calls
     #[argh(switch)]
     callees: bool,
     /// show a tree of what calls each function
     #[argh(switch)]
     callers: bool,
-    /// hide what has less than this share in total (default: 0 in a table, 0.5 in a tree)
-    #[argh(option, arg_name = "PERCENT", from_str_fn(percent))]
-    threshold: Option<f64>,
-    /// only stacks that pass through these functions; * matches anything
-    #[argh(option, short = 'S', arg_name = "NAMES")]
-    symbol: Vec<String>,
-    /// show only where threads waited off the CPU, and for how long
+    /// show a tree as perf's options say, such as graph,0.5,caller
+    #[argh(
+        option,
+        short = 'g',
+        arg_name = "[graph|fractal|flat|folded|none|caller|callee|N]"
+    )]
+    call_graph: Option<ChainLayout>,
+    /// show only where threads waited off the CPU, the longest wait first
     #[argh(switch)]
     offcpu: bool,
+    /// with --offcpu, only waits longer than this, such as 10ms
+    #[argh(option, arg_name = "TIME", from_str_fn(values::nanoseconds))]
+    than: Option<Duration>,
     /// show how shares have changed since this recording
     #[argh(option, arg_name = "FILE", from_str_fn(values::path))]
     diff: Vec<PathBuf>,
@@ -59,35 +64,41 @@ struct Args {
     #[argh(option, arg_name = "TEXT")]
     title: Option<String>,
     /// as in perf, and the default
-    #[argh(switch, long = "stdio", hidden_help)]
-    _stdio: bool,
-    /// as in perf, and the default
-    #[argh(switch, long = "no-children", hidden_help)]
-    _no_children: bool,
-    /// as in perf, and the default
-    #[argh(switch, short = 'n', long = "show-nr-samples", hidden_help)]
-    _show_nr_samples: bool,
+    #[argh(switch, long = "inline", hidden_help)]
+    _inline: bool,
 }
 
+#[allow(clippy::too_many_arguments)]
 fn run(
     args: Args,
+    rows: Rows,
+    heading: Heading,
     formats: Formats,
-    inputs: Inputs,
+    mut inputs: Inputs,
     filters: Filters,
     symbols: Symbols,
     results: Results,
 ) -> Result<Outcome> {
-    let settings = args.settings(&formats, &results)?;
+    let settings = args.settings(&rows, &formats, &results)?;
+    if heading.is_wanted() && !(settings.format.is_listing() || settings.format == Format::Folded) {
+        return Err(Failure::usage(
+            "--header goes with the formats table, tree and folded",
+        ));
+    }
+    inputs.input.extend_from_slice(&args.paths);
+    let files = input::recordings_in(&inputs.all(), results.output.as_deref())?;
+    let files: Vec<_> = files.iter().map(PathBuf::as_path).collect();
     if args.offcpu && !filters.event.is_empty() {
         return Err(Failure::usage("--offcpu chooses the event: leave out -e"));
     }
     let options = ksym::Options {
-        lines: !args.no_inline || settings.keys.contains(&Key::Line),
+        lines: !args.no_inline || rows.needs_lines(),
         ..symbols.options()
     };
     let request = ProfileRequest {
-        filter: filters.parse()?,
+        filter: filters.parse(if args.diff.is_empty() { &files } else { &[] })?,
         off_cpu: args.offcpu,
+        than_ns: args.than.map_or(0, |time| time.as_nanos() as u64),
         no_inline: args.no_inline,
     };
     let is_pprof = settings.format == Format::Pprof;
@@ -106,11 +117,19 @@ fn run(
             false => Ok(profile),
         }
     };
-    let document = Document::open(&results, settings)?;
+    let starts_at_symbols = settings.callers;
+    let mut document = Document::open(&results, settings)?;
+    heading.write(&files, results.json, document.output())?;
+    if heading.header_only {
+        document.finish()?;
+        return Ok(Outcome::Done);
+    }
 
-    let mut profile = merge(&inputs.all())?;
+    let mut profile = merge(&files)?;
     if !args.diff.is_empty() {
         let bases: Vec<_> = args.diff.iter().map(PathBuf::as_path).collect();
+        let bases = input::recordings_in(&bases, results.output.as_deref())?;
+        let bases: Vec<_> = bases.iter().map(PathBuf::as_path).collect();
         profile = profile.compare(&merge(&bases)?)?;
     }
     let is_text = |(_, event): &(_, &ProfileEvent)| matches!(event.unit, Unit::Unstated { .. });
@@ -124,15 +143,15 @@ fn run(
             "folded text has its names already: leave out --symfs, --kallsyms and --no-inline",
         ));
     }
-    if profile.is_empty() && request.filter != Filter::default() {
+    if profile.is_empty() && (request.filter != Filter::default() || args.than.is_some()) {
         ui::warn(format_args!(
             "no samples in {} match the filters",
             profile.title
         ));
     } else if profile.is_empty() {
         ui::warn(format_args!("there are no samples in {}", profile.title));
-    } else if !args.symbol.is_empty() {
-        args.focus(&mut profile);
+    } else {
+        narrow(&mut profile, &rows, starts_at_symbols);
     }
     if let Some(title) = args.title {
         profile.title = title;
@@ -143,19 +162,26 @@ fn run(
 }
 
 impl Args {
-    fn settings(&self, formats: &Formats, results: &Results) -> Result<ReportStyle> {
+    fn settings(&self, rows: &Rows, formats: &Formats, results: &Results) -> Result<ReportStyle> {
         let is_tree = self.callers || self.callees;
-
+        let layout = self.call_graph;
+        let usual = if is_tree { Format::Tree } else { Format::Table };
         let settings = formats.settings(results)?.unwrap_or(ReportStyle {
-            format: if is_tree { Format::Tree } else { Format::Table },
+            format: layout.map_or(usual, |layout| layout.format),
             json: results.json,
             ..ReportStyle::default()
         });
         let format = settings.format;
-        let keys = self.sort.concat();
+        let keys = rows.keys();
+        let wants_table = rows.by_total() || !keys.is_empty();
+        // Without its `children` mode, perf starts a chain at the innermost function.
+        let starts_innermost = layout.is_some_and(|it| {
+            it.starts_innermost
+                .unwrap_or(rows.no_children && !self.callees)
+        });
         let conflicts = [
             (
-                self.callers && self.callees,
+                (self.callers || starts_innermost) && self.callees,
                 "give --callers or --callees, not both",
             ),
             (
@@ -163,11 +189,11 @@ impl Args {
                 "--callers and --callees go with --format tree",
             ),
             (
-                (self.children || !keys.is_empty()) && format != Format::Table,
+                wants_table && format != Format::Table && layout.is_none(),
                 "--sort and --children go with --format table",
             ),
             (
-                self.threshold.is_some() && !format.is_listing(),
+                rows.threshold.is_some() && !format.is_listing(),
                 "--threshold goes with the formats table and tree",
             ),
             (
@@ -178,66 +204,49 @@ impl Args {
                 !self.diff.is_empty() && format == Format::Pprof,
                 "pprof compares by itself: write both files, and give it -diff_base",
             ),
+            (
+                self.than.is_some() && !self.offcpu,
+                "--than goes with --offcpu",
+            ),
+            (
+                settings.json && !format.is_listing(),
+                "--json goes only with the formats table and tree",
+            ),
         ];
         if let Some((_, message)) = conflicts.into_iter().find(|conflict| conflict.0) {
             return Err(Failure::usage(message));
         }
         Ok(ReportStyle {
             keys,
-            by_total: self.children,
-            threshold: self.threshold,
-            callers: self.callers,
+            by_total: rows.by_total(),
+            threshold: rows.threshold.or(layout
+                .and_then(|it| it.threshold)
+                .filter(|_| format == Format::Tree)),
+            callers: format == Format::Tree && (self.callers || starts_innermost),
+            table_first: wants_table,
             ..settings
         })
     }
+}
 
-    /// Applies `--symbol`. A tree of callers then starts at those functions.
-    fn focus(&self, profile: &mut Profile) {
-        let names = calltree::Names::parse(&self.symbol);
-        if self.callers {
-            profile.cut_stacks_at(|frame| names.matches(frame));
-        } else {
-            profile.retain_stacks(|frame| names.matches(frame));
-        }
-        if profile.is_empty() {
-            let known = profile
-                .frames()
-                .filter_map(|frame| frame.symbol.as_deref().ok());
-            let hint = spelling::nearest(&self.symbol[0], known)
-                .map_or(String::new(), |name| format!("; did you mean `{name}`?"));
-            ui::warn(format_args!(
-                "no samples match --symbol {}{hint}",
-                self.symbol.join(",")
-            ));
-        }
+/// Applies the filters on frames, and says so if they leave nothing.
+fn narrow(profile: &mut Profile, rows: &Rows, starts_at_symbols: bool) {
+    rows.narrow(profile, starts_at_symbols);
+    if !profile.is_empty() {
+    } else if let Some(first) = rows.symbol.first() {
+        let known = profile
+            .frames()
+            .filter_map(|frame| frame.symbol.as_deref().ok());
+        let hint = spelling::nearest(first, known)
+            .map_or(String::new(), |name| format!("; did you mean `{name}`?"));
+        ui::warn(format_args!(
+            "no samples match --symbol {}{hint}",
+            rows.symbol.join(",")
+        ));
+    } else {
+        ui::warn(format_args!(
+            "no samples in {} match the filters",
+            profile.title
+        ));
     }
-}
-
-fn keys(list: &str) -> std::result::Result<Vec<Key>, String> {
-    let key = |name: &str| match name.to_lowercase().as_str() {
-        "dso" => Ok(Key::Module),
-        "sym" | "function" => Ok(Key::Symbol),
-        "srcline" => Ok(Key::Line),
-        name => Key::ALL
-            .into_iter()
-            .find(|key| key.as_str() == name)
-            .ok_or_else(|| {
-                let names = Key::ALL.map(Key::as_str);
-                match spelling::nearest(name, names) {
-                    Some(nearest) => format!("unknown key `{name}`; did you mean `{nearest}`?"),
-                    None => format!("unknown key `{name}`; the keys are {}", names.join(", ")),
-                }
-            }),
-    };
-    list.split([',', ' '])
-        .filter(|name| !name.is_empty())
-        .map(key)
-        .collect()
-}
-
-fn percent(text: &str) -> std::result::Result<f64, String> {
-    let value = text.trim().trim_end_matches('%').trim_end().parse().ok();
-    value
-        .filter(|value| (0.0..=100.0).contains(value))
-        .ok_or_else(|| "write a percentage from 0 to 100, such as 0.5".into())
 }

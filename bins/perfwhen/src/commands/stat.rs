@@ -1,21 +1,22 @@
 //! `stat`: count events.
 
 use std::io::Write;
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use argh::{ArgsInfo, FromArgs};
-use counters::{CountSettings, Counters, Interval, Request, RequestList, SortKey};
+use counters::{CountSettings, Counters, Interval, Request, RequestList, SortKey, Table};
 use evspec::{Catalog, CpuSet};
 use printer::stat::Style;
 
 use crate::args::{Command, Line, command, values};
 use crate::exit::{Failure, Outcome, Result};
-use crate::flags::{Results, Targets};
+use crate::flags::{Levels, Results, Targets};
 use crate::output::Access;
 use crate::signals::{self, Hangup, Signals};
 use crate::ui;
 
-pub const COMMAND: Command = command!(run(Args, Targets, Results; line));
+pub const COMMAND: Command = command!(run(Args, Levels, Targets, Results; line));
 
 /// Count events.
 #[derive(FromArgs, ArgsInfo)]
@@ -70,6 +71,15 @@ struct Args {
         from_str_fn(values::milliseconds)
     )]
     interval_print: Option<Duration>,
+    /// stop after N intervals
+    #[argh(option, arg_name = "N")]
+    interval_count: Option<NonZeroU32>,
+    /// leave out this much of the start; a bare number is in milliseconds
+    #[argh(option, short = 'D', arg_name = "TIME", from_str_fn(delay))]
+    delay: Option<Duration>,
+    /// count nothing, and report only the elapsed time
+    #[argh(switch, short = 'n')]
+    null: bool,
     /// run N times, and report the mean and its spread
     #[argh(option, short = 'r', arg_name = "N", default = "1")]
     repeat: u32,
@@ -84,7 +94,13 @@ struct Args {
     print_hw_counter: bool,
 }
 
-fn run(args: Args, targets: Targets, results: Results, line: &Line) -> Result<Outcome> {
+fn run(
+    args: Args,
+    levels: Levels,
+    targets: Targets,
+    results: Results,
+    line: &Line,
+) -> Result<Outcome> {
     let style = args.style(&results)?;
     let settings = args.settings(&targets)?;
     let mut catalog = targets.catalog();
@@ -95,7 +111,9 @@ fn run(args: Args, targets: Targets, results: Results, line: &Line) -> Result<Ou
         output.finish()?;
         return Ok(Outcome::Done);
     }
-    let requests = args.requests(&mut catalog, line)?;
+    let mut requests = args.requests(&mut catalog, line)?;
+    levels.apply(requests.iter_mut().map(|request| &mut request.group))?;
+    let each_run = settings.duration.map(|duration| settings.delay + duration);
     let target = targets.open()?;
     let signals = Signals::install(Hangup::Stops)?;
     let mut output = match settings.interval.is_some() {
@@ -104,12 +122,23 @@ fn run(args: Args, targets: Targets, results: Results, line: &Line) -> Result<Ou
     };
     let mut counters = Counters::open(requests, target, settings)?;
     let runs = args.repeat;
-    signals::end_run_after(targets.duration.and_then(|each| each.checked_mul(runs)));
+    signals::end_run_after(each_run.and_then(|each| each.checked_mul(runs)));
     loop {
         counters.take_warnings().iter().for_each(ui::advise);
-        let Some(table) = counters.next_table(Some(signals.stop()))? else {
+        let Some(mut table) = counters.next_table(Some(signals.stop()))? else {
             break;
         };
+        if args.counts_nothing() {
+            table.rows.clear();
+        }
+        if args.null
+            || args
+                .event
+                .iter()
+                .any(|list| without_duration(list) != *list)
+        {
+            table.rows.push(table.duration_row());
+        }
         printer::stat::write(&mut output, &table, &style, ui::is_verbose())?;
         output.flush()?;
     }
@@ -142,10 +171,29 @@ impl Args {
                 is_cumulative: own.is_none() && !self.interval_only_values,
             }),
         };
+        let duration = match (self.interval_count, interval) {
+            (Some(count), Some(interval)) => Some(interval.length.saturating_mul(count.get())),
+            (Some(_), None) => {
+                return Err(Failure::usage("--interval-count needs -I or --interval"));
+            }
+            (None, _) => targets.duration,
+        };
+        if self.null && !(self.event.is_empty() && self.group.is_empty() && self.detailed == 0) {
+            return Err(Failure::usage(
+                "--null counts nothing: leave out the events",
+            ));
+        }
+        let mut names = self.event.iter().flat_map(|list| list.split(','));
+        if let Some(name) = names.find(|name| ["user_time", "system_time"].contains(&name.trim())) {
+            return Err(Failure::usage(format_args!(
+                "perfwhen does not have perf's `{name}`; task-clock is user and system time together, and time(1) parts them"
+            )));
+        }
         let mut settings = CountSettings {
+            delay: self.delay.unwrap_or_default(),
             per_thread: self.per_thread,
             per_cpu: self.per_core,
-            duration: targets.duration,
+            duration,
             interval,
             runs: self.repeat,
             ..CountSettings::default()
@@ -154,6 +202,15 @@ impl Args {
             settings.sort = SortKey::parse_list(&self.sort.join(","))?;
         }
         Ok(settings)
+    }
+
+    /// Whether the elapsed time is all that is wanted.
+    fn counts_nothing(&self) -> bool {
+        let is_only_duration =
+            |list: &String| !list.is_empty() && without_duration(list).is_empty();
+        let has_others = !self.group.is_empty() || self.detailed > 0;
+        self.null
+            || !self.event.is_empty() && self.event.iter().all(is_only_duration) && !has_others
     }
 
     fn requests(
@@ -167,16 +224,36 @@ impl Args {
         let mut list = RequestList::new(catalog);
         for (flag, value) in line.in_order() {
             match flag {
-                "--event" => list.add(value)?,
+                "--event" => match without_duration(value) {
+                    rest if rest.is_empty() && !value.is_empty() => {}
+                    rest => list.add(&rest)?,
+                },
                 "--group" => list.add_group(value)?,
                 "--cpu" => list.bind(CpuSet::select(value)?),
                 "--tp-filter" => list.filter_last(value)?,
                 _ => {}
             }
         }
-        if self.event.is_empty() && self.group.is_empty() {
+        if self.counts_nothing() {
+            list.add("task-clock")?;
+        } else if self.event.is_empty() && self.group.is_empty() {
             probes.iter().try_for_each(|name| list.add(name))?;
         }
         list.finish(self.detailed.into())
+    }
+}
+
+/// A list of events without the one that the kernel does not count.
+fn without_duration(list: &str) -> String {
+    let names = list
+        .split(',')
+        .filter(|name| name.trim() != Table::DURATION_EVENT);
+    names.collect::<Vec<_>>().join(",")
+}
+
+fn delay(text: &str) -> std::result::Result<Duration, String> {
+    match text.trim() {
+        "-1" => Err("counting cannot start paused; `perfwhen record --control` can".into()),
+        time => values::milliseconds(time),
     }
 }

@@ -4,11 +4,13 @@ use std::io;
 use std::path::Path;
 
 use argh::{ArgsInfo, FromArgs};
+use printer::timeline::{SummaryStyle, TaskKey};
 use recorder::{Destination, RecordOptions, Recorder, Scheduler};
 use recording::tracks::TimelineRequest;
-use recording::{Input, drop_in_background};
-use timeline::Timeline;
+use recording::{FilterError, Input, ReadError, drop_in_background};
+use timeline::{Note, Timeline};
 
+use crate::advice::Advise;
 use crate::args::{Command, command};
 use crate::exit::{Failure, Outcome, Result};
 use crate::flags::{Filters, Inputs, Results, Rings, Stacks, Symbols, Targets};
@@ -20,7 +22,7 @@ use crate::{input, output, progress, ui};
 pub const COMMAND: Command = command!(run(
     Args, Inputs, Filters, Targets, Stacks, Rings, Symbols, Results
 ))
-.without(&["--cgroup", "--no-inherit"]);
+.without(&["--cgroup", "--no-inherit", "--uid"]);
 
 /// Show who ran on each CPU and who waited, from a recording or as a command runs.
 #[derive(FromArgs, ArgsInfo)]
@@ -38,6 +40,12 @@ struct Args {
     /// print each task's run time, switches and waits, and each CPU's busy and idle time
     #[argh(switch, short = 's')]
     summary: bool,
+    /// order the summary's tasks by run (the default), wait, max-wait, avg-wait, switches or throttled
+    #[argh(option, arg_name = "KEYS", from_str_fn(task_keys))]
+    sort: Vec<Vec<TaskKey>>,
+    /// give the summary's times on the local clock
+    #[argh(switch)]
+    clock: bool,
     /// record interrupts and softirqs too
     #[argh(switch)]
     irq: bool,
@@ -62,13 +70,13 @@ fn run(
     results: Results,
 ) -> Result<Outcome> {
     let format = args.format(&results)?;
+    let is_live = targets.all || targets.duration.is_some() || !targets.command.is_empty();
     let mut request = TimelineRequest {
-        filter: filters.parse()?,
+        filter: filters.parse(&if is_live { Vec::new() } else { inputs.all() })?,
         totals_only: format == Format::Summary,
         most_events: (format == Format::Html).then_some(timeline::html::MOST_EVENTS),
     };
     let call_graph = stacks.call_graph(None)?;
-    let is_live = targets.all || targets.duration.is_some() || !targets.command.is_empty();
     if is_live && !inputs.input.is_empty() {
         return Err(Failure::usage(
             "-i reads a recording, and -a, --duration or a command makes one: give one or the other",
@@ -84,7 +92,7 @@ fn run(
             "name a file with -o, such as -o timeline.html, or ask for --summary",
         ));
     }
-    let (timeline, outcome) = if is_live {
+    let (mut timeline, outcome) = if is_live {
         if targets.command.is_empty() && !targets.all && !evspec::may_count_kernel() {
             // Without privileges, the chosen tasks are all that can be recorded.
             (targets.pids, targets.tids) = (filters.pids, filters.tids);
@@ -116,7 +124,18 @@ fn run(
             Outcome::Done,
         )
     };
-    write(&timeline, format, results.json, &mut output)?;
+    if args.clock && timeline.unix_offset_ns.is_none() {
+        return Err(ReadError::new(&timeline.title, FilterError::NoClock).into());
+    }
+    // The page repeats the notes, so it gets the advice too.
+    for note in &mut timeline.notes {
+        *note = Note::Other(note.advised());
+    }
+    let style = SummaryStyle {
+        keys: args.sort.concat(),
+        clock_times: args.clock,
+    };
+    write(&timeline, format, &style, results.json, &mut output)?;
     output.finish()?;
     drop_in_background(timeline);
     Ok(outcome)
@@ -134,6 +153,9 @@ impl Args {
                 "--summary and --json give text, which does not suit the extension of -o",
             )),
             (None, true) => Ok(Format::Summary),
+            (_, false) if self.clock || !self.sort.is_empty() => {
+                Err(Failure::usage("--sort and --clock go with --summary"))
+            }
             (format, false) => Ok(format.or(implied).unwrap_or(Format::Html)),
         }
     }
@@ -146,6 +168,24 @@ fn format(text: &str) -> std::result::Result<Format, String> {
         "perfetto" | "pftrace" | "perfetto-trace" | "perfetto_trace" | "pb" => Ok(Format::Perfetto),
         _ => Err("the formats are html and perfetto; --summary gives text or JSON".into()),
     }
+}
+
+/// Takes the keys of `perf sched latency` too.
+fn task_keys(list: &str) -> std::result::Result<Vec<TaskKey>, String> {
+    let key = |name: &str| match name.trim() {
+        "run" | "runtime" => Ok(TaskKey::Run),
+        "wait" => Ok(TaskKey::Wait),
+        "max-wait" | "max" => Ok(TaskKey::MaxWait),
+        "avg-wait" | "avg" => Ok(TaskKey::AverageWait),
+        "switches" | "switch" => Ok(TaskKey::Switches),
+        "throttled" => Ok(TaskKey::Throttled),
+        _ => Err("the keys are run, wait, max-wait, avg-wait, switches and throttled".into()),
+    };
+    list.to_lowercase()
+        .replace('_', "-")
+        .split(',')
+        .map(key)
+        .collect()
 }
 
 /// Builds the timeline while it is recorded.
@@ -169,12 +209,7 @@ fn record(
         },
         |input| input.timeline(symbols, request, &mut warnings),
     )?;
-    let mut timeline = match results {
-        // The recorder cannot write once the reader has given up, and the reader knows why.
-        (Ok(_) | Err(recorder::Error::Write(_)), Err(error)) => return Err(error.into()),
-        (Err(error), _) => return Err(error.into()),
-        (Ok(_), Ok(timeline)) => timeline,
-    };
+    let (_, mut timeline) = progress::both(results)?;
     let outcome = target.finish().map_or(Outcome::Done, Outcome::Workload);
     warnings.iter().for_each(ui::advise);
     timeline.title = match targets.command.first().map(Path::new) {
@@ -188,7 +223,13 @@ fn record(
     Ok((timeline, outcome))
 }
 
-fn write(timeline: &Timeline, format: Format, json: bool, output: &mut Output) -> io::Result<()> {
+fn write(
+    timeline: &Timeline,
+    format: Format,
+    style: &SummaryStyle,
+    json: bool,
+    output: &mut Output,
+) -> io::Result<()> {
     timeline.notes.iter().for_each(ui::warn);
     if timeline.is_empty() {
         ui::warn("nothing to show; `perfwhen info` gives the recording's span and events");
@@ -196,7 +237,7 @@ fn write(timeline: &Timeline, format: Format, json: bool, output: &mut Output) -
     match format {
         Format::Html => timeline::html::write(timeline, output),
         Format::Perfetto => timeline::perfetto::write(timeline, output),
-        Format::Summary if json => printer::timeline::json(output, timeline),
-        Format::Summary => printer::timeline::text(output, timeline),
+        Format::Summary if json => printer::timeline::json(output, timeline, style),
+        Format::Summary => printer::timeline::text(output, timeline, style),
     }
 }

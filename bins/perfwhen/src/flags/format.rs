@@ -70,6 +70,16 @@ impl Document {
         Ok(Self { output, settings })
     }
 
+    /// For what comes before the profile.
+    pub fn output(&mut self) -> &mut Output {
+        &mut self.output
+    }
+
+    /// Ends without a profile.
+    pub fn finish(self) -> Result<()> {
+        Ok(self.output.finish()?)
+    }
+
     /// Writes `profile`, and warns of what a reader of the file could miss.
     pub fn write(mut self, profile: &Profile) -> Result<()> {
         let format = self.settings.format;

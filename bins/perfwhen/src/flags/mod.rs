@@ -1,19 +1,28 @@
 //! Groups of flags that several commands share. A command lists its groups in `command!`.
 
+mod call_graph;
 mod filters;
 mod format;
+mod header;
 mod modes;
+mod rows;
+mod sampling;
 mod stacks;
 mod targets;
+mod users;
 
 use std::path::{Path, PathBuf};
 
 use argh::{ArgsInfo, FromArgs};
 
 pub use {
+    call_graph::ChainLayout,
     filters::Filters,
     format::{Document, Formats},
+    header::Heading,
     modes::refuse_idle_flags,
+    rows::{Rows, module_list},
+    sampling::{Levels, Sampling},
     stacks::{Stacks, Symbols},
     targets::Targets,
 };

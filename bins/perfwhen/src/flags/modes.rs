@@ -39,6 +39,14 @@ const MODES: &[Mode] = &[
             READING,
             &["--symfs", "--kallsyms"],
             &["--ns", "--hide-call-graph", "--no-inline"],
+            &[
+                "--clock",
+                "--header",
+                "--header-only",
+                "--symbol",
+                "--dsos",
+                "--max-stack",
+            ],
         ],
     },
     Mode {
@@ -48,6 +56,7 @@ const MODES: &[Mode] = &[
             RESULTS,
             READING,
             &["--all", "--duration", "--irq", "--mmap-pages", COMMAND],
+            &["--sort", "--clock"],
             // The command has a better message for this one.
             &["--format"],
         ],
@@ -57,6 +66,12 @@ const MODES: &[Mode] = &[
 /// Pairs that ask for opposite things.
 const OPPOSITES: &[[&str; 2]] = &[
     ["--children", "--no-children"],
+    ["--inline", "--no-inline"],
+    ["--all-user", "--all-kernel"],
+    ["--hide-kernel-symbols", "--hide-user-symbols"],
+    ["--reltime", "--deltatime"],
+    ["--zero", "--half-life"],
+    ["--interval-count", "--duration"],
     ["--user-callchain", "--no-user-callchain"],
     ["--kernel-callchain", "--no-kernel-callchain"],
 ];

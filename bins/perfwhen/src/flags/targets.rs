@@ -30,6 +30,9 @@ pub struct Targets {
     /// these threads
     #[argh(option, short = 't', arg_name = "TIDS")]
     pub tids: Vec<String>,
+    /// the processes of this user, by name or id, with their threads and descendants
+    #[argh(option, short = 'u', arg_name = "USER", from_str_fn(super::users::uid))]
+    pub uid: Option<u32>,
     /// the tasks of this cgroup
     #[argh(option, short = 'G', arg_name = "PATH", from_str_fn(values::path))]
     pub cgroup: Option<PathBuf>,
@@ -73,6 +76,34 @@ impl Targets {
         })
     }
 
+    /// Whether anything but CPUs is named.
+    pub fn is_chosen(&self) -> bool {
+        let has_lists = !(self.pids.is_empty() && self.tids.is_empty() && self.command.is_empty());
+        has_lists || self.all || self.uid.is_some() || self.cgroup.is_some()
+    }
+
+    /// The target in a few words, for a heading.
+    pub fn title(&self) -> String {
+        let list = |label: &str, items: &[String]| {
+            (!items.is_empty()).then(|| format!("{label} {}", items.join(",")))
+        };
+        let parts = [
+            list("process", &self.pids),
+            list("thread", &self.tids),
+            self.uid.map(|uid| format!("user {uid}")),
+            self.cgroup
+                .as_ref()
+                .map(|path| format!("cgroup {}", path.display())),
+            list("CPU", &self.cpus),
+        ];
+        let parts: Vec<_> = parts.into_iter().flatten().collect();
+        match self.command.first() {
+            _ if !parts.is_empty() => parts.join(", "),
+            Some(program) if !self.all => program.display().to_string(),
+            _ => "all CPUs".into(),
+        }
+    }
+
     fn subject(&self) -> Result<Option<Subject>> {
         let has_tasks = !self.pids.is_empty() || !self.tids.is_empty();
         let conflict = |flag| {
@@ -80,6 +111,16 @@ impl Targets {
                 "{flag} and -p or -t are different targets; choose one"
             ))
         };
+        match self.uid {
+            Some(_) if has_tasks => return Err(conflict("--uid")),
+            Some(_) if self.cgroup.is_some() => {
+                return Err(Failure::usage(
+                    "--uid and --cgroup are different targets; choose one",
+                ));
+            }
+            Some(uid) => return Ok(Some(Subject::Tasks(Tasks::of_user(uid)?))),
+            None => {}
+        }
         Ok(match &self.cgroup {
             Some(_) if has_tasks => return Err(conflict("--cgroup")),
             None if has_tasks && self.all => return Err(conflict("-a")),

@@ -3,9 +3,11 @@
 mod common;
 mod recordings;
 
+mod clock_times;
 mod doctor;
 mod foreign_input;
 mod frame;
+mod habits;
 mod info;
 mod list;
 mod logs;
@@ -24,6 +26,8 @@ mod stored;
 mod stress;
 mod targets;
 mod timeline;
+mod top;
 mod trace_dat;
+mod waits;
 mod watch;
 mod why;

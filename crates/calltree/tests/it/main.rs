@@ -2,6 +2,7 @@
 
 mod exports;
 mod folded;
+mod live;
 mod page;
 mod sums;
 

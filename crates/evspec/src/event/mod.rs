@@ -77,6 +77,19 @@ pub struct Group {
     pub events: Vec<EventSpec>,
 }
 
+impl Group {
+    /// The last event of `groups`, or all that its glob selected: those that a filter then applies to.
+    pub fn last_named<'a>(
+        groups: impl DoubleEndedIterator<Item = &'a mut Self>,
+    ) -> impl Iterator<Item = &'a mut EventSpec> {
+        let mut events = groups.flat_map(|group| &mut group.events).rev();
+        let last = events.next();
+        let glob = last.as_ref().and_then(|event| event.glob.clone());
+        let siblings = events.take_while(move |event| glob.is_some() && event.glob == glob);
+        last.into_iter().chain(siblings)
+    }
+}
+
 /// An event whose name has been looked up.
 #[derive(Clone, Debug)]
 pub struct EventSpec {

@@ -2,6 +2,7 @@
 
 mod table;
 mod tree;
+mod waits;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -11,6 +12,8 @@ use calltree::{EventId, EventTotals, Profile, Weight, folded, html, pprof, svg};
 use serde_json::{Map, Value, json};
 
 use calltree::escape;
+
+pub use self::table::cell_text;
 
 /// A way to write a profile.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -80,6 +83,10 @@ pub struct ReportStyle {
     pub threshold: Option<f64>,
     /// Whether a tree leads from the innermost functions to their callers.
     pub callers: bool,
+    /// Whether a table comes before a tree.
+    pub table_first: bool,
+    /// Where a table ends.
+    pub most_rows: Option<usize>,
 }
 
 /// Writes `profile`. A format that [holds one event](Format::holds_one_event) gets the first.
@@ -102,7 +109,17 @@ pub fn write(profile: &Profile, settings: &ReportStyle, mut out: impl Write) -> 
                 };
                 listing.heading(index == 0, &mut out)?;
                 match settings.format {
+                    Format::Tree if settings.table_first => {
+                        table::write(&listing, &mut out)?;
+                        tree::write(&listing, &mut out)?;
+                    }
                     Format::Tree => tree::write(&listing, &mut out)?,
+                    _ if !profile.waits.is_empty()
+                        && settings.keys.is_empty()
+                        && !settings.by_total =>
+                    {
+                        waits::write(&listing, &mut out)?;
+                    }
                     _ => table::write(&listing, &mut out)?,
                 }
             }

@@ -13,10 +13,10 @@ use calltree::escape;
 /// A longer cell pushes its own line out, rather than widening the whole column.
 const MOST_PADDING: usize = 60;
 
-struct Column {
-    title: &'static str,
-    is_number: bool,
-    cells: Vec<String>,
+pub(super) struct Column {
+    pub title: &'static str,
+    pub is_number: bool,
+    pub cells: Vec<String>,
 }
 
 pub(super) fn write(listing: &Listing<'_>, out: &mut impl Write) -> io::Result<()> {
@@ -35,6 +35,7 @@ pub(super) fn write(listing: &Listing<'_>, out: &mut impl Write) -> io::Result<(
     if settings.by_total {
         rows.sort_by_key(|row| Reverse(row.total.value));
     }
+    rows.truncate(settings.most_rows.unwrap_or(usize::MAX));
     if settings.json {
         return rows
             .iter()
@@ -43,7 +44,7 @@ pub(super) fn write(listing: &Listing<'_>, out: &mut impl Write) -> io::Result<(
     let mut columns = weight_columns(listing, &rows);
     for (index, &key) in keys.iter().enumerate() {
         if !settings.keys.is_empty() || rows.iter().any(|row| row.cells[index].is_some()) {
-            let cells = rows.iter().map(|row| text(key, row, index)).collect();
+            let cells = rows.iter().map(|row| cell_text(key, row, index)).collect();
             columns.push(Column {
                 title: key.as_str(),
                 is_number: matches!(key, Key::Pid | Key::Tid | Key::Cpu),
@@ -90,7 +91,8 @@ fn weight_columns(listing: &Listing<'_>, rows: &[Row<'_>]) -> Vec<Column> {
     columns
 }
 
-fn text(key: Key, row: &Row<'_>, index: usize) -> String {
+/// The text of `row`'s cell at `index`, which is that of `key`. It is safe to print.
+pub fn cell_text(key: Key, row: &Row<'_>, index: usize) -> String {
     match (key, &row.cells[index]) {
         (_, None) => "-".into(),
         (_, Some(Cell::Number(number))) => number.to_string(),
@@ -102,7 +104,7 @@ fn text(key: Key, row: &Row<'_>, index: usize) -> String {
     }
 }
 
-fn align(columns: &[Column], rows: usize, out: &mut impl Write) -> io::Result<()> {
+pub(super) fn align(columns: &[Column], rows: usize, out: &mut impl Write) -> io::Result<()> {
     let width = |column: &Column| {
         let widths = column
             .cells

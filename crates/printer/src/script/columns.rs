@@ -28,15 +28,20 @@ bitflags! {
         const BRANCHES = 1 << 9;
         /// The stack, or else the sampled instruction.
         const STACK = 1 << 10;
+        /// The date and the time on the local clock.
+        const CLOCK = 1 << 11;
+        /// Each frame's file and line.
+        const SOURCE = 1 << 12;
     }
 }
 
-const NAMES: [(&str, Columns); 15] = [
+const NAMES: [(&str, Columns); 17] = [
     ("comm", Columns::COMM),
     ("pid", Columns::PID),
     ("tid", Columns::TID),
     ("cpu", Columns::CPU),
     ("time", Columns::TIME),
+    ("tod", Columns::CLOCK),
     ("period", Columns::PERIOD),
     ("event", Columns::EVENT),
     ("trace", Columns::TRACE),
@@ -47,16 +52,24 @@ const NAMES: [(&str, Columns); 15] = [
     ("sym", Columns::STACK),
     ("symoff", Columns::STACK),
     ("dso", Columns::STACK),
+    ("srcline", Columns::SOURCE),
 ];
 
 /// A name that is not a column's.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("unknown field `{0}`; choose from {names}", names = NAMES.map(|it| it.0).join(", "))]
+#[error("{problem}; choose from {names}", problem = problem(.0), names = NAMES.map(|it| it.0).join(", "))]
 pub struct UnknownColumn(String);
+
+fn problem(name: &str) -> String {
+    match name.contains(':') {
+        true => "perfwhen has one list of fields for all kinds of event".into(),
+        false => format!("unknown field `{name}`"),
+    }
+}
 
 impl Default for Columns {
     fn default() -> Self {
-        Self::all() - Self::PID - Self::BRANCHES
+        Self::all() - Self::PID - Self::BRANCHES - Self::CLOCK - Self::SOURCE
     }
 }
 
@@ -81,6 +94,9 @@ impl std::str::FromStr for Columns {
             if !matches!(item, "-sym" | "-symoff" | "-dso") {
                 columns.set(*column, !item.starts_with('-'));
             }
+        }
+        if columns.contains(Self::SOURCE) {
+            columns |= Self::STACK;
         }
         Ok(columns)
     }

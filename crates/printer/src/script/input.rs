@@ -3,10 +3,11 @@
 use std::io::{self, Write};
 
 use recording::{
-    Contents, Filter, Item, ReadError, ReadObserver, Recording, TraceDat, drop_in_background,
+    Contents, Filter, FilterError, Item, ReadError, ReadObserver, Recording, TraceDat,
+    drop_in_background,
 };
 
-use super::{Printer, Row, ScriptStyle};
+use super::{Columns, Printer, Row, ScriptStyle};
 
 /// Why printing stopped. The samples before that were printed.
 #[derive(Debug, thiserror::Error)]
@@ -52,14 +53,41 @@ impl<W: Write> Printer<W> {
         for event in recording.events() {
             self.add_event(&event.name, event.tracepoint());
         }
+        if self.settings.columns.contains(Columns::CLOCK) {
+            let offset_ns = recording.header().host.unix_offset_ns();
+            self.times.unix_offset_ns =
+                offset_ns.ok_or_else(|| recording.error(FilterError::NoClock))?;
+        }
+        let innermost =
+            Some(self.settings.innermost.clone()).filter(|it| *it != Default::default());
+        let mut leaf = ksym::Stack::default();
+        let mut verdicts = rustc_hash::FxHashMap::default();
+        let mut left_out = 0;
         let is_pipe = recording.header().is_pipe;
         let summary = recording.read(observer, |item, resolver| match item {
-            Item::Sample(sample) => Ok(self.sample(&sample, resolver)?),
+            Item::Sample(sample) => {
+                if let Some(test) = &innermost {
+                    resolver.leaf(&sample.data, &mut leaf);
+                    let passes = leaf.locations().first().is_some_and(|&location| {
+                        *verdicts.entry(location).or_insert_with(|| {
+                            let frames = resolver.symbolizer().frames(location);
+                            frames
+                                .iter()
+                                .any(|it| test.admits(&recording::profile::frame(it)))
+                        })
+                    });
+                    if !passes {
+                        left_out += 1;
+                        return Ok(());
+                    }
+                }
+                Ok(self.sample(&sample, resolver)?)
+            }
             Item::Progress { .. } if is_pipe => Ok(self.flush()?),
             _ => Ok::<_, ScriptError>(()),
         })?;
         drop_in_background(recording);
-        Ok(summary.samples.iter().sum())
+        Ok(summary.samples.iter().sum::<u64>() - left_out)
     }
 
     fn trace_dat(
@@ -69,6 +97,13 @@ impl<W: Write> Printer<W> {
         observer: &mut dyn ReadObserver,
     ) -> Result<u64, ScriptError> {
         recording.check(filter)?;
+        if self.settings.columns.contains(Columns::CLOCK) {
+            return Err(recording.error(FilterError::NoClock).into());
+        } else if self.settings.innermost != Default::default() {
+            return Err(recording
+                .error(FilterError::MissingField("function or module"))
+                .into());
+        }
 
         let mut symbolizer = recording.symbolizer();
         // By id: the printer's number for the event, if the filter lets it pass.

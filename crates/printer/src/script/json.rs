@@ -5,7 +5,7 @@ use std::io::Write;
 use ksym::Symbolizer;
 use tracefs::Value;
 
-use super::{Printer, Row, append, write_integer};
+use super::{Columns, Printer, Row, append, write_integer};
 
 pub(super) fn string(text: &str) -> String {
     crate::json::string(&text)
@@ -19,6 +19,10 @@ impl<W: Write> Printer<W> {
         let pid = row.pid.map(u32::cast_signed);
         let tid = row.tid.map(u32::cast_signed);
         write_number(out, br#"{"type":"sample","time_ns":"#, row.time_ns);
+        if self.settings.columns.contains(Columns::CLOCK) {
+            let unix_ns = row.time_ns.map(|time_ns| self.times.unix_ns(time_ns));
+            write_number(out, br#","unix_ns":"#, unix_ns);
+        }
         write_number(out, br#","cpu":"#, row.cpu);
         write_number(out, br#","pid":"#, pid);
         write_number(out, br#","tid":"#, tid);

@@ -5,6 +5,7 @@ mod input;
 mod json;
 mod stacks;
 mod text;
+mod times;
 
 use std::io::{self, Write};
 
@@ -18,6 +19,8 @@ use tracefs::{Abi, Field, Renderer};
 pub use self::columns::{Columns, UnknownColumn};
 pub use self::input::{ScriptError, print};
 use self::stacks::Stacks;
+pub use self::times::TimeOrigin;
+use self::times::Times;
 
 /// How much is gathered for one write.
 const BUFFER_SIZE: usize = 60 << 10;
@@ -26,7 +29,7 @@ const BUFFER_SIZE: usize = 60 << 10;
 type Payloads = Memo<Vec<u8>, 512>;
 
 /// What is printed, and how.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct ScriptStyle {
     /// Whether to write JSON objects, which have every field.
     pub json: bool,
@@ -36,6 +39,12 @@ pub struct ScriptStyle {
     pub nanoseconds: bool,
     /// Whether a stack is cut down to its leaf.
     pub leaf_only: bool,
+    /// How many of a stack's innermost addresses are shown.
+    pub max_stack: Option<usize>,
+    /// What the times in text count from.
+    pub origin: TimeOrigin,
+    /// Only samples whose instruction passes this are printed.
+    pub innermost: calltree::Innermost,
 }
 
 /// One sample of a recording of any format. What the recording lacks is `None` or empty.
@@ -80,6 +89,7 @@ pub struct Printer<W: Write> {
     events: Vec<EventText>,
     stacks: Stacks,
     payloads: Payloads,
+    times: Times,
     buffer: Vec<u8>,
     /// Kept from sample to sample, to save allocations.
     stack: Stack,
@@ -91,10 +101,11 @@ impl<W: Write> Printer<W> {
     pub fn new(output: W, settings: ScriptStyle, tracing: Option<TracingData>) -> Self {
         Self {
             output,
+            stacks: Stacks::new(&settings),
+            times: Times::default(),
             settings,
             tracing,
             events: Vec::new(),
-            stacks: Stacks::new(settings.json),
             payloads: Payloads::default(),
             buffer: Vec::new(),
             stack: Stack::default(),
@@ -191,7 +202,8 @@ impl<W: Write> Printer<W> {
                     &mut self.buffer,
                     row,
                     &self.events[row.event],
-                    self.settings,
+                    &self.settings,
+                    &mut self.times,
                     &mut kernel,
                     &mut self.payloads,
                 );

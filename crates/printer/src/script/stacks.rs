@@ -2,6 +2,7 @@
 
 use ksym::{Stack, Symbolizer};
 
+use super::{Columns, ScriptStyle};
 use crate::stack::{StackWriter, Style};
 
 pub(super) struct Stacks {
@@ -10,10 +11,16 @@ pub(super) struct Stacks {
 }
 
 impl Stacks {
-    pub fn new(json: bool) -> Self {
+    pub fn new(settings: &ScriptStyle) -> Self {
+        let mut writer = StackWriter::recorded(match settings.columns.contains(Columns::SOURCE) {
+            _ if settings.json => Style::Json,
+            true => Style::ScriptWithSource,
+            false => Style::Script,
+        });
+        writer.max_addresses = settings.max_stack.unwrap_or(usize::MAX);
         Self {
-            writer: StackWriter::recorded(if json { Style::Json } else { Style::Script }),
-            json,
+            writer,
+            json: settings.json,
         }
     }
 

@@ -2,7 +2,7 @@
 
 use perfring::Branch;
 
-use super::{Columns, EventText, Payloads, Row, ScriptStyle, append};
+use super::{Columns, EventText, Payloads, Row, ScriptStyle, Times, append};
 use calltree::escape;
 
 /// Everything up to the stack, without a line end.
@@ -10,7 +10,8 @@ pub(super) fn write_line(
     out: &mut Vec<u8>,
     row: &Row<'_>,
     event: &EventText,
-    settings: ScriptStyle,
+    settings: &ScriptStyle,
+    times: &mut Times,
     kernel: &mut dyn tracefs::Kernel,
     payloads: &mut Payloads,
 ) {
@@ -25,7 +26,12 @@ pub(super) fn write_line(
         write_padded(out, cpu, 3, b'0');
         out.extend_from_slice(b"] ");
     }
+    if let Some(time_ns) = row.time_ns.filter(|_| shows(Columns::CLOCK)) {
+        times.write_clock(out, time_ns, settings.nanoseconds);
+        out.extend_from_slice(if shows(Columns::TIME) { b" " } else { b": " });
+    }
     if let Some(time_ns) = row.time_ns.filter(|_| shows(Columns::TIME)) {
+        let time_ns = times.since(settings.origin, time_ns);
         write_padded(out, time_ns / 1_000_000_000, 5, b' ');
         out.push(b'.');
         match (time_ns % 1_000_000_000) as u32 {

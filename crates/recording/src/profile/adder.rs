@@ -158,12 +158,12 @@ pub(super) struct TaskRef<'a> {
 }
 
 impl TaskRef<'_> {
-    fn is(self, task: &Task) -> bool {
+    pub fn is(self, task: &Task) -> bool {
         (self.pid, self.tid) == (task.pid, task.tid)
             && self.comm.is_some_and(|comm| Arc::ptr_eq(comm, &task.comm))
     }
 
-    fn to_task(self, host: &Arc<str>) -> Task {
+    pub fn to_task(self, host: &Arc<str>) -> Task {
         Task {
             host: host.clone(),
             comm: Task::name_or_number(self.comm, self.tid),

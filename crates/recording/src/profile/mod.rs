@@ -2,22 +2,32 @@
 
 mod adder;
 mod inputs;
+mod places;
+mod recent;
 mod waits;
 
 use std::ops::RangeInclusive;
 
+use calltree::waits::WaitTotals;
 use calltree::{Collector, FrameKind, Profile, Unit};
 use ksym::{Location, Stack};
 use perfring::{Attr, AttrFlags, SampleType};
+use tracefile::perf::Recorder;
 
 use self::adder::{Adder, TaskRef};
 pub use self::inputs::merge;
+use self::places::WaitPlaces;
+pub use self::recent::{Arrivals, RecentProfile};
 use self::waits::Waits;
 use crate::{Filter, Item, ReadProblem, ReadSummary, RecordedEvent, Recording, Sample};
 use resolve::Resolver;
 
 /// The event whose samples each stand for a wait: they end it, and their period is its length.
 pub(crate) const OFF_CPU: &str = "offcpu-time";
+/// Is among the events if the wake-ups were followed for [`OFF_CPU`]. It has no samples.
+const OFF_CPU_WAKE_UPS: &str = "offcpu-wakeups";
+const NO_WAKE_UPS: &str =
+    "wake-ups were not recorded, so the wait for a CPU after one counts as blocked";
 /// The second software event; `cpu-clock` is the first.
 const TASK_CLOCK: u64 = 1;
 
@@ -45,6 +55,8 @@ pub struct ProfileRequest {
     pub filter: Filter,
     /// Whether to take only time off the CPU. If that was not recorded, it comes from `sched_switch`.
     pub off_cpu: bool,
+    /// With `off_cpu`, only waits that are longer than this count.
+    pub than_ns: u64,
     /// Whether an inlined call counts as the function that it was inlined into.
     pub no_inline: bool,
 }
@@ -56,6 +68,11 @@ pub struct ProfileBuilder {
     events: Vec<(usize, bool)>,
     /// Set where off-CPU time comes from switches.
     waits: Option<Waits>,
+    /// Set where only waits are wanted, and the recording has each of them.
+    places: Option<WaitPlaces>,
+    than_ns: u64,
+    /// Whether preempted threads are the only ones known to wait for a CPU.
+    lacks_wake_ups: bool,
     span_ns: RangeInclusive<u64>,
     no_inline: bool,
     stack: Stack,
@@ -75,6 +92,9 @@ impl ProfileBuilder {
             adder: Adder::start(host.unwrap_or(source)).map_err(ReadProblem::Thread)?,
             events: Vec::new(),
             waits: None,
+            places: None,
+            than_ns: request.than_ns,
+            lacks_wake_ups: false,
             span_ns: filter.span_ns.take().unwrap_or(0..=u64::MAX),
             no_inline: request.no_inline,
             stack: Stack::default(),
@@ -96,15 +116,27 @@ impl ProfileBuilder {
             );
         }
         if request.off_cpu {
+            builder.places = Some(WaitPlaces::default());
             match events.iter().find(|event| event.is_off_cpu()) {
-                Some(event) => filter.events = vec![event.name.clone()],
+                Some(event) => {
+                    filter.events = vec![event.name.clone()];
+                    builder.lacks_wake_ups = event.attr.sample_type.contains(SampleType::WEIGHT)
+                        && events.iter().all(|event| event.name != OFF_CPU_WAKE_UPS);
+                    // perf adds waits up in the kernel: all of them, or since 6.16 the short ones.
+                    if recording.header().recorder != Recorder::Perfwhen {
+                        builder.places = None;
+                        if request.than_ns > 0 {
+                            return Err(ReadProblem::SummedWaits);
+                        }
+                    }
+                }
                 None => {
                     let id = builder.adder.event(OFF_CPU.into(), Unit::Nanoseconds);
                     // A wait's end is another task's sample, so the filter must let all through.
-                    builder.waits = Some(
-                        Waits::new(recording, id, std::mem::take(&mut filter))
-                            .ok_or(ReadProblem::NoOffCpu)?,
-                    );
+                    let waits = Waits::new(recording, id, std::mem::take(&mut filter));
+                    let waits = waits.ok_or(ReadProblem::NoOffCpu)?;
+                    builder.lacks_wake_ups = waits.lacks_wake_ups();
+                    builder.waits = Some(waits);
                 }
             }
         }
@@ -123,14 +155,19 @@ impl ProfileBuilder {
             (None, Item::Sample(sample)) => self.sample(sample, resolver),
             (None, _) => {}
             (Some(waits), _) => {
-                if let Some((wait, weight)) = waits.follow(item, &self.span_ns, resolver) {
+                if let Some((wait, end_ns)) = waits.follow(item, resolver)
+                    && let Some(totals) = waits.measure(&wait, end_ns, &self.span_ns, self.than_ns)
+                {
+                    if let Some(places) = &mut self.places {
+                        places.add(wait.comm.as_ref(), &wait.stack, totals);
+                    }
                     let task = TaskRef {
                         comm: wait.comm.as_ref(),
                         pid: wait.pid,
                         tid: Some(wait.tid),
                     };
                     self.adder
-                        .add(waits.event, task, wait.cpu, weight, &wait.stack);
+                        .add(waits.event, task, wait.cpu, totals.total_ns, &wait.stack);
                 }
             }
         }
@@ -146,6 +183,7 @@ impl ProfileBuilder {
         } = *sample;
         let (event, is_wait) = self.events[sample.event_index];
         let weight = match is_wait {
+            true if period <= self.than_ns => None,
             true => overlap(time_ns.saturating_sub(period), time_ns, &self.span_ns),
             false => self.span_ns.contains(&time_ns).then_some(period),
         };
@@ -157,6 +195,13 @@ impl ProfileBuilder {
                 pid: data.pid(),
                 tid: data.tid(),
             };
+            if let Some(places) = &mut self.places {
+                places.add(
+                    task.comm,
+                    &self.stack,
+                    recorded_wait(sample, weight, &self.span_ns),
+                );
+            }
             self.adder.add(event, task, data.cpu(), weight, &self.stack);
         }
     }
@@ -174,6 +219,12 @@ impl ProfileBuilder {
         let frames = name_locations(&mut collector, resolver, self.no_inline);
         let mut profile = collector.finish(frames);
         profile.lost = summary.lost;
+        if let Some(places) = &self.places {
+            profile.waits = places.named(resolver.symbolizer(), self.no_inline);
+        }
+        if self.lacks_wake_ups {
+            profile.warnings.push(NO_WAKE_UPS.into());
+        }
         if !summary.ending.is_complete {
             profile.warnings.push("the recording is incomplete".into());
         }
@@ -223,6 +274,21 @@ fn unit(event: &RecordedEvent) -> Unit {
         Unit::Nanoseconds
     } else {
         Unit::Events
+    }
+}
+
+/// The wait that `sample` ends, of which `total_ns` lie in `span_ns`. The sample's weight is the
+/// last part of it, in which the thread waited for a CPU.
+fn recorded_wait(sample: &Sample<'_>, total_ns: u64, span_ns: &RangeInclusive<u64>) -> WaitTotals {
+    let end_ns = sample.time_ns;
+    let run_queue_ns = sample.data.extras().ok().and_then(|extras| extras.weight);
+    let in_span = |length_ns| overlap(end_ns.saturating_sub(length_ns), end_ns, span_ns);
+    WaitTotals {
+        count: 1,
+        total_ns,
+        run_queue_ns: run_queue_ns.map(|length_ns| in_span(length_ns).unwrap_or(0)),
+        max_ns: sample.period,
+        max_start_ns: end_ns.saturating_sub(sample.period),
     }
 }
 

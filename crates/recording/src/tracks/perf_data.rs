@@ -59,9 +59,11 @@ pub(super) fn read(
         },
     )?;
     let mut timeline = tracks.finish(&recording, &summary);
-    timeline.notes.extend(
-        overflow.map(|problem| format!("the timeline ends before the recording did: {problem}")),
-    );
+    timeline.notes.extend(overflow.map(|problem| {
+        timeline::Note::Other(format!(
+            "the timeline ends before the recording did: {problem}"
+        ))
+    }));
     drop_in_background(recording);
     Ok(timeline)
 }

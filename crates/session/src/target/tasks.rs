@@ -1,6 +1,9 @@
 //! The processes and threads of a target.
 
 use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 
 use super::procfs::{self, Thread, check_proc, threads_of};
 use crate::Error;
@@ -83,6 +86,21 @@ impl Tasks {
             pids: Vec::from_iter(BTreeSet::from_iter(procfs::other_processes())),
             ..Self::default()
         })
+    }
+
+    /// Those of them that the user `uid` owns and that we may look into.
+    pub fn of_user(uid: u32) -> Result<Self, Error> {
+        let mut tasks = Self::all()?;
+        tasks.pids.retain(|pid| {
+            // The kernel guards this file as it guards events on a process.
+            let refusal = File::open(format!("/proc/{pid}/environ")).err();
+            fs::metadata(format!("/proc/{pid}")).is_ok_and(|it| it.uid() == uid)
+                && refusal.is_none_or(|it| it.kind() != ErrorKind::PermissionDenied)
+        });
+        match tasks.pids.is_empty() {
+            true => Err(Error::NoProcessOfUser(uid)),
+            false => Ok(tasks),
+        }
     }
 
     /// Every process that is a target at this moment, or has a thread that is one, in order.

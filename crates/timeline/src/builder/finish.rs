@@ -1,6 +1,7 @@
 //! Closes what is still open, and applies the filters that need whole tasks.
 
 use super::{Runner, ThreadId, TimelineBuilder};
+use crate::Note;
 use crate::log::Shape;
 use crate::{Occupant, State, Task, Timeline};
 
@@ -87,25 +88,15 @@ impl TimelineBuilder {
         }
     }
 
-    fn notes(&self) -> Vec<String> {
+    fn notes(&self) -> Vec<Note> {
         let seen = &self.seen;
-        let has_switches = self.settings.has_switches;
-        let advice = match seen.is_patchy() {
-            true => "a recording of whole CPUs (-a), without filters, has them all",
-            false => {
-                "the tracer dropped them, as when its ring is full (a larger -m helps) or another \
-                 tool's BPF program is running on that CPU"
-            }
-        };
-        let missing_switches = format!(
-            "context switches are missing in {} place{}, where the time is unknown; {advice}",
-            seen.shown_missing_switches,
-            if seen.shown_missing_switches == 1 {
-                ""
-            } else {
-                "s"
-            },
-        );
+        let about_switches = [
+            (!self.settings.has_switches).then_some(Note::NoSwitches),
+            (seen.shown_missing_switches > 0).then(|| Note::MissingSwitches {
+                places: seen.shown_missing_switches,
+                is_patchy: seen.is_patchy(),
+            }),
+        ];
         let cpus = self.timeline.cpus.iter().zip(&self.cpu_states);
         let offline = cpus.filter(|(cpu, state)| cpu.is_selected && state.went_offline);
         let offline = offline.filter_map(|(cpu, _)| {
@@ -116,15 +107,9 @@ impl TimelineBuilder {
         });
         let notes = [
             (
-                !has_switches,
-                "the recording has no context switches, so runs are inferred from each event's task; \
-                 `perfwhen record --sched -a` or `trace-cmd record -e sched` records them",
-            ),
-            (
                 seen.partial_switches,
                 "the recording follows only some tasks, so the rest of each CPU's time is unknown",
             ),
-            (seen.shown_missing_switches > 0, &missing_switches),
             (
                 seen.switches > 0 && !seen.wakes,
                 "the recording has no wake-ups, so only the waits after a preemption are known, \
@@ -139,12 +124,9 @@ impl TimelineBuilder {
                 "some events do not say their CPU; `perf record --sample-cpu` records it",
             ),
         ];
-        notes
-            .iter()
-            .filter(|it| it.0)
-            .map(|it| it.1.into())
-            .chain(offline)
-            .collect()
+        let others = notes.iter().filter(|it| it.0).map(|it| it.1.into());
+        let others = others.chain(offline).map(Note::Other);
+        about_switches.into_iter().flatten().chain(others).collect()
     }
 }
 

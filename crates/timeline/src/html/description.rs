@@ -55,10 +55,11 @@ json!({"tid": thread.tid, "comm": thread.comm, "role": thread.role(), "evidence"
     let start_unix_ns = timeline
         .unix_offset_ns
         .map(|offset_ns| span_ns.start.saturating_add_signed(offset_ns));
+    let notes = timeline.notes.iter().map(ToString::to_string);
     json!({
         "title": timeline.title,
         "origin": timeline.origin,
-        "notes": timeline.losses.iter().chain(&timeline.notes).collect::<Vec<_>>(),
+        "notes": timeline.losses.iter().cloned().chain(notes).collect::<Vec<_>>(),
         "inferred": timeline.is_inferred,
         "startSeconds": span_ns.start / NS_PER_SECOND,
         "startNanoseconds": span_ns.start % NS_PER_SECOND,

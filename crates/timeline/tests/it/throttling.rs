@@ -98,7 +98,7 @@ fn an_offline_cpu_is_not_busy() {
         let busy_ns = first_back.map_or(0, |_| 100 * MS);
         assert_eq!(usage(&timeline, 1), [busy_ns, 10 * MS, 990 * MS - busy_ns]);
         assert_eq!(task(&timeline, HOTPLUG).run_ns, 0);
-        let notes = timeline.notes.concat();
+        let notes = String::from_iter(timeline.notes.iter().map(ToString::to_string));
         assert!(
             notes.contains("CPU 1 went offline") && !notes.contains("missing"),
             "{notes}"

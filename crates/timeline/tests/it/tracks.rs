@@ -114,7 +114,12 @@ fn a_missing_switch_leaves_its_stretch_unknown() {
         task(&timeline, B).states.at(2_000_000),
         Some(State::Unknown)
     );
-    assert!(timeline.notes.concat().contains("missing in 1 place"));
+    assert!(
+        timeline
+            .notes
+            .iter()
+            .any(|it| it.to_string().contains("missing in 1 place"))
+    );
 }
 
 #[test]
@@ -156,7 +161,7 @@ fn runs_are_inferred_only_between_close_events() {
     it.tick(1_000_003_500, 0, B.0);
     let timeline = it.finish();
     assert_eq!(usage(&timeline, 0), [2500, 0, 1_000_000_000]);
-    assert!(timeline.is_inferred && timeline.notes[0].contains("record --sched"));
+    assert!(timeline.is_inferred && timeline.notes[0] == timeline::Note::NoSwitches);
 }
 
 #[test]
