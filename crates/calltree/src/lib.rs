@@ -35,6 +35,7 @@ mod narrow;
 mod neighbours;
 mod outline;
 mod own_code;
+pub mod place;
 pub mod pprof;
 mod profile;
 mod summary;

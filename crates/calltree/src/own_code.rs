@@ -20,6 +20,7 @@ const RUNTIME_NAMES: &[&str] = &[
     "std::",
     "core::",
     "alloc::",
+    "hashbrown::",
     "parking_lot",
     "gnu_cxx::",
     "runtime.",
@@ -41,9 +42,27 @@ const RUNTIME_NAMES: &[&str] = &[
 /// Whether a function with this name, in the file at `module`, says where in a program something happened.
 pub fn is_own_code(symbol: &str, module: &str) -> bool {
     let file = module.rsplit('/').next().unwrap_or(module);
-    let name = symbol.trim_start_matches(['<', '_']);
+    let name = without_return_type(symbol).trim_start_matches(['<', '_']);
     !SYSTEM_MODULES.iter().any(|start| file.starts_with(start))
         && !RUNTIME_NAMES.iter().any(|start| name.starts_with(start))
+}
+
+/// The name of an instance of a C++ template starts with its return type, as in `void std::sort<T>(T, T)`.
+fn without_return_type(symbol: &str) -> &str {
+    let mut start = 0;
+    let mut depth = 0_usize;
+    let bytes = symbol.as_bytes();
+    for (at, byte) in bytes.iter().enumerate() {
+        match byte {
+            b'(' if depth == 0 && bytes[..at].ends_with(b">") => return &symbol[start..],
+            b'<' | b'(' | b'{' => depth += 1,
+            b'>' | b')' | b'}' => depth = depth.saturating_sub(1),
+            b' ' if depth == 0 => start = at + 1,
+            b'r' if depth == 0 && bytes[..=at].ends_with(b"operator") => return &symbol[start..],
+            _ => {}
+        }
+    }
+    symbol
 }
 
 /// Whether a function's name says that it is a program's general way to wait or to lock, so that
@@ -66,7 +85,7 @@ pub fn short_name(symbol: &str) -> String {
     let mut name = String::new();
     let mut depth = 0_usize;
     let mut previous = ' ';
-    for letter in symbol.chars() {
+    for letter in without_return_type(symbol).chars() {
         // A bracket that follows a name opens arguments. Others are Rust's `<T as Trait>`, Go's
         // `(*T)`, C++'s `(anonymous namespace)` or an operator's own name.
         let follows_name = (previous.is_alphanumeric()
@@ -112,6 +131,9 @@ mod tests {
                 "(anonymous namespace)::Less::operator()(int)",
             ),
             ("<module>", "<module>"),
+            ("std::pair<int, char> db::get<long>(long)", "db::get"),
+            ("unsigned long db::count<long>(long) const", "db::count"),
+            ("operator new", "operator new"),
         ] {
             assert_eq!(short_name(symbol), short);
         }
@@ -124,6 +146,8 @@ mod tests {
             "<shop::Cart as core::ops::Drop>::drop",
             "/usr/bin/shop"
         ));
+        assert!(is_own_code("std::string db::name<int>(int)", "/bin/db"));
+        assert!(!is_own_code("void std::sort<int*>(int*, int*)", "/bin/db"));
         assert!(!is_own_code("read", "/usr/lib/x86_64-linux-gnu/libc.so.6"));
         assert!(!is_own_code(
             "<std::sys::sync::mutex::futex::Mutex>::lock_contended",

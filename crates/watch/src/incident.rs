@@ -56,6 +56,11 @@ pub trait Detail {
     /// The name of its cause.
     fn cause(&self) -> Option<&'static str>;
 
+    /// The function to blame, where the trigger knows better than the stack.
+    fn blamed_function(&self) -> Option<&str> {
+        None
+    }
+
     /// How many hits it holds.
     fn hits(&self) -> u64 {
         1
@@ -92,4 +97,6 @@ pub struct Culprit {
     pub thread: Thread,
     /// Why it is blamed.
     pub evidence: String,
+    /// The position of the culprit that it held up; none for the victim.
+    pub held_up: Option<usize>,
 }

@@ -27,7 +27,7 @@ pub use self::incident::{ANNOUNCE_AFTER_NS, Culprit, Detail, Incident, Thread};
 pub use self::live::{Finished, Watch, WatchOptions};
 pub use self::metrics::Metric;
 pub use self::reporter::Reporter;
-pub use self::snapshots::SnapshotOptions;
+pub use self::snapshots::{SnapshotOptions, stored};
 pub use self::totals::{Lengths, Report, Tally, Totals};
 pub use self::trigger::Trigger;
 

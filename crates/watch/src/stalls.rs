@@ -5,6 +5,7 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
+use calltree::place::Call;
 use evspec::CpuSet;
 use ksym::{Frame, Stack};
 use resolve::Resolver;
@@ -68,54 +69,25 @@ pub struct StallTally {
 #[derive(Debug, Default)]
 struct Groups(FxHashMap<(Cause, [Option<Arc<str>>; 2]), StallGroup>);
 
-/// Tells which of `frames` are the program's own. Where it has an interpreter's frames, the
-/// interpreter itself is not.
-pub fn own_code(frames: &[Frame]) -> impl Fn(&Frame) -> bool + use<> {
-    let is_interpreted = frames.iter().any(|frame| frame.runtime.is_some());
-    move |frame| {
-        let name = frame.symbol.as_deref().unwrap_or_default();
-        let file = frame.module.rsplit('/').next().unwrap_or_default();
-        let is_interpreter = name.trim_start_matches('_').starts_with("Py")
-            || ["python", "libpython", "[python]"]
-                .iter()
-                .any(|it| file.starts_with(it));
-        frame.runtime.is_some()
-            || name == Resolver::COLLECTING
-            || !frame.kernel
-                && !(is_interpreted && is_interpreter)
-                && calltree::is_own_code(name, &frame.module)
+fn call(frame: &Frame) -> Call<'_> {
+    Call {
+        symbol: frame.symbol.as_deref().ok(),
+        module: &frame.module,
+        is_kernel: frame.kernel,
+        is_inline: frame.inline,
+        is_interpreted: frame.runtime.is_some(),
     }
 }
 
-/// The innermost function of the program's own in `frames` that does more than wait, or else the innermost that has a name.
+/// Tells which of `frames` are the program's own, by [`calltree::place::own_code`].
+pub fn own_code(frames: &[Frame]) -> impl Fn(&Frame) -> bool + '_ {
+    let is_own = calltree::place::own_code(frames.iter().map(call));
+    move |frame| is_own(&call(frame))
+}
+
+/// The function that says where a thread was, by [`calltree::place::find`].
 pub fn place(frames: &[Frame]) -> Option<&Frame> {
-    let named = frames
-        .iter()
-        .filter(|frame| frame.symbol.is_ok() && !frame.inline);
-    let is_own = own_code(frames);
-    let is_own = |frame: &&Frame| is_own(frame);
-    let in_user_space = || named.clone().find(|frame| !frame.kernel);
-    let in_kernel = || {
-        named.clone().find(|frame| {
-            !frame
-                .symbol
-                .as_ref()
-                .is_ok_and(|name| name.contains("schedule"))
-        })
-    };
-    let is_telling = |frame: &&Frame| {
-        is_own(frame)
-            && !frame
-                .symbol
-                .as_ref()
-                .is_ok_and(|name| calltree::only_waits(name))
-    };
-    named
-        .clone()
-        .find(is_telling)
-        .or_else(|| named.clone().find(is_own))
-        .or_else(in_user_space)
-        .or_else(in_kernel)
+    calltree::place::find(frames.iter().map(call)).map(|at| &frames[at])
 }
 
 impl Groups {
@@ -223,6 +195,7 @@ impl Explained {
         let culprit = |culprit: &stalls::Culprit| Culprit {
             thread: thread(&culprit.party),
             evidence: culprit.evidence.clone(),
+            held_up: culprit.held_up,
         };
         Self {
             repeats: 0,

@@ -2,6 +2,7 @@
 //!
 //! `?` takes only errors that implement [`Advise`], so none reaches the user without its advice.
 
+mod incidents;
 mod recorder;
 mod recording;
 mod sampler;

@@ -4,6 +4,7 @@ mod completions;
 mod demo;
 mod doctor;
 mod hrtimer;
+mod incidents;
 mod info;
 mod irq_off;
 mod list;
@@ -24,6 +25,7 @@ pub const ALL: &[Command] = &[
     why::COMMAND,
     hrtimer::COMMAND,
     irq_off::COMMAND,
+    incidents::COMMAND,
     // Counting and recording.
     top::COMMAND,
     stat::COMMAND,

@@ -28,13 +28,16 @@ groups! {
         symbols: Symbols,
         results: Results,
         formats: Formats,
-        status: ExitStatusFlags,
+        hits: HitReporting,
     }
 }
 
-/// How hits change the exit status.
+/// How hits show, in the output and in the exit status.
 #[derive(FromArgs, ArgsInfo, Debug)]
-pub struct ExitStatusFlags {
+pub struct HitReporting {
+    /// print incidents and the summary, and not each hit
+    #[argh(switch)]
+    pub incidents_only: bool,
     /// exit with status 3 if there was a hit
     #[argh(switch)]
     pub fail_on_hit: bool,
@@ -96,7 +99,7 @@ impl OutputFlags {
     pub fn outcome(&self, tally: &impl Tally) -> Outcome {
         match tally.exit_status() {
             Some(status) if !status.success() => Outcome::Workload(status),
-            _ if self.status.fail_on_hit && tally.hits() > 0 => Outcome::Hit,
+            _ if self.hits.fail_on_hit && tally.hits() > 0 => Outcome::Hit,
             _ => Outcome::Done,
         }
     }

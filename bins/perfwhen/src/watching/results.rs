@@ -29,6 +29,7 @@ pub struct WatchResults<P> {
     printer: P,
     /// For `--exec`.
     json_printer: P,
+    prints_hits: bool,
     /// The first failure to write. It ends the run, and is reported after all else is done.
     failure: Option<Failure>,
     /// A write has failed, or the reader has left.
@@ -61,6 +62,7 @@ impl<P> WatchResults<P> {
             // A document's summary goes to standard error, as text.
             printer: printer(flags.results.json && style.is_none()),
             json_printer: printer(true),
+            prints_hits: !flags.hits.incidents_only,
             destination: match style {
                 Some(style) => Destination::Document(Some(Document::open(&flags.results, style)?)),
                 None => for_records()?,
@@ -165,7 +167,9 @@ impl<P> WatchResults<P> {
 
 impl<T: Trigger, P: Print<T>> Listener<T> for WatchResults<P> {
     fn hit(&mut self, hit: &T::Hit<'_>, symbolizer: &mut Symbolizer) {
-        self.print(|printer, out| printer.hit(out, hit, symbolizer));
+        if self.prints_hits {
+            self.print(|printer, out| printer.hit(out, hit, symbolizer));
+        }
     }
 
     fn incident(&mut self, incident: &Incident<T::Detail>, symbolizer: &mut Symbolizer) {

@@ -8,6 +8,7 @@ mod doctor;
 mod foreign_input;
 mod frame;
 mod habits;
+mod incidents;
 mod info;
 mod list;
 mod logs;

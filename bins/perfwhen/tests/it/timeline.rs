@@ -294,6 +294,7 @@ fn time_under_a_quota_is_throttled_and_no_wait() {
 fn a_snapshots_victim_and_culprit_reach_the_export() {
     let folder = testkit::scratch();
     let task = |tid, comm: &str| BlamedTask {
+        held_up: None,
         tid,
         comm: comm.into(),
         evidence: String::new(),

@@ -236,7 +236,7 @@ fn a_bounded_collector_keeps_the_leaders_and_the_total() {
         (tasks[0].0.tid, tasks[0].1.value, tasks[1].1.value),
         (Some(1), 10_000, 1)
     );
-    let stacks = top::stacks(&profile, event, 1, 5);
+    let stacks = top::stacks(&profile, event, 1, top::Depth { own: 5, kernel: 0 });
     let names: Vec<_> = stacks[0].0.iter().map(|label| &*label.name).collect();
     assert_eq!((names, stacks[0].1.value), (vec!["f1", "f0"], 10_000));
 }

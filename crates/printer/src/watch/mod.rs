@@ -1,5 +1,6 @@
 //! A watch's hits, incidents and summary. Each trigger has a printer, and they share the helpers here.
 
+pub mod incidents;
 mod json;
 pub mod stalls;
 mod text;

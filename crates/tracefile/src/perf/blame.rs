@@ -36,6 +36,9 @@ pub struct BlamedTask {
     /// Why a culprit is blamed, such as `held the mutex`. It may be empty.
     #[prost(string, tag = "3")]
     pub evidence: String,
+    /// The position among the culprits of the one that this culprit held up; none for the victim.
+    #[prost(uint32, optional, tag = "4")]
+    pub held_up: Option<u32>,
 }
 
 impl Blame {

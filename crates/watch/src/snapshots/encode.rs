@@ -11,10 +11,9 @@ use tracefile::perf::{Blame, BlamedTask, Blob, EventDesc, Header};
 
 use super::flight::{FlightRecorder, History, identified};
 use super::names::with_names;
+use super::stored::{CULPRIT_EVENT, StoredCause};
 use crate::{Detail, Incident, Thread};
 
-/// Its samples hold the culprits' stacks, at the end of their incidents.
-const CULPRIT_EVENT: &str = "perfwhen:culprit";
 /// The places of our own events in the header.
 const HITS: usize = 0;
 const INCIDENTS: usize = 1;
@@ -52,6 +51,7 @@ pub(super) struct Marks {
     samples: Vec<KeptSample>,
     hits: usize,
     blames: Vec<Blame>,
+    causes: Vec<StoredCause>,
     ends_ns: BTreeSet<u64>,
 }
 
@@ -91,13 +91,24 @@ impl Marks {
         if let Some(culprits) = incident.detail.culprits() {
             mark(HITS, &victim);
             culprits.iter().for_each(|it| mark(CULPRITS, &it.thread));
-            let culprits = culprits.iter().map(|it| blamed(&it.thread, &it.evidence));
+            let culprits = culprits.iter().map(|it| BlamedTask {
+                evidence: it.evidence.clone(),
+                held_up: it.held_up.map(|position| position as u32),
+                ..blamed(&it.thread)
+            });
             self.blames.push(Blame {
                 start_ns: incident.start_ns,
                 end_ns: incident.end_ns,
                 cause: incident.detail.cause().unwrap_or_default().into(),
-                victims: vec![blamed(&victim, "")],
+                victims: vec![blamed(&victim)],
                 culprits: culprits.collect(),
+            });
+        } else if let Some(cause) = incident.detail.cause() {
+            self.causes.push(StoredCause {
+                start_ns: incident.start_ns,
+                cpu: incident.cpu,
+                cause: cause.into(),
+                function: incident.detail.blamed_function().map(Into::into),
             });
         }
         let stack = Default::default();
@@ -139,6 +150,7 @@ impl Marks {
             version: 1,
             bytes: blame.to_bytes(),
         }));
+        header.blobs.extend(StoredCause::blob(&self.causes));
 
         let named = with_names(flight, histories, &self.ends_ns, resolver);
         let named = named.map_err(io::Error::other)?;
@@ -147,10 +159,10 @@ impl Marks {
     }
 }
 
-fn blamed(thread: &Thread, evidence: &str) -> BlamedTask {
+fn blamed(thread: &Thread) -> BlamedTask {
     BlamedTask {
         tid: thread.host_tid,
         comm: thread.comm.as_deref().unwrap_or_default().into(),
-        evidence: evidence.into(),
+        ..BlamedTask::default()
     }
 }

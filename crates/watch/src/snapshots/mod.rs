@@ -7,6 +7,7 @@ mod encode;
 mod flight;
 mod folder;
 mod names;
+pub mod stored;
 
 use std::collections::BTreeMap;
 use std::fmt::Display;

@@ -83,6 +83,10 @@ impl Detail for Hits {
         self.lateness.as_ref().map(|it| it.cause.name())
     }
 
+    fn blamed_function(&self) -> Option<&str> {
+        self.lateness.as_ref()?.enabled_in.as_deref()
+    }
+
     fn hits(&self) -> u64 {
         self.count
     }

@@ -113,6 +113,7 @@ impl Trigger for Script {
             cause,
             victim,
             culprits: vec![Culprit {
+                held_up: None,
                 thread: culprit,
                 evidence: "held it".into(),
             }],

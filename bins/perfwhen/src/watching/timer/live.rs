@@ -52,7 +52,7 @@ pub fn run(question: &Question, schema: Schema, flags: &LiveFlags) -> Result<Out
             "at each tick, user space evaluates: {condition}"
         )),
     }
-    let printer = question.printer(timer.counts());
+    let printer = question.printer(timer.counts(), &flags.watch.output);
     let (outcome, report) =
         watching::run(timer, &flags.watch, question.title(&condition), printer)?;
     question.hint_at_idleness(&condition, &report.totals.tally);

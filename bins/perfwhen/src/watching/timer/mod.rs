@@ -15,6 +15,7 @@ use self::flags::ReplayInput;
 use self::live::LiveFlags;
 use self::shorthands::Shorthands;
 use super::Groups;
+use super::flags::OutputFlags;
 use crate::args::Line;
 use crate::exit::{Failure, Outcome, Result};
 use crate::ui;
@@ -55,10 +56,15 @@ impl Question {
         format!("perfwhen {}: {condition}", self.command())
     }
 
-    fn printer(&self, counts: &[String]) -> impl Fn(bool) -> TimerPrinter + use<> {
+    fn printer(
+        &self,
+        counts: &[String],
+        flags: &OutputFlags,
+    ) -> impl Fn(bool) -> TimerPrinter + use<> {
         let command = self.command();
         let counts = counts.to_vec();
-        move |json| TimerPrinter::new(command, counts.clone(), json)
+        let prints_hits = !flags.hits.incidents_only;
+        move |json| TimerPrinter::new(command, counts.clone(), json).with_hits(prints_hits)
     }
 
     /// The filter flags and the question as one condition, which is false if nothing is asked.

@@ -53,6 +53,7 @@ pub fn run(
         _ => error.into(),
     };
     let opened = input::open(path)?.perf_data(flags.output.symbols.options())?;
+    let host = opened.header().host.name.clone();
     let replay = Replay::new(opened).map_err(about_file)?;
     let condition = question.condition(&flags.shorthands, replay.period_ns(), replay.variables());
     let condition = condition.map_err(|failure| match (failure, replay.counts()) {
@@ -78,7 +79,9 @@ pub fn run(
         explain_lateness: question.is_about_lateness(),
         whole_profile: flags.output.is_document()?,
     };
-    let mut results = WatchResults::replacing(&flags.output, question.printer(replay.counts()))?;
+    let printer = question.printer(replay.counts(), &flags.output);
+    let printer = |json| printer(json).on_host(host.clone());
+    let mut results = WatchResults::replacing(&flags.output, printer)?;
     let replayed = replay.run(condition.clone(), options, &mut results);
     let (mut report, read) = replayed.map_err(about_file)?;
     if read.is_some_and(|read| !read.ending.is_complete) {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use watch::timer::{Hit, Hits, Lateness, Percentiles, Timer};
 use watch::{Incident, Report};
 
-use super::{TOP, TOP_DEPTH, TimerPrinter};
+use super::{TOP, TimerPrinter};
 use crate::watch::Append;
 use crate::watch::json::{self, field, open};
 
@@ -45,6 +45,7 @@ impl TimerPrinter {
         );
         field(out, "time_ns", tick.time_ns());
         field(out, "unix_ns", hit.unix_ns);
+        field(out, "host", &self.host);
         field(out, "cpu", tick.cpu());
         field(out, "pid", tick.pid());
         field(out, "tid", tick.tid());
@@ -83,6 +84,7 @@ impl TimerPrinter {
         field(out, "start_ns", incident.start_ns);
         field(out, "end_ns", incident.end_ns);
         field(out, "start_unix_ns", incident.start_unix_ns);
+        field(out, "host", &self.host);
         field(out, "cpu", incident.cpu);
         field(out, "hits", incident.detail.count);
         let tasks = incident.detail.threads().map(|(hits, it)| {
@@ -119,7 +121,7 @@ fn tally(out: &mut Vec<u8>, tally: &Tally) {
     }
 }
 
-pub(super) fn summary(out: &mut Vec<u8>, report: &Report<Timer>) {
+pub(super) fn summary(out: &mut Vec<u8>, report: &Report<Timer>, host: &str, depth: top::Depth) {
     let summary = &report.totals.tally.summary;
     for it in &report.totals.tally.percentiles {
         open(out, "variable");
@@ -130,6 +132,7 @@ pub(super) fn summary(out: &mut Vec<u8>, report: &Report<Timer>) {
         out.text("}\n");
     }
     open(out, "summary");
+    field(out, "host", host);
     field(
         out,
         "evaluated",
@@ -155,7 +158,7 @@ pub(super) fn summary(out: &mut Vec<u8>, report: &Report<Timer>) {
     let tasks = top::tasks(&report.profile, report.event, TOP).into_iter();
     let tasks = tasks.map(|(it, weight)| json!({"pid": it.pid, "tid": it.tid, "comm": &*it.comm, "hits": weight.samples}));
     field(out, "top_tasks", Value::from_iter(tasks));
-    let stacks = top::stacks(&report.profile, report.event, TOP, TOP_DEPTH).into_iter().map(|(labels, weight)| {
+    let stacks = top::stacks(&report.profile, report.event, TOP, depth).into_iter().map(|(labels, weight)| {
         json!({"functions": Value::from_iter(labels.iter().map(|label| &*label.name)), "hits": weight.samples})
     });
     field(out, "top_stacks", Value::from_iter(stacks));

@@ -4,6 +4,7 @@ mod json;
 mod template;
 mod text;
 
+use calltree::top::Depth;
 use ksym::Symbolizer;
 use watch::timer::{Hit, Hits, Timer};
 use watch::{Incident, Report};
@@ -24,6 +25,9 @@ pub struct TimerPrinter {
     /// The events' variables, in the order of a tick's counts.
     variables: Vec<String>,
     json: bool,
+    host: String,
+    /// Whether an incident's hits have been printed before it.
+    follows_hits: bool,
     stacks: StackWriter,
     clock: Clock,
 }
@@ -36,8 +40,31 @@ impl TimerPrinter {
             command,
             variables,
             json,
+            host: super::json::host(),
+            follows_hits: true,
             stacks,
             clock: Clock::default(),
+        }
+    }
+
+    /// For ticks that were recorded on `host`, which may not be this machine.
+    pub fn on_host(self, host: String) -> Self {
+        Self { host, ..self }
+    }
+
+    /// Says whether the reader gets the hits too. If not, each incident has to show its stack.
+    pub fn with_hits(self, follows_hits: bool) -> Self {
+        Self {
+            follows_hits,
+            ..self
+        }
+    }
+
+    /// It is the kernel that makes a tick late, so its functions matter then.
+    fn top_depth(&self) -> Depth {
+        Depth {
+            own: TOP_DEPTH,
+            kernel: usize::from(self.command == "irq-off") * TOP_DEPTH,
         }
     }
 }
@@ -64,8 +91,8 @@ impl Print<Timer> for TimerPrinter {
 
     fn summary(&mut self, out: &mut Vec<u8>, report: &Report<Timer>) {
         match self.json {
-            true => json::summary(out, report),
-            false => text::summary(out, report),
+            true => json::summary(out, report, &self.host, self.top_depth()),
+            false => text::summary(out, report, self.top_depth()),
         }
     }
 }

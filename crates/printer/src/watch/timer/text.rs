@@ -1,12 +1,12 @@
 //! A timer's results as text. A hit keeps perf-prof's fields in order, so that people's greps still match.
 
-use calltree::{escape, top};
+use calltree::{escape, short_name, top};
 use ksym::Symbolizer;
 use sampler::{Tally, Verdict};
 use watch::timer::{Hit, Hits, Lateness, Percentiles, Timer};
 use watch::{Incident, Report};
 
-use super::{TOP, TOP_DEPTH, TimerPrinter};
+use super::{TOP, TimerPrinter};
 use crate::watch::Append;
 use crate::watch::text::{SECOND_NS, counted, task, time, unprinted};
 
@@ -118,7 +118,7 @@ impl TimerPrinter {
         if let Some(stack) = incident
             .detail
             .stack()
-            .filter(|_| incident.detail.count > 1)
+            .filter(|_| incident.detail.count > 1 || !self.follows_hits)
         {
             out.text("    commonest stack:\n");
             self.stacks.write(out, stack, symbolizer);
@@ -174,7 +174,7 @@ fn percentiles(out: &mut Vec<u8>, variables: &[Percentiles]) {
     }
 }
 
-pub(super) fn summary(out: &mut Vec<u8>, report: &Report<Timer>) {
+pub(super) fn summary(out: &mut Vec<u8>, report: &Report<Timer>, depth: top::Depth) {
     let totals = &report.totals;
     let summary = &totals.tally.summary;
     let total = summary.total();
@@ -235,10 +235,10 @@ pub(super) fn summary(out: &mut Vec<u8>, report: &Report<Timer>) {
         );
         out.text("\n");
     }
-    for (labels, weight) in top::stacks(&report.profile, report.event, TOP, TOP_DEPTH) {
+    for (labels, weight) in top::stacks(&report.profile, report.event, TOP, depth) {
         let names: Vec<_> = labels
             .iter()
-            .map(|label| escape(&label.name).into_owned())
+            .map(|label| escape(&short_name(&label.name)).into_owned())
             .collect();
         out.format(format_args!(
             "    {} at {}\n",
