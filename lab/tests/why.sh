@@ -15,6 +15,7 @@ for kernel in $(kernels 6.1 6.1-rt 6.12 6.1-arm64); do
     boot "$kernel" --cpus 3 <<'EOF'
 scene() { perfwhen why -q --than 150ms -o "$1.json" --duration 8 -- scenes "$1" 4 >/dev/null; }
 for name in own-work sleep chain flock stopped neighbour deadlock; do scene $name; done
+perfwhen why -q -a -o all.json --duration 1
 
 [ -e /sys/fs/cgroup/cgroup.procs ] || mount -t cgroup2 none /sys/fs/cgroup
 echo +cpu >/sys/fs/cgroup/cgroup.subtree_control

@@ -216,8 +216,9 @@ ebpf::record! {
     /// Kept for every thread of the machine, since any may be a culprit.
     pub struct Thread {
         is_target: u64,
-        /// The cgroups that `is_target` was worked out for.
-        membership: u64,
+        /// The thread's cgroups and the target cgroup that `is_target` was worked out for.
+        checked_cgroups: u64,
+        checked_target_id: u64,
         activity: u64,
         since_ns: u64,
         readiness: Readiness,

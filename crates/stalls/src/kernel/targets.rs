@@ -63,9 +63,11 @@ impl Hook<'_> {
         };
         let globals = self.globals(code);
         let cgroups = code.member(task, "cgroups");
-        let membership = code.keep(cgroups ^ globals.target_cgroup_id << 48);
-        code.when(thread.membership.differs(membership), |code| {
-            code.set(thread.membership, membership);
+        let has_changed = thread.checked_cgroups.differs(cgroups)
+            | thread.checked_target_id.differs(globals.target_cgroup_id);
+        code.when(has_changed, |code| {
+            code.set(thread.checked_cgroups, cgroups);
+            code.set(thread.checked_target_id, globals.target_cgroup_id);
             code.set(thread.is_target, 0);
             let cgroup = cgroup_of(code, task, is_v2);
             code.repeat(MAX_CGROUP_DEPTH, |code, _, done| {
