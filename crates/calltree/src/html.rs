@@ -6,22 +6,25 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use crate::outline::{Outline, TaskNames};
-use crate::text::{escape, markup};
+use crate::text::escape;
 use crate::{FrameKind, Map, Profile, Set, Weight};
 
-const PAGE: &str = include_str!("../viewer/page.html");
-const STYLE: &str = include_str!("../viewer/page.css");
-const SCRIPTS: [&str; 4] = [
+const SCRIPTS: [&str; 7] = [
     include_str!("../viewer/model.js"),
+    include_str!("../viewer/tree.js"),
+    include_str!("../viewer/view.js"),
     include_str!("../viewer/flame.js"),
     include_str!("../viewer/functions.js"),
+    include_str!("../viewer/captions.js"),
     include_str!("../viewer/page.js"),
 ];
 
 /// `ProfileData` of `model.js`.
 #[derive(Serialize)]
 struct Data<'a> {
-    comparison: bool,
+    title: Cow<'a, str>,
+    /// The base's title, in a comparison.
+    base: Option<Cow<'a, str>>,
     events: Vec<PageEvent<'a>>,
     threads: Vec<Thread<'a>>,
     modules: Vec<Cow<'a, str>>,
@@ -47,20 +50,16 @@ struct Thread<'a> {
 }
 
 /// Writes the page, with every event and thread.
-pub fn write(profile: &Profile, mut out: impl Write) -> io::Result<()> {
+pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
     let outline = Outline::new(profile, None, TaskNames::IfSeveral);
-    // Only names can hold a `<`, and in a JSON string its escape means the same.
-    let data = serde_json::to_string(&data(profile, &outline))?.replace('<', "\\u003c");
-    for part in PAGE.split("@@") {
-        match part {
-            "title" => out.write_all(markup(&profile.title).as_bytes())?,
-            "style" => out.write_all(STYLE.as_bytes())?,
-            "data" => out.write_all(data.as_bytes())?,
-            "script" => out.write_all(SCRIPTS.concat().as_bytes())?,
-            text => out.write_all(text.as_bytes())?,
-        }
-    }
-    Ok(())
+    let data = data(profile, &outline);
+    let page = webpage::Page {
+        title: &data.title,
+        body: include_str!("../viewer/page.html"),
+        style: include_str!("../viewer/page.css"),
+        scripts: &SCRIPTS,
+    };
+    page.write(&[("data", &serde_json::to_string(&data)?)], out)
 }
 
 fn data<'a>(profile: &'a Profile, outline: &'a Outline<'a>) -> Data<'a> {
@@ -105,7 +104,8 @@ fn data<'a>(profile: &'a Profile, outline: &'a Outline<'a>) -> Data<'a> {
     let threads = tasks.iter().map(|&task| &profile.tasks[task as usize]);
     let nodes = outline.nodes.edges().zip(1_u32..);
     Data {
-        comparison: profile.is_comparison(),
+        title: escape(&profile.title),
+        base: profile.base_title.as_deref().map(escape),
         events: events.collect(),
         threads: threads
             .map(|task| Thread {

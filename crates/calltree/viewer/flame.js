@@ -5,9 +5,8 @@
 const ROW = 19;
 /** Narrower frames are not laid out, so the work follows the window and not the profile. */
 const LEAST_WIDTH = 0.5;
-const FONT = "12px ui-monospace, monospace";
 
-/** A function's shade follows from its name. @param {Label} label @param {boolean} dark */
+/** A function's shade follows from its name. @param {Pick<Label, "name" | "kind" | "inline">} label @param {boolean} dark */
 function labelColour({ name, kind, inline }, dark) {
   let hash = 0;
   for (let at = 0; at < name.length; at++) hash = Math.imul(hash ^ name.charCodeAt(at), 0x9e3779b1);
@@ -27,47 +26,35 @@ function changeColour(strength, dark) {
 /** @param {boolean} dark */
 const matchColour = (dark) => (dark ? "#9a4cc9" : "#dc9bff");
 
+/** @param {boolean} dark */
+const pickColour = (dark) => (dark ? "#2c7d4f" : "#84dba6");
+
 class Flame {
   /** The boxes at each depth, from left to right. @type {Box[][]} */
   #rows = [];
   /** @type {Map<Label, string>} */
   #colours = new Map();
   #mostChange = 1;
-  #dark = false;
-  /** @type {?Uint8Array} */
-  matches = null;
   /** @type {?Frame} */
   hovered = null;
-  /** Where the keyboard is. @type {?Frame} */
-  selected = null;
-  /** What widths stand for. @type {"value" | "base"} */
-  measure = "value";
 
-  /** @param {HTMLCanvasElement} canvas @param {HTMLElement} scroller @param {Frame} root */
-  constructor(canvas, scroller, root) {
+  /** @param {HTMLCanvasElement} canvas @param {HTMLElement} scroller @param {View} view */
+  constructor(canvas, scroller, view) {
     this.canvas = canvas;
     this.scroller = scroller;
+    this.view = view;
     this.context = /** @type {CanvasRenderingContext2D} */ (canvas.getContext("2d"));
-    this.zoomed = root;
     scroller.addEventListener("scroll", () => this.draw());
     new ResizeObserver(() => this.layOut()).observe(scroller);
-  }
-
-  /** @param {boolean} dark */
-  setDark(dark) {
-    this.#dark = dark;
-    this.#colours.clear();
-    this.draw();
-  }
-
-  /** Gives `frame` the whole width. @param {Frame} frame */
-  zoom(frame) {
-    this.zoomed = frame;
-    this.layOut();
+    theme.addEventListener("change", () => {
+      this.#colours.clear();
+      this.draw();
+    });
   }
 
   layOut() {
-    const { zoomed, measure, canvas } = this;
+    const { canvas } = this;
+    const { zoomed, measure } = this.view;
     const width = canvas.clientWidth;
     const scale = width / (zoomed.total[measure] || 1);
     /** @type {Box[][]} */
@@ -82,7 +69,7 @@ class Flame {
           const width = frame.total[measure] * scale;
           if (width >= LEAST_WIDTH) {
             (rows[depth + 1] ??= []).push({ frame, x, width });
-            this.#mostChange = Math.max(this.#mostChange, Math.abs(frame.slice.change(frame.total)));
+            this.#mostChange = Math.max(this.#mostChange, Math.abs(frame.tree.slice.change(frame.total)));
           }
           x += width;
         }
@@ -98,37 +85,37 @@ class Flame {
 
   draw() {
     const { context, canvas } = this;
+    const { zoomed, selected } = this.view;
     const top = this.scroller.scrollTop;
     context.setTransform(devicePixelRatio, 0, 0, devicePixelRatio, 0, 0);
     context.clearRect(0, 0, canvas.clientWidth, canvas.clientHeight);
-    context.font = FONT;
-    const characterWidth = context.measureText("0").width;
-    const ink = this.#dark ? "#f4f5f7" : "#1c2026";
+    const ink = theme.isDark ? "#f4f5f7" : "#1c2026";
     context.strokeStyle = ink;
     for (const row of this.#rows.slice(Math.floor(top / ROW), Math.ceil((top + canvas.clientHeight) / ROW))) {
       for (const { frame, x, width } of row) {
         const y = Math.round(frame.depth * ROW - top);
         const inner = width - Math.min(1, width / 4);
-        context.globalAlpha = frame.depth < this.zoomed.depth ? 0.55 : 1;
+        context.globalAlpha = frame.depth < zoomed.depth ? 0.55 : 1;
         context.fillStyle = this.#colour(frame);
         context.fillRect(x, y, inner, ROW - 1);
-        const isOutlined = frame === this.hovered || (frame === this.selected && frame.parent);
+        const isOutlined = frame === this.hovered || (frame === selected && frame.parent);
         if (isOutlined) context.strokeRect(x + 0.5, y + 0.5, inner - 1, ROW - 2);
-        const room = Math.floor((width - 7) / characterWidth);
-        if (room < 3) continue;
+        if (width - 7 < 4 * CHARACTER_WIDTH) continue;
         const { name, inline } = frame.label;
-        context.font = inline ? `italic ${FONT}` : FONT;
+        context.font = inline ? `italic ${CODE_FONT}` : CODE_FONT;
         context.fillStyle = ink;
-        context.fillText(name.length > room ? `${name.slice(0, room - 1)}…` : name, x + 4, y + 13, width - 6);
+        context.fillText(fittedText(name, width - 7), x + 4, y + 13, width - 6);
       }
     }
   }
 
   /** @param {Frame} frame */
-  #colour({ label, slice, total }) {
-    if (this.matches?.[label.id]) return matchColour(this.#dark);
-    if (slice.profile.data.comparison) return changeColour(slice.change(total) / this.#mostChange, this.#dark);
-    const colour = this.#colours.get(label) ?? labelColour(label, this.#dark);
+  #colour({ label, tree: { slice }, total }) {
+    const { isDark } = theme;
+    if (label.id === this.view.picked?.label.id) return pickColour(isDark);
+    if (this.view.matches?.[label.id]) return matchColour(isDark);
+    if (slice.isComparison) return changeColour(slice.change(total) / this.#mostChange, isDark);
+    const colour = this.#colours.get(label) ?? labelColour(label, isDark);
     this.#colours.set(label, colour);
     return colour;
   }
@@ -151,19 +138,14 @@ class Flame {
     return boxes.sort((a, b) => b.width - a.width).at(0)?.frame;
   }
 
-  /** The match after or before the selected frame; the widest comes first. @param {number} step */
-  nextMatch(step) {
-    const found = this.#rows.flat().filter((box) => this.matches?.[box.frame.label.id]).sort((a, b) => b.width - a.width);
-    const at = found.findIndex((box) => box.frame === this.selected);
-    return found.at(at < 0 ? Math.min(step, 0) : (at + step) % found.length)?.frame;
+  /** The widest frame of a function that is drawn. @param {Label} label */
+  widest({ id }) {
+    return this.#rows.flat().filter((box) => box.frame.label.id === id).sort((a, b) => b.width - a.width).at(0)?.frame;
   }
 
-  /** Selects `frame` and scrolls to it. @param {Frame} frame */
-  select(frame) {
+  /** @param {Frame} frame */
+  scrollTo({ depth }) {
     const { scroller } = this;
-    const y = frame.depth * ROW;
-    this.selected = frame;
-    scroller.scrollTop = Math.min(y, Math.max(scroller.scrollTop, y + 2 * ROW - scroller.clientHeight));
-    this.draw();
+    scroller.scrollTop = Math.min(depth * ROW, Math.max(scroller.scrollTop, (depth + 2) * ROW - scroller.clientHeight));
   }
 }

@@ -1,9 +1,9 @@
-"use strict";
-// The profile, and the trees and sums that the page shows of it. Nothing here touches the page.
+// The profile, and the sums that the page shows of it. Nothing here touches the page.
 
 /**
  * @typedef {object} ProfileData
- * @property {boolean} comparison
+ * @property {string} title
+ * @property {?string} base The base's title, in a comparison.
  * @property {{name: string, unit: string, decimals: number, notes: string[]}[]} events
  * @property {Thread[]} threads
  * @property {string[]} modules
@@ -13,9 +13,11 @@
  *
  * @typedef {{host: string, comm: string, pid: ?number, tid: ?number}} Thread
  * @typedef {"user" | "kernel" | "marker"} Kind
- * @typedef {{name: string, module: string, kind: Kind, inline: boolean, id: number}} Label
- *   Its `id` is the function's, inlined or not.
+ * @typedef {{name: string, module: string, kind: Kind, inline: boolean, id: number, index: number}} Label
+ *   Its `id` is the function's, inlined or not. Its `index` is its own.
  * @typedef {{value: number, samples: number, base: number}} Weight
+ * @typedef {"value" | "base"} Measure
+ * @typedef {{name: string, members: Set<number>, weight: Weight}} ThreadChoice
  * @typedef {{label: Label, own: Weight, total: Weight}} FunctionSums
  */
 
@@ -26,9 +28,27 @@ const noWeight = () => ({ value: 0, samples: 0, base: 0 });
 
 /** A weight for each node. */
 class Weights {
-  /** @param {Float64Array} sums */
+  /** @param {Float64Array} sums Three for each node. */
   constructor(sums) {
     this.sums = sums;
+  }
+
+  /** Only the weights of some nodes. @param {(node: number) => unknown} isKept */
+  filter(isKept) {
+    const sums = this.sums.slice();
+    for (let node = 0; 3 * node < sums.length; node++) {
+      if (this.has(node) && !isKept(node)) sums.fill(0, 3 * node, 3 * node + 3);
+    }
+    return new Weights(sums);
+  }
+
+  /** Each node's weight with that of all below it. @param {Profile} profile */
+  totals({ size, parent }) {
+    const sums = this.sums.slice();
+    for (let node = size - 1; node > 0; node--) {
+      for (let field = 0; field < 3; field++) sums[3 * parent[node] + field] += sums[3 * node + field];
+    }
+    return new Weights(sums);
   }
 
   /** @param {number} node */
@@ -54,15 +74,15 @@ class Profile {
     /** @type {Map<string, number>} */
     const ids = new Map();
     /** @type {Label[]} */
-    const labels = data.labels.map(([name, module, kind, inline]) => {
+    const labels = data.labels.map(([name, module, kind, inline], index) => {
       const key = `${kind} ${module} ${name}`;
       const id = ids.get(key) ?? ids.size;
       ids.set(key, id);
-      return { name, module: data.modules[module], kind, inline, id };
+      return { name, module: data.modules[module], kind, inline, id, index };
     });
     this.labels = labels;
     /** @type {Label[]} */
-    this.labelOf = [{ name: "all", module: "", kind: "marker", inline: false, id: ids.size }];
+    this.labelOf = [{ name: "all", module: "", kind: "marker", inline: false, id: ids.size, index: -1 }];
     this.functionCount = ids.size + 1;
     this.parent = new Int32Array(this.size);
     this.firstChild = new Int32Array(this.size);
@@ -76,131 +96,84 @@ class Profile {
     }
   }
 
-  /** Each thread's weight in an event. @param {number} event */
-  threadWeights(event) {
-    const { weights, threads } = this.data;
-    const sums = threads.map(noWeight);
+  /** For each node, the innermost node of its stack that passes `test`, or 0. @param {(node: number) => unknown} test */
+  innermost(test) {
+    const found = new Int32Array(this.size);
+    for (let node = 1; node < this.size; node++) found[node] = test(node) ? node : found[this.parent[node]];
+    return found;
+  }
+
+  /** The samples of an event in some threads, or in all. @param {number} event @param {Set<number>} [threads] */
+  slice(event, threads) {
+    const { weights, events } = this.data;
+    const own = new Float64Array(3 * this.size);
     for (let at = 0; at < weights.length; at += WEIGHT_FIELDS) {
-      if (weights[at] !== event) continue;
-      sums[weights[at + 1]].value += weights[at + 3];
-      sums[weights[at + 1]].base += weights[at + 5];
-    }
-    return sums;
-  }
-}
-
-/** A frame of a flame graph. Its children are made when they are first asked for. */
-class Frame {
-  /** @type {?Frame[]} */
-  #children = null;
-
-  /**
-   * @param {Slice} slice
-   * @param {?Frame} parent
-   * @param {Label} label
-   * @param {number | number[]} source Its node; or, inverted, pairs of a leaf and its next caller.
-   */
-  constructor(slice, parent, label, source) {
-    this.slice = slice;
-    this.parent = parent;
-    this.label = label;
-    this.source = source;
-    /** @type {number} */
-    this.depth = parent ? parent.depth + 1 : 0;
-    this.total = noWeight();
-    this.own = noWeight();
-  }
-
-  /** In order of name. @returns {Frame[]} */
-  get children() {
-    const { source } = this;
-    this.#children ??= (typeof source === "number" ? this.#callees(source) : this.#callers(source))
-      .sort((a, b) => (a.label.name < b.label.name ? -1 : Number(a.label.name > b.label.name)));
-    return this.#children;
-  }
-
-  /** @param {number} node */
-  #callees(node) {
-    const { profile, own, total } = this.slice;
-    const frames = [];
-    for (let child = profile.firstChild[node]; child !== 0; child = profile.nextSibling[child]) {
-      if (!total.has(child)) continue;
-      const frame = new Frame(this.slice, this, profile.labelOf[child], child);
-      total.addTo(child, frame.total);
-      own.addTo(child, frame.own);
-      frames.push(frame);
-    }
-    return frames;
-  }
-
-  /** @param {number[]} pairs */
-  #callers(pairs) {
-    const { profile, own } = this.slice;
-    /** @type {Map<Label, Frame>} */
-    const frames = new Map();
-    for (let at = 0; at < pairs.length; at += 2) {
-      const leaf = pairs[at];
-      const node = pairs[at + 1];
-      if (node === 0) continue;
-      const label = profile.labelOf[node];
-      let frame = frames.get(label);
-      if (!frame) frames.set(label, (frame = new Frame(this.slice, this, label, [])));
-      /** @type {number[]} */ (frame.source).push(leaf, profile.parent[node]);
-      own.addTo(leaf, frame.total);
-      if (leaf === node) own.addTo(leaf, frame.own);
-    }
-    // The children have all that they need of it.
-    this.source = [];
-    return [...frames.values()];
-  }
-}
-
-/** The samples of one event in some threads. */
-class Slice {
-  /** @param {Profile} profile @param {number} event @param {(thread: number) => boolean} wanted */
-  constructor(profile, event, wanted) {
-    const { weights, events } = profile.data;
-    const own = new Float64Array(3 * profile.size);
-    for (let at = 0; at < weights.length; at += WEIGHT_FIELDS) {
-      if (weights[at] !== event || !wanted(weights[at + 1])) continue;
+      if (weights[at] !== event || threads?.has(weights[at + 1]) === false) continue;
       for (let field = 0; field < 3; field++) own[3 * weights[at + 2] + field] += weights[at + 3 + field];
     }
-    const total = own.slice();
-    for (let node = profile.size - 1; node > 0; node--) {
-      for (let field = 0; field < 3; field++) total[3 * profile.parent[node] + field] += total[3 * node + field];
-    }
-    this.profile = profile;
-    this.unit = events[event]?.unit ?? "count";
-    this.decimals = events[event]?.decimals ?? 0;
-    this.own = new Weights(own);
-    this.total = new Weights(total);
-    this.whole = this.total.addTo(0);
+    return new Slice(this, events[event] ?? { unit: "count", decimals: 0 }, new Weights(own));
   }
 
-  /** @param {boolean} inverted */
-  root(inverted) {
-    const pairs = [];
-    for (let node = 1; inverted && node < this.profile.size; node++) {
-      if (this.own.has(node)) pairs.push(node, node);
+  /**
+   * Each name that several threads have, and then each thread, heaviest first.
+   * A comparison has only names, since ids differ from run to run.
+   * @param {number} event
+   * @returns {ThreadChoice[]}
+   */
+  threadChoices(event) {
+    const { weights, threads, base } = this.data;
+    const severalHosts = threads.some(({ host }) => host !== threads[0].host);
+    /** @type {Map<string, ThreadChoice>} */
+    const groups = new Map();
+    /** @type {Map<string, ThreadChoice>} */
+    const singles = new Map();
+    /** @type {(choices: Map<string, ThreadChoice>, name: string, at: number) => void} */
+    const add = (choices, name, at) => {
+      const choice = choices.get(name) ?? { name, members: new Set(), weight: noWeight() };
+      choices.set(name, choice);
+      choice.members.add(weights[at + 1]);
+      choice.weight.value += weights[at + 3];
+      choice.weight.base += weights[at + 5];
+    };
+    const ownNames = threads.map(({ host, comm, pid, tid }) => `${severalHosts ? `${host} ` : ""}${comm} ${pid ?? ""}/${tid ?? ""}`);
+    for (let at = 0; at < weights.length; at += WEIGHT_FIELDS) {
+      if (weights[at] !== event) continue;
+      add(groups, threads[weights[at + 1]].comm || "[no name]", at);
+      if (base === null) add(singles, ownNames[weights[at + 1]], at);
     }
-    const root = new Frame(this, null, this.profile.labelOf[0], inverted ? pairs : 0);
-    root.total = this.whole;
-    return root;
+    const names = [...groups.values()].filter(({ members }) => groups.size > 1 && (base !== null || members.size > 1));
+    return [names, [...singles.values()]].flatMap((list) => list.sort((a, b) => b.weight.value - a.weight.value));
+  }
+}
+
+/** Some samples of one event. Shares are parts of them. */
+class Slice {
+  /** @param {Profile} profile @param {{unit: string, decimals: number}} event @param {Weights} own */
+  constructor(profile, { unit, decimals }, own) {
+    this.profile = profile;
+    this.unit = unit;
+    this.decimals = decimals;
+    this.own = own;
+    this.total = own.totals(profile);
+    this.whole = this.total.addTo(0);
+    /** Samples that only one profile has are compared with nothing, so they are shown plainly. */
+    this.isComparison = this.whole.value > 0 && this.whole.base > 0;
+    /** @type {Measure} */
+    this.measure = this.whole.value === 0 && this.whole.base > 0 ? "base" : "value";
   }
 
   /** The weight of the stacks that have one of the functions, each once. @param {Uint8Array} matches */
   matched(matches) {
-    const { size, parent, labelOf } = this.profile;
-    const covered = new Uint8Array(size);
+    const { size, labelOf } = this.profile;
+    const covered = this.profile.innermost((node) => matches[labelOf[node].id]);
     const sum = noWeight();
     for (let node = 1; node < size; node++) {
-      covered[node] = covered[parent[node]] | matches[labelOf[node].id];
       if (covered[node]) this.own.addTo(node, sum);
     }
     return sum;
   }
 
-  /** Each function's weights. Only the outermost of recursive calls adds to its total. */
+  /** Each function's weights, the largest total or change first. Only the outermost of recursive calls adds to its total. */
   functions() {
     const { firstChild, nextSibling, labelOf, functionCount } = this.profile;
     /** @type {Map<number, FunctionSums>} */
@@ -224,12 +197,14 @@ class Slice {
       pending.push(-node);
       if (firstChild[node]) pending.push(firstChild[node]);
     }
-    return [...rows.values()].filter((row) => row.label.kind !== "marker");
+    /** @param {Weight} weight */
+    const size = (weight) => (this.isComparison ? Math.abs(this.change(weight)) : this.percent(weight));
+    return [...rows.values()].filter((row) => row.label.kind !== "marker").sort((a, b) => size(b.total) - size(a.total));
   }
 
   /** @param {Weight} weight */
   percent(weight) {
-    return (100 * weight.value) / (this.whole.value || 1);
+    return (100 * weight[this.measure]) / (this.whole[this.measure] || 1);
   }
 
   /** @param {Weight} weight */

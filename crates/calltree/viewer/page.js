@@ -1,248 +1,204 @@
-// Connects the controls, the mouse and the keyboard to the graph and the table.
-
-/** @param {string} id */
-const element = (id) => /** @type {HTMLElement} */ (document.getElementById(id));
-
-/** @param {string} id */
-const isPressed = (id) => element(id).ariaPressed === "true";
-
-/** Text matches any part of a name, whatever its case. @param {string} query @returns {?(label: Label) => boolean} */
-function matcher(query) {
-  if (query.length > 2 && query.startsWith("/") && query.endsWith("/")) {
-    const pattern = new RegExp(query.slice(1, -1));
-    return ({ name }) => pattern.test(name);
-  }
-  return query ? ({ name }) => name.toLowerCase().includes(query.toLowerCase()) : null;
-}
-
-/** The lines that describe a frame, after its name. @param {Frame} frame */
-function describe({ slice, label, total, own }) {
-  const unit = ["events", "samples"].includes(slice.unit) ? ` ${slice.unit}` : "";
-  /** @param {Weight} weight */
-  const share = (weight) => {
-    const change = `${showChange(slice.change(weight))} from ${showPercent(slice.basePercent(weight))}`;
-    return `${showPercent(slice.percent(weight))} (${slice.profile.data.comparison ? change : slice.amount(weight.value) + unit})`;
-  };
-  const samples = total.samples > 0 && slice.unit !== "samples" && `${total.samples.toLocaleString("en")} sample${total.samples > 1 ? "s" : ""}`;
-  const place = [label.module, label.kind === "kernel" && "kernel", label.inline && "inlined"].filter(Boolean).join(", ");
-  return [`total ${share(total)}`, `self ${share(own)}`, samples, place].filter(Boolean);
-}
+// Connects the controls, the mouse, the keyboard and the address to the view, and shows it.
 
 class Page {
-  profile = new Profile(JSON.parse(element("data").textContent ?? ""));
-  events = /** @type {HTMLSelectElement} */ (element("event"));
-  threads = /** @type {HTMLSelectElement} */ (element("thread"));
-  query = /** @type {HTMLInputElement} */ (element("search"));
-  /** The threads behind each choice of the menu. @type {Set<number>[]} */
-  threadChoices = [];
-  slice = new Slice(this.profile, 0, () => true);
-  root = this.slice.root(false);
-  flame = new Flame(/** @type {HTMLCanvasElement} */ (element("flame")), element("scroller"), this.root);
-  table = new FunctionTable(element("functions"), element("more"), (label) => this.pick(label));
+  view = new View(new Profile(readJson("data")));
+  events = /** @type {HTMLSelectElement} */ (byId("event"));
+  threads = /** @type {HTMLSelectElement} */ (byId("thread"));
+  flame = new Flame(/** @type {HTMLCanvasElement} */ (byId("flame")), byId("scroller"), this.view);
+  /** @type {SortedTable<FunctionSums>} */
+  table = new SortedTable(byId("functions"), {
+    choose: (row) => this.change(() => this.view.pick(row)),
+    open: (row) => this.change(() => this.view.setFocus(row, true)),
+    sorted: () => this.address.save(),
+  });
+  /** @type {SearchBox} */
+  search = new SearchBox({
+    changed: (query) => this.change(() => this.view.search(query)),
+    step: (direction) => this.change(() => this.view.step(direction)),
+    open: () => this.change(() => this.zoomToMatch()),
+    home: this.flame.canvas,
+  });
+  /** @type {Address} */
+  address = new Address({
+    describe: () => ({ ...this.view.describe(), q: this.search.query.text, sort: this.table.order, graphOnly: byId("functions").hidden }),
+    restore: (fields) => this.change(() => this.restore(fields)),
+    steps: ["event", "thread", "inverted", "focus", "within", "zoom"],
+  });
+  /** What the menus and the table were last filled from. @type {{slice?: Slice, matches?: Uint8Array}} */
+  #listed = {};
+  #matched = "";
+  /** @type {Frame | undefined} */
+  #scrolledTo;
 
   constructor() {
-    const { events, comparison } = this.profile.data;
-    this.events.append(...events.map(({ name }) => new Option(name)));
-    element("base").hidden = !comparison;
-    this.events.onchange = () => this.chooseEvent();
-    this.threads.onchange = () => this.chooseThreads();
-    this.query.oninput = () => this.search();
-    this.toggle("invert", () => this.showTree());
-    this.toggle("base", () => this.showTree());
-    this.toggle("list", () => (element("functions").hidden = !isPressed("list")));
-    element("reset").onclick = () => this.zoom(this.root);
-    element("theme").onclick = () => this.setDark(document.documentElement.dataset.theme !== "dark");
-    const dark = matchMedia("(prefers-color-scheme: dark)");
-    dark.onchange = () => this.setDark(dark.matches);
+    const { view, events, threads } = this;
+    const { data } = view.profile;
+    setTitle(data.title);
+    events.append(...data.events.map(({ name }) => new Option(name)));
+    events.onchange = threads.onchange = () => this.change(() => view.chooseSamples(events.selectedIndex, threads.value));
+    byId("base").hidden = data.base === null;
+    const buttons = {
+      invert: () => view.invert(),
+      base: () => view.switchWidths(),
+      callers: () => this.switchFocus(true),
+      callees: () => this.switchFocus(false),
+      list: () => (byId("functions").hidden = !byId("functions").hidden),
+      reset: () => view.resetZoom(),
+    };
+    for (const [id, action] of Object.entries(buttons)) byId(id).onclick = () => this.change(action);
+    this.addPointer();
+    this.addKeys();
+    theme.addEventListener("change", () => this.showLegend());
+    new ResizeObserver(() => this.showStatus()).observe(byId("scroller"));
+    this.address.restore();
+  }
 
-    const { canvas } = this.flame;
+  addPointer() {
+    const { canvas, scroller } = this.flame;
     canvas.onmousemove = (event) => this.hover(event);
-    canvas.onmouseleave = () => this.hover(null);
+    canvas.onmouseleave = scroller.onscroll = () => this.hover();
     canvas.onclick = (event) => {
       const frame = this.flame.frameAt(event);
-      if (frame) this.zoom(frame);
+      if (frame) this.change(() => this.view.zoom(frame));
       this.hover(event);
     };
-    document.onkeydown = (event) => {
-      if (!event.altKey && !event.ctrlKey && !event.metaKey && this.press(event)) event.preventDefault();
+  }
+
+  addKeys() {
+    const { view, flame } = this;
+    /** The arrows lead into the graph, where Enter then zooms. @param {(from: Frame) => ?Frame | undefined} next */
+    const move = (next) => () => {
+      this.change(() => view.select(next(view.selected ?? view.zoomed)));
+      flame.canvas.focus();
     };
-    this.setDark(dark.matches);
-    this.chooseEvent();
-  }
-
-  /** @param {string} id @param {() => void} changed */
-  toggle(id, changed) {
-    element(id).onclick = () => {
-      element(id).ariaPressed = String(!isPressed(id));
-      changed();
-    };
-  }
-
-  /** @param {boolean} dark */
-  setDark(dark) {
-    document.documentElement.dataset.theme = dark ? "dark" : "light";
-    this.flame.setDark(dark);
-    /** @type {(kind: Kind, inline: boolean) => string} */
-    const sample = (kind, inline) => labelColour({ name: "main", module: "", id: 0, kind, inline }, dark);
-    const colours = this.profile.data.comparison
-      ? { grown: changeColour(1, dark), shrunk: changeColour(-1, dark) }
-      : { user: sample("user", false), inlined: sample("user", true), kernel: sample("kernel", false) };
-    element("legend").replaceChildren();
-    for (const [name, colour] of Object.entries({ ...colours, match: matchColour(dark) })) {
-      const entry = element("legend").appendChild(document.createElement("span"));
-      entry.appendChild(document.createElement("i")).style.background = colour;
-      entry.append(name);
-    }
-  }
-
-  /** Offers all threads, then each name that several have, then each thread, heaviest first. */
-  chooseEvent() {
-    const { events, threads } = this.profile.data;
-    const event = this.events.selectedIndex;
-    element("notes").textContent = events[event]?.notes.join(" · ") ?? "There are no samples.";
-    const weights = this.profile.threadWeights(event);
-    const active = [...threads.keys()].filter((thread) => weights[thread].value + weights[thread].base > 0);
-    /** @param {number[]} members */
-    const sum = (members) => members.reduce((total, thread) => total + weights[thread].value, 0);
-    const whole = sum(active) || 1;
-    const severalHosts = threads.some(({ host }) => host !== threads[0].host);
-    /** @type {Map<string, number[]>} */
-    const byName = new Map(active.map((thread) => [threads[thread].comm, []]));
-    for (const thread of active) byName.get(threads[thread].comm)?.push(thread);
-    const groups = [...byName]
-      .filter(([, members]) => members.length > 1 && members.length < active.length)
-      .map(([comm, members]) => ({ name: `${comm}, ${members.length} threads`, members }));
-    const singles = active.map((thread) => {
-      const { host, comm, pid, tid } = threads[thread];
-      return { name: `${severalHosts ? `${host} ` : ""}${comm} ${pid ?? ""}/${tid ?? ""}`, members: [thread] };
+    bindKeys({
+      ArrowUp: move((frame) => frame.parent),
+      ArrowDown: move((frame) => flame.below(frame)),
+      ArrowLeft: move((frame) => flame.neighbour(frame, -1)),
+      ArrowRight: move((frame) => flame.neighbour(frame, 1)),
+      Enter: () => this.change(() => view.zoom(view.selected ?? view.zoomed)),
+      Backspace: () => this.change(() => (view.zoomed.parent ? view.zoom(view.zoomed.parent) : view.resetZoom())),
+      Escape: () => this.change(() => this.backOut()),
+      n: () => this.change(() => view.step(1)),
+      N: () => this.change(() => view.step(-1)),
+      i: () => byId("invert").click(),
+      b: () => byId("base").hidden || byId("base").click(),
+      c: () => byId("callers").click(),
+      C: () => byId("callees").click(),
+      f: () => byId("list").click(),
     });
-    const choices = [groups, singles].flatMap((list) => list.sort((a, b) => sum(b.members) - sum(a.members)));
-
-    const before = this.threads.value;
-    this.threadChoices = [new Set(active), ...choices.map(({ members }) => new Set(members))];
-    this.threads.replaceChildren(new Option(`All threads (${active.length})`, ""));
-    for (const { name, members } of choices) {
-      this.threads.add(new Option(`${name} (${showPercent((100 * sum(members)) / whole)})`, name, false, name === before));
-    }
-    this.threads.hidden = threads.length < 2;
-    this.chooseThreads();
   }
 
-  chooseThreads() {
-    const chosen = this.threadChoices[this.threads.selectedIndex];
-    this.slice = new Slice(this.profile, this.events.selectedIndex, (thread) => chosen.has(thread));
-    this.table.show(this.slice);
-    this.showTree();
-    this.search();
+  /** @param {URLSearchParams} fields */
+  restore(fields) {
+    this.#listed = {};
+    this.table.restoreOrder(numbersOf(fields, "sort"));
+    byId("functions").hidden = fields.has("graphOnly");
+    this.view.restore(fields);
+    this.search.set(fields.get("q") ?? "");
   }
 
-  showTree() {
-    this.root = this.slice.root(isPressed("invert"));
-    this.flame.measure = isPressed("base") ? "base" : "value";
-    this.zoom(this.root);
+  /** Shows the current function's callers or callees or, if that is so already, the whole graph. @param {boolean} callers */
+  switchFocus(callers) {
+    const { view } = this;
+    if (view.current === view.focus && view.isInverted === callers) view.setFocus(undefined, false);
+    else view.setFocus(view.current, callers);
   }
 
-  /** @param {Frame} frame */
-  zoom(frame) {
-    this.flame.zoom(frame);
-    this.select(frame);
-    /** @type {HTMLButtonElement} */ (element("reset")).disabled = frame === this.root;
+  zoomToMatch() {
+    const { view } = this;
+    if (!view.selected || !view.found?.includes(view.selected)) view.step(1);
+    if (view.selected && view.found?.length) view.zoom(view.selected);
   }
 
-  /** @param {?Frame | undefined} frame */
-  select(frame) {
-    if (!frame) return;
-    this.flame.select(frame);
-    element("details").textContent = [frame.label.name, ...describe(frame)].join(" · ");
+  backOut() {
+    const { view } = this;
+    if (view.isZoomed) return view.resetZoom();
+    if (view.focus) return view.setFocus(undefined, false);
+    view.pick(undefined);
+    this.search.set("");
   }
 
-  /** @param {?MouseEvent} event */
+  /** Changes the view, and shows it. @param {() => unknown} action */
+  change(action) {
+    const { view, flame } = this;
+    action();
+    if (this.#listed.slice !== view.slice) this.showMenus();
+    if (this.#listed.slice !== view.slice || this.#listed.matches !== view.matches) this.showFunctions();
+    this.table.highlight(view.picked);
+    this.showButtons();
+    this.showLegend();
+    this.showStatus();
+    this.hover();
+    flame.layOut();
+    const target = view.selected ?? (view.picked && flame.widest(view.picked.label)) ?? view.zoomed;
+    if (target !== this.#scrolledTo) flame.scrollTo(target);
+    this.#scrolledTo = target;
+    this.address.save();
+  }
+
+  showMenus() {
+    const { profile, event, threadChoices, threads } = this.view;
+    const isComparison = profile.data.base !== null;
+    const all = new Set(threadChoices.flatMap(({ members }) => [...members]));
+    // A thread is in a choice of its own, and may be in its name's too.
+    const whole = threadChoices.reduce((sum, { members, weight }) => sum + (isComparison || members.size === 1 ? weight.value : 0), 0);
+    this.events.selectedIndex = event;
+    this.threads.replaceChildren(new Option(isComparison ? "All threads" : `All threads (${all.size})`, ""));
+    for (const choice of threadChoices) this.threads.add(new Option(describeThreads(choice, whole, isComparison), choice.name, false, choice === threads));
+    this.threads.hidden = profile.data.threads.length < 2 || threadChoices.length === 0;
+    byId("notes").textContent = describeSamples(this.view);
+  }
+
+  showFunctions() {
+    const { slice, matches, functions } = this.view;
+    this.table.show(columnsOf(slice), functions.filter(({ label }) => matches?.[label.id] ?? true));
+    this.#matched = matches ? describeMatches(slice, matches) : "";
+    this.#listed = { slice, matches };
+  }
+
+  showButtons() {
+    const { isInverted, hasBaseWidths, focus, current, isZoomed, tree } = this.view;
+    const pressed = { invert: isInverted, base: hasBaseWidths, callers: focus && isInverted, callees: focus && !isInverted, list: !byId("functions").hidden };
+    const enabled = { base: tree.slice.isComparison, callers: current, callees: current, reset: isZoomed };
+    for (const [id, isPressed] of Object.entries(pressed)) byId(id).ariaPressed = String(Boolean(isPressed));
+    for (const [id, isEnabled] of Object.entries(enabled)) byId(id).toggleAttribute("disabled", !isEnabled);
+    byId("focus").hidden = !focus;
+    byId("focus").textContent = focus ? describeFocus(this.view) : "";
+  }
+
+  showLegend() {
+    const { isDark } = theme;
+    /** @type {(kind: Kind, inline: boolean) => string} */
+    const sample = (kind, inline) => labelColour({ name: "main", kind, inline }, isDark);
+    const colours = this.view.tree.slice.isComparison
+      ? { grown: changeColour(1, isDark), shrunk: changeColour(-1, isDark) }
+      : { user: sample("user", false), inlined: sample("user", true), kernel: sample("kernel", false) };
+    const entries = Object.entries({ ...colours, match: matchColour(isDark), chosen: pickColour(isDark) });
+    byId("legend").replaceChildren(...entries.map(([name, colour]) => element("span", "", swatch(colour), name)));
+  }
+
+  showStatus() {
+    const { selected, picked, zoomed, slice, tree, matches } = this.view;
+    const sums = selected ?? picked ?? zoomed;
+    const position = describePosition(this.view);
+    const facts = sums === picked ? [...describe(slice, sums), "in all its calls"] : describe(tree.slice, sums);
+    byId("name").replaceChildren(...fittedNodes(sums.label.name, byId("name").clientWidth));
+    byId("name").title = sums.label.name;
+    byId("shares").textContent = [...facts, !matches && position].filter(Boolean).join(" · ");
+    this.search.report(this.#matched && [position, this.#matched].filter(Boolean).join(" · "));
+  }
+
+  /** @param {MouseEvent} [event] */
   hover(event) {
-    const frame = event && this.flame.frameAt(event);
-    const tip = element("tip");
-    tip.hidden = !frame;
+    const frame = event ? this.flame.frameAt(event) : null;
     this.flame.canvas.style.cursor = frame ? "pointer" : "";
     if (frame !== this.flame.hovered) {
       this.flame.hovered = frame;
       this.flame.draw();
     }
-    if (!frame) return;
-    const name = document.createElement("b");
-    name.textContent = frame.label.name;
-    tip.replaceChildren(name, describe(frame).join("\n"));
-    const x = Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 8);
-    const below = event.clientY + 18;
-    const y = below + tip.offsetHeight < innerHeight ? below : event.clientY - tip.offsetHeight - 8;
-    tip.style.translate = `${x}px ${y}px`;
-  }
-
-  search() {
-    try {
-      this.table.filter(this.mark(matcher(this.query.value.trim())));
-    } catch (error) {
-      if (!(error instanceof SyntaxError)) throw error;
-      this.table.filter(this.mark(null));
-      element("matched").textContent = "not a regular expression";
-    }
-  }
-
-  /** Marks one function of the table in the graph. @param {Label} picked */
-  pick(picked) {
-    this.mark(({ id }) => id === picked.id);
-    this.flame.selected = null;
-    this.select(this.flame.nextMatch(1));
-  }
-
-  /** Colours the functions that pass `test`, and says their share. @param {?(label: Label) => boolean} test */
-  mark(test) {
-    const matches = test && new Uint8Array(this.profile.functionCount);
-    if (matches) for (const label of this.profile.labels) matches[label.id] = Number(test(label));
-    this.flame.matches = matches;
-    this.flame.draw();
-    const matched = matches && this.slice.matched(matches);
-    const base = matched && this.profile.data.comparison ? `, from ${showPercent(this.slice.basePercent(matched))}` : "";
-    element("matched").textContent = matched ? `${showPercent(this.slice.percent(matched))} matched${base}` : "";
-    return matches;
-  }
-
-  /** Acts on a key, and returns whether it is one of ours. @param {KeyboardEvent} event */
-  press({ key, target, shiftKey }) {
-    const { flame } = this;
-    const frame = flame.selected ?? this.root;
-    const clear = () => {
-      this.query.value = "";
-      this.search();
-      flame.canvas.focus();
-    };
-    /** @type {Record<string, () => void>} */
-    const inSearch = { Enter: () => this.select(flame.nextMatch(shiftKey ? -1 : 1)), Escape: clear };
-    /** @type {Record<string, () => void>} */
-    const anywhere = {
-      ArrowUp: () => this.select(frame.parent),
-      ArrowDown: () => this.select(flame.below(frame)),
-      ArrowLeft: () => this.select(flame.neighbour(frame, -1)),
-      ArrowRight: () => this.select(flame.neighbour(frame, 1)),
-      Enter: () => this.zoom(frame),
-      Backspace: () => this.zoom(flame.zoomed.parent ?? this.root),
-      Escape: () => (flame.zoomed === this.root ? clear() : this.zoom(this.root)),
-      "/": () => this.query.select(),
-      "?": () => element("keys").click(),
-      n: () => this.select(flame.nextMatch(1)),
-      N: () => this.select(flame.nextMatch(-1)),
-      i: () => element("invert").click(),
-      b: () => this.profile.data.comparison && element("base").click(),
-      f: () => element("list").click(),
-      t: () => element("theme").click(),
-    };
-    const isForControl =
-      target instanceof HTMLSelectElement ||
-      (key === "Enter" && (target instanceof HTMLButtonElement || target instanceof HTMLTableRowElement)) ||
-      (key === "Escape" && element("help").matches(":popover-open"));
-    const action = isForControl ? undefined : (target === this.query ? inSearch : anywhere)[key];
-    action?.();
-    // The arrows lead into the graph, where Enter then zooms.
-    if (action && key.startsWith("Arrow")) flame.canvas.focus();
-    return action !== undefined;
+    if (!event || !frame) return hideTip();
+    showTip(event, [element("b", "code", frame.label.name), ...describe(frame.tree.slice, frame).map((line) => element("p", "", String(line)))]);
   }
 }
 

@@ -122,6 +122,9 @@ pub struct Task {
     pub throttled_ns: u64,
     /// What it did.
     pub states: Track<State>,
+    /// Until when it was in which CPU's queue, for each stay that `states` does not show to end
+    /// in a run on that CPU.
+    pub(crate) queues: Vec<(u64, u16)>,
     /// Tasks with the same number here are one thread under different names.
     pub(crate) thread: u32,
 }

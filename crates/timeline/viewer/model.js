@@ -10,18 +10,21 @@
  *   task: number, stack: number}} Mark
  * @typedef {{name: string, place: string, kernel: boolean}} Frame
  * @typedef {{title: string, origin: string, notes: string[], inferred: boolean,
- *   startSeconds: number, startNanoseconds: number, length: number, cpus: Cpu[], tasks: Task[],
+ *   startSeconds: number, startNanoseconds: number, startUnixSeconds: ?number, startUnixNanoseconds: ?number,
+ *   length: number, cpus: Cpu[], tasks: Task[],
  *   marks: Mark[], stalls: Stall[], kinds: string[], interrupts: string[], stacks: number[][], frames: Frame[],
  *   templates: string[], counts: {events: number, steps: number, fields: number, numbers: number}
  * }} Description
  * @typedef {{kind: number, cpu: number, task: number, other: number, role: number, flags: number,
  *   stack: number, changes: number[], count: number}} Step
+ * @typedef {{task: number, index: number}} Segment One value of a task's states: a run, a wait or a sleep.
  */
 
 /** Who has a CPU. From `task` on, each code is a task. */
 const Who = { unknown: 0, idle: 1, other: 2, task: 3 };
-/** What a task does. From `running` on, each code is a CPU. */
+/** What a task does. From `running` on, each code has a CPU too: see `stateOf` and `cpuOf`. */
 const State = { absent: 0, unknown: 1, waiting: 2, sleeping: 3, blocked: 4, throttled: 5, running: 6 };
+const ON_A_CPU = [State.running, State.waiting, State.throttled];
 const Role = { plain: 0, switch: 1, wake: 2 };
 
 /** @param {string} name */
@@ -60,12 +63,13 @@ class Integers {
 
 class Model {
   static async load() {
-    const names = ["description", "steps", "loose", "events", "times", "fields", "numbers"];
+    const names = ["description", "steps", "loose", "queues", "events", "times", "fields", "numbers"];
     const [description, ...columns] = await Promise.all(names.map(unpack));
-    const [steps, loose, events, times, fields, numbers] = columns.map((bytes) => new Integers(bytes));
+    const [steps, loose, queues, events, times, fields, numbers] = columns.map((bytes) => new Integers(bytes));
     const model = new Model(JSON.parse(new TextDecoder().decode(description)), steps, loose);
     model.readEvents(events, times);
     model.readFields(fields, numbers);
+    model.readQueues(queues);
     return model;
   }
 
@@ -90,6 +94,16 @@ class Model {
     this.occupants = about.cpus.map((_, cpu) => tracks[2 * cpu]);
     this.interrupts = about.cpus.map((_, cpu) => tracks[2 * cpu + 1]);
     this.states = tracks.slice(2 * about.cpus.length);
+    const cpus = [...about.cpus.keys()];
+    /** By code in `states`: its `State`. */
+    this.stateOf = Object.values(State).slice(0, State.running).concat(ON_A_CPU.flatMap((state) => cpus.map(() => state)));
+    /** By code in `states`: the CPU that it is on or waits for, or -1. */
+    this.cpuOf = Array(State.running).fill(-1).concat(ON_A_CPU.flatMap(() => cpus));
+    /** @type {{until: number, cpu: number}[][]} By task: its stays in a queue that did not end in a run there. */
+    this.queues = [];
+    /** @type {Map<number, number[]>} By thread id: its tasks, one for each name. */
+    this.namesakes = new Map(about.tasks.map(({ tid }) => [tid, []]));
+    about.tasks.forEach(({ tid }, task) => this.namesakes.get(tid)?.push(task));
     this.times = new Float64Array(counts.events);
     this.stepOf = new Uint32Array(counts.events);
     this.fieldsOf = new Uint32Array(counts.events);
@@ -152,6 +166,87 @@ class Model {
     }
   }
 
+  /**
+   * Gives each wait the CPU that it counts for in the totals: the one whose queue it ended in.
+   * @param {Integers} stays
+   */
+  readQueues(stays) {
+    this.queues = this.states.map(() => Array.from({ length: stays.next() }, () => ({ until: stays.next(), cpu: stays.next() })));
+    this.states.forEach(({ values }, task) => {
+      for (let index = 0; index < values.length; index++) {
+        const place = ON_A_CPU.indexOf(values[index]);
+        const cpu = place > 0 ? this.lastQueue(task, index) : -1;
+        if (cpu >= 0) values[index] = State.running + place * this.about.cpus.length + cpu;
+      }
+    });
+  }
+
+  /**
+   * @param {number} task
+   * @param {number} index
+   */
+  lastQueue(task, index) {
+    const track = this.states[task];
+    const next = track.values[index + 1];
+    if (track.values[index] === State.waiting && this.stateOf[next] === State.running) return this.cpuOf[next];
+    const end = track.end(index);
+    const stays = this.queues[task];
+    const last = stays[firstWhere(0, stays.length, (stay) => stays[stay].until > end) - 1];
+    return last?.until === end ? last.cpu : -1;
+  }
+
+  /** @param {Segment} segment */
+  read({ task, index }) {
+    const track = this.states[task];
+    const code = track.value(index);
+    return { start: track.start(index), end: track.end(index), state: this.stateOf[code], cpu: this.cpuOf[code] };
+  }
+
+  /**
+   * What a task's thread does at a time, under whichever name it has then.
+   * @param {number} task
+   * @param {number} time
+   * @returns {Segment | undefined}
+   */
+  segmentAt(task, time) {
+    const segments = (this.namesakes.get(this.about.tasks[task].tid) ?? []).map((task) => ({ task, index: this.states[task].indexAt(time) }));
+    return segments.find((segment) => this.read(segment).state !== State.absent);
+  }
+
+  /**
+   * Where and when the run that ends a wait begins, if one does.
+   * @param {Segment} wait
+   */
+  runAfterWait(wait) {
+    const { end, cpu } = this.read(wait);
+    // The run may go under a new name, or have an unknown length.
+    const next = this.stateOf[this.states[wait.task].values[wait.index + 1]];
+    return cpu >= 0 && [State.running, State.absent, State.unknown].includes(next) ? { time: end, cpu } : undefined;
+  }
+
+  /**
+   * Whether an occupant is a task's thread, under any name.
+   * @param {number} who
+   * @param {number} task
+   */
+  isThreadOf(who, task) {
+    return this.about.tasks[who - Who.task]?.tid === this.about.tasks[task].tid;
+  }
+
+  /**
+   * The last event that passes `test`, at `time` or at most `reach` before.
+   * @param {number} time
+   * @param {(step: Step) => boolean} test
+   * @param {number} [reach]
+   */
+  eventAt(time, test, reach = 0) {
+    const { times } = this;
+    for (let event = firstWhere(0, times.length, (index) => times[index] > time) - 1; times[event] >= time - reach; event--) {
+      if (test(this.step(event))) return event;
+    }
+    return undefined;
+  }
+
   /** @param {number} event */
   step(event) {
     return this.steps[this.stepOf[event]];
@@ -176,17 +271,6 @@ class Model {
   }
 
   /**
-   * The time as the recording and `--time` have it, in seconds.
-   * @param {number} time
-   * @param {number} [decimals]
-   */
-  clock(time, decimals = 9) {
-    const ns = this.about.startNanoseconds + Math.round(time);
-    const fraction = String(ns % 1e9).padStart(9, "0").slice(0, decimals);
-    return `${this.about.startSeconds + Math.floor(ns / 1e9)}${decimals > 0 ? "." : ""}${fraction}`;
-  }
-
-  /**
    * The position of the first of `events` at or after `time`.
    * @param {Uint32Array} events
    * @param {number} time
@@ -207,9 +291,7 @@ class Model {
     if (role !== Role.wake || !track) return undefined;
     const now = track.indexAt(this.times[event]);
     // A task can be woken just before it leaves its CPU.
-    const wait = track.value(now) >= State.running ? now + 1 : now;
-    const isWait = wait + 1 < track.values.length && track.value(wait) === State.waiting;
-    if (!isWait || track.value(wait + 1) < State.running) return undefined;
-    return { time: track.start(wait + 1), cpu: track.value(wait + 1) - State.running };
+    const index = this.stateOf[track.value(now)] === State.running ? now + 1 : now;
+    return this.stateOf[track.value(index)] === State.waiting ? this.runAfterWait({ task: other - Who.task, index }) : undefined;
   }
 }

@@ -5,6 +5,8 @@ const HEAD = OVERVIEW + 24;
 const MARGIN = 12;
 /** With more events than this in view, arrows would hide the rest. */
 const MOST_FOR_ARROWS = 300;
+/** A zoom to an event shows about this many on each side. */
+const NEIGHBOURS = 5;
 
 class Plot {
   /** @param {View} view */
@@ -24,7 +26,10 @@ class Plot {
     this.isDue = false;
     view.addEventListener("filters", () => (this.load = new Float64Array()));
     view.addEventListener("change", () => this.redraw());
-    view.addEventListener("selection", () => view.selected !== undefined && this.reveal("cpu", this.model.step(view.selected).cpu));
+    theme.addEventListener("change", () => {
+      this.painter.palette = new Palette(this.model, this.context);
+      view.announce("look");
+    });
     this.scroller.addEventListener("scroll", () => this.redraw());
     new ResizeObserver(() => this.redraw()).observe(this.scroller);
   }
@@ -63,6 +68,60 @@ class Plot {
     const { scrollTop, clientHeight } = this.scroller;
     this.fitExtent();
     if (row) this.scroller.scrollTop = Math.min(Math.max(scrollTop, HEAD + row.top + row.height - clientHeight), row.top);
+  }
+
+  /**
+   * Selects something, and brings it into sight.
+   * @param {Choice} choice
+   * @param {number} cpu
+   */
+  goTo(choice, cpu) {
+    const { view } = this;
+    view.select(choice);
+    const time = view.selectedTime() ?? view.start;
+    if (time < view.start || time > view.end) view.pan(time - (view.start + view.end) / 2);
+    this.reveal("cpu", cpu);
+  }
+
+  /** @param {number | undefined} event */
+  showEvent(event) {
+    if (event !== undefined) this.goTo({ event }, this.model.step(event).cpu);
+  }
+
+  /** @param {Mark} hit */
+  showHit(hit) {
+    const { model } = this;
+    this.goTo({ hit, event: model.eventAt(hit.end, (step) => step.cpu === hit.cpu && model.kinds[step.kind] === "perfwhen:hit") }, hit.cpu);
+  }
+
+  /**
+   * Zooms to a wait, with its task's row right under that of the CPU that it waited for.
+   * @param {Wait} wait
+   */
+  showWait(wait) {
+    const { view, model } = this;
+    const { task, index, start, end } = wait;
+    const holder = holderOf(model, wait);
+    view.pin = { task, cpu: view.showsCpu[holder.cpu] ? holder.cpu : wait.cpu };
+    view.frame(start, end);
+    view.setMarkers([start, end]);
+    view.select({ segment: { task, index }, event: firstEventOf(model, wait) });
+    this.reveal("task", task);
+    this.reveal("cpu", view.pin.cpu);
+  }
+
+  /** Zooms to the selected run, wait or hit, or to the events around the selected one. */
+  zoomToSelection() {
+    const { view, model } = this;
+    const span = view.hit ?? (view.segment && model.read(view.segment));
+    if (span) return view.frame(span.start, span.end);
+    if (view.selected === undefined) return;
+    const time = model.times[view.selected];
+    const events = view.eventsByCpu[model.step(view.selected).cpu];
+    const position = model.search(events, time);
+    const distances = [-NEIGHBOURS, NEIGHBOURS].map((shift) => Math.abs(model.times[events[position + shift]] - time) || Infinity);
+    const reach = Math.min(...distances, (view.end - view.start) / 8);
+    view.frame(time - reach, time + reach);
   }
 
   /** @param {Stall} stall */
@@ -123,10 +182,10 @@ class Plot {
     const power = 10 ** Math.floor(Math.log10(rough));
     const stride = power * ([1, 2, 5].find((factor) => factor * power >= rough) ?? 10);
     const decimals = Math.max(9 - Math.floor(Math.log10(stride)), 0);
-    const phase = model.about.startNanoseconds;
+    const phase = (view.showsWallClock ? model.about.startUnixNanoseconds : model.about.startNanoseconds) ?? 0;
     const gradations = [];
     for (let time = Math.ceil((view.start + phase) / stride) * stride - phase; time <= view.end; time += stride) {
-      gradations.push({ x: Math.floor(painter.x(time)), label: model.clock(time, decimals) });
+      gradations.push({ x: Math.floor(painter.x(time)), label: view.clock(time, decimals) });
     }
     return gradations;
   }
@@ -156,7 +215,7 @@ class Plot {
     painter.fill(colors.panel, 0, 0, painter.right + MARGIN, OVERVIEW);
     painter.label([view.hidden.tasks.includes(1) ? "Chosen tasks' CPU use" : "CPU use"], colors.faint, 16, OVERVIEW / 2 + 1, GUTTER);
     this.load.forEach((load, pixel) => painter.fill(colors.faint, GUTTER + pixel, OVERVIEW, 1, -load * (OVERVIEW - 4), 0.4));
-    for (const mark of model.about.marks.filter((mark) => mark.incident)) {
+    for (const mark of view.marks.filter((mark) => mark.incident)) {
       painter.fill(colors.hit, x(mark.start), OVERVIEW - 3, Math.max(x(mark.end) - x(mark.start), 2), 3);
     }
     const [start, end] = this.choice ?? [view.start, view.end];
@@ -240,7 +299,7 @@ class Plot {
     const { painter, view } = this;
     const [color, top] = [painter.palette.of.hit, this.top(row)];
     let lastEnd = -1;
-    for (const mark of this.model.about.marks) {
+    for (const mark of view.marks) {
       if (mark.cpu !== row.index || mark.end < view.start || mark.start > view.end) continue;
       const start = Math.floor(Math.max(painter.x(mark.start), 0));
       const end = Math.floor(Math.min(painter.x(mark.end), painter.right + 2 * MARGIN));
@@ -274,7 +333,7 @@ class Plot {
     if (view.showsArrows && last - first <= MOST_FOR_ARROWS) {
       for (const event of view.events.subarray(first, last)) this.arrow(event, colors.ink, 1, 0.55);
     }
-    for (const event of [view.selected, this.hovered]) {
+    for (const event of [view.selected, this.hovered, view.segment && originOf(model, view.segment)?.event]) {
       if (event !== undefined) this.arrow(event, colors.accent, 2, 1);
     }
   }
@@ -313,10 +372,22 @@ class Plot {
   }
 
   selection() {
-    const { view, model, painter } = this;
-    const row = view.selected === undefined ? undefined : this.row("cpu", model.step(view.selected).cpu);
-    if (view.selected === undefined || !row) return;
-    const [x, top, color] = [Math.floor(painter.x(model.times[view.selected])), this.top(row), painter.palette.of.accent];
+    const { view, model, painter, context } = this;
+    const color = painter.palette.of.accent;
+    const taskRow = view.segment && this.row("task", view.segment.task);
+    if (view.segment && taskRow) {
+      const { start, end } = model.read(view.segment);
+      const [left, right] = [start, end].map((time) => Math.min(Math.max(painter.x(time), 0), painter.right + MARGIN));
+      context.strokeStyle = color;
+      context.lineWidth = 2;
+      context.strokeRect(left, this.top(taskRow) + 2, right - left, taskRow.height - 4);
+    }
+    const event = view.selected === undefined ? undefined : { cpu: model.step(view.selected).cpu, end: model.times[view.selected] };
+    const point = view.hit ?? event;
+    const row = point && this.row("cpu", point.cpu);
+    if (!point || !row) return;
+    const x = Math.floor(painter.x(point.end));
+    const top = this.top(row);
     painter.fill(color, x - 1, top + 1, 2, row.height - 3);
     this.triangle(color, [[x - 6, top], [x + 6, top], [x, top + 8]]);
   }

@@ -5,39 +5,11 @@ const REACH = 4;
 const TIP_FRAMES = 12;
 
 /**
+ * @typedef {{offsetX: number, offsetY: number, clientX: number, clientY: number}} Place
  * @typedef {{time: number, row?: Row, event?: number, track?: Track}} Spot
  * @typedef {{x: number, y: number, start: number, scroll: number, moved: boolean,
  *   mode: "pan" | "measure" | "overview"}} Drag
  */
-
-/**
- * @param {Frame[]} frames
- * @param {number} most
- */
-function stackList(frames, most) {
-  const items = frames.slice(0, most).map((frame) => element("li", frame.kernel ? "kernel" : "", visible(frame.name), element("small", "", visible(frame.place))));
-  if (frames.length > most) items.push(element("li", "", `… and ${frames.length - most} more`));
-  return element("ol", "code", ...items);
-}
-
-/**
- * All that is known of an event.
- * @param {Model} model
- * @param {number} event
- * @param {number} mostFrames
- */
-function describeEvent(model, event, mostFrames) {
-  const { kind, cpu, task, other, flags, stack } = model.step(event);
-  const [time, run, fields] = [model.times[event], model.runAfter(event), model.fields(event)];
-  const facts = [model.labels[task], model.cpuName(cpu), ...(flags > 0 ? [latencyFlags(flags - 1)] : [])];
-  const parts = [element("b", "", visible(model.about.kinds[kind])), element("p", "", facts.join(" · ")), element("p", "", `${model.clock(time)} s`)];
-  const isIncident = model.kinds[kind] === "perfwhen:incident";
-  const mark = model.kinds[kind].startsWith("perfwhen:") && model.about.marks.find((it) => it.end === time && it.cpu === cpu && it.incident === isIncident);
-  if (mark) parts.push(element("p", "", `lasted ${duration(mark.length)}`));
-  if (run) parts.push(element("p", "", `${model.labels[other]} runs ${duration(run.time - time)} later, on ${model.cpuName(run.cpu)}`));
-  if (fields) parts.push(element("p", "code", model.kinds[kind] === "kernel_stack" ? fields.replaceAll(" <- ", "\n") : fields));
-  return stack > 0 ? [...parts, stackList(model.frames(stack), mostFrames)] : parts;
-}
 
 class Pointer {
   /** @param {Plot} plot */
@@ -45,30 +17,42 @@ class Pointer {
     this.plot = plot;
     this.view = plot.view;
     this.model = plot.model;
-    this.tip = byId("tip");
     /** @type {Drag | undefined} */
     this.drag = undefined;
-    /** @type {PointerEvent | undefined} The last move, while the pointer is over the plot. */
+    /** @type {Place | undefined} Where the pointer is, while it is over the plot. */
     this.last = undefined;
+    /** Whether something has been selected by other means since the pointer moved. */
+    this.isResting = false;
     const { canvas } = plot;
     canvas.addEventListener("wheel", (event) => this.wheel(event), { passive: false });
     canvas.addEventListener("pointerdown", (event) => this.press(event));
-    canvas.addEventListener("pointermove", (event) => (this.drag ? this.pull(this.drag, event) : this.hover(event)));
+    canvas.addEventListener("pointermove", (event) => (this.drag ? this.pull(this.drag, event) : this.move(event)));
     canvas.addEventListener("pointerup", (event) => this.release(event));
     canvas.addEventListener("pointercancel", () => (this.drag = plot.choice = undefined));
     canvas.addEventListener("pointerleave", () => this.hover(undefined));
     canvas.addEventListener("dblclick", (event) => this.doubleClick(event));
-    this.view.addEventListener("span", () => this.hover(this.drag ? undefined : this.last));
+    for (const what of ["span", "rest", "filters"]) this.view.addEventListener(what, () => this.hover(this.drag ? undefined : this.last));
+    plot.scroller.addEventListener("scroll", () => this.hover(this.drag ? undefined : this.last));
+    this.view.addEventListener("selection", () => {
+      this.isResting = true;
+      this.hover(this.last);
+    });
   }
 
-  /** The time under the pointer, or of the tick there. */
+  /** The time under the pointer, or of the tick there. A resting pointer gives way to the selection. */
   time() {
-    const spot = this.last && this.last.offsetX >= GUTTER ? this.spot(this.last) : undefined;
+    const spot = this.last && !this.isResting && this.last.offsetX >= GUTTER ? this.spot(this.last) : undefined;
     return spot?.event === undefined ? spot?.time : this.model.times[spot.event];
   }
 
+  /** @param {Place} place copied, since Firefox forgets an event's offsets once it is handled */
+  move({ offsetX, offsetY, clientX, clientY }) {
+    if (clientX !== this.last?.clientX || clientY !== this.last?.clientY) this.isResting = false;
+    this.hover({ offsetX, offsetY, clientX, clientY });
+  }
+
   /**
-   * @param {MouseEvent} place
+   * @param {Place} place
    * @returns {Spot}
    */
   spot({ offsetX: x, offsetY: y }) {
@@ -89,52 +73,44 @@ class Pointer {
     return { time, row, event: isOnTick ? nearest : undefined, track: model.occupants[row.index] };
   }
 
-  /** @param {PointerEvent | undefined} event */
-  hover(event) {
-    const { plot, tip } = this;
-    const spot = (this.last = event) && event && this.spot(event);
-    const parts = !event || !spot ? [] : event.offsetX < GUTTER ? this.describeName(spot) : this.describe(spot);
+  /** @param {Place | undefined} place */
+  hover(place) {
+    const { plot } = this;
+    this.last = place;
+    const spot = place && !this.isResting ? this.spot(place) : undefined;
     if (plot.hovered !== spot?.event) plot.redraw();
     plot.hovered = spot?.event;
-    plot.canvas.style.cursor = spot?.event !== undefined ? "pointer" : event && event.offsetY < HEAD ? "col-resize" : "";
-    tip.hidden = parts.length === 0;
-    tip.replaceChildren(...parts);
-    if (!event || tip.hidden) return;
-    const x = Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 8);
-    const y = Math.min(event.clientY + 18, innerHeight - tip.offsetHeight - 8);
-    tip.style.translate = `${x}px ${y}px`;
+    plot.canvas.style.cursor = spot?.event !== undefined ? "pointer" : place && place.offsetY < HEAD ? "col-resize" : "";
+    if (!place || !spot) return hideTip();
+    const { row } = spot;
+    showTip(place, place.offsetX >= GUTTER ? this.describe(spot) : row?.type === "task" ? describeTask(this.view, row.index) : []);
+  }
+
+  /**
+   * The run, wait or sleep of a task that a spot shows.
+   * @param {Spot} spot
+   * @returns {Segment | undefined}
+   */
+  segment({ time, row, track }) {
+    const { occupants, states, about } = this.model;
+    if (!row || !track || (row.type === "cpu" && track !== occupants[row.index])) return undefined;
+    const task = row.type === "task" ? row.index : track.value(track.indexAt(time)) - Who.task;
+    return about.tasks[task]?.selected ? { task, index: states[task].indexAt(time) } : undefined;
   }
 
   /** @param {Spot} spot */
-  describeName({ row }) {
-    if (row?.type !== "task") return [];
-    const { pid, run, switches, wait, maxWait, throttled } = this.model.about.tasks[row.index];
-    const lines = [
-      ...(pid === null ? [] : [`process ${pid}`]),
-      `ran ${duration(run)}, and left a CPU ${counted(switches, "time")}`,
-      `waited ${duration(wait)}, at most ${duration(maxWait)} at once`,
-      ...(throttled > 0 ? [`throttled for ${duration(throttled)}`] : []),
-    ];
-    return [element("b", "", this.model.labels[Who.task + row.index]), ...lines.map((line) => element("p", "", line))];
-  }
-
-  /** @param {Spot} spot */
-  describe({ time, row, event, track }) {
+  describe(spot) {
     const { model } = this;
+    const { time, row, event, track } = spot;
     if (event !== undefined) return describeEvent(model, event, TIP_FRAMES);
     if (!row || !track) return [];
+    const segment = this.segment(spot);
+    const when = element("p", "", describeTime(model.about, time));
+    if (segment) return [...describeSegment(model, segment), when];
     const index = track.indexAt(time);
     const value = track.value(index);
-    let [title, what] = [model.labels[value], `on ${row.type === "cpu" && model.cpuName(row.index)}`];
-    if (row.type === "task") {
-      const states = [index < 0 ? "not seen yet" : "ended or renamed", "unknown", "waiting for a CPU", "sleeping", "blocked", "throttled by its CPU quota"];
-      [title, what] = [model.labels[Who.task + row.index], states[value] ?? `running on ${model.cpuName(value - State.running)}`];
-    } else if (track === model.interrupts[row.index]) {
-      title = visible(model.about.interrupts[(value - 1) >> 1]);
-    }
-    const isOpen = track.start(index) === 0 || track.end(index) === model.length;
-    const length = `${what} for ${isOpen ? "at least " : ""}${duration(track.end(index) - track.start(index))}`;
-    return [element("b", "", title), element("p", "", length + (model.about.inferred ? " (inferred)" : "")), element("p", "", `${model.clock(time)} s`)];
+    const title = track === model.interrupts[row.index] ? visible(model.about.interrupts[(value - 1) >> 1]) : model.labels[value];
+    return [element("b", "", title), element("p", "", `on ${model.cpuName(row.index)} ${describeLength(model, track, index)}`), when];
   }
 
   /** @param {WheelEvent} event */
@@ -142,6 +118,7 @@ class Pointer {
     const { view, plot } = this;
     if (event.offsetX < GUTTER) return;
     event.preventDefault();
+    this.isResting = false;
     const unit = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 30;
     if (event.shiftKey || Math.abs(event.deltaX) > Math.abs(event.deltaY)) {
       view.pan(plot.painter.time(GUTTER + (event.deltaX || event.deltaY) * unit) - view.start);
@@ -193,19 +170,23 @@ class Pointer {
     if (choice) view.show(choice[0], choice[1]);
     if (!drag || drag.moved || drag.x < GUTTER) return;
     if (drag.mode === "overview") return view.pan(this.overviewTime(drag.x) - (view.start + view.end) / 2);
-    const spot = this.spot(event);
-    view.select(spot.event ?? this.cause(spot));
+    view.select(this.choice(this.spot(event)));
+    this.isResting = false;
+    this.move(event);
   }
 
   /**
-   * The event that began the box at a spot, if it is in view.
+   * A tick's event; or a box, with the event that began it.
    * @param {Spot} spot
+   * @returns {Choice}
    */
-  cause({ track, time }) {
-    const { view, model } = this;
-    const start = track?.start(track.indexAt(time)) ?? -1;
-    const event = view.events[model.search(view.events, start)];
-    return start >= view.start && model.times[event] === start ? event : undefined;
+  choice(spot) {
+    const { model } = this;
+    const { event, row, track, time } = spot;
+    if (event !== undefined || !row || !track) return { event };
+    const segment = this.segment(spot);
+    if (segment) return { segment, event: firstEventOf(model, segment) };
+    return { event: model.eventAt(track.start(track.indexAt(time)), (step) => step.cpu === row.index) };
   }
 
   /** @param {MouseEvent} event */

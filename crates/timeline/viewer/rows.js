@@ -22,7 +22,7 @@ class Palette {
     const style = getComputedStyle(document.documentElement);
     const entries = COLORS.map((name) => [name, style.getPropertyValue(`--${name}`).trim()]);
     this.of = /** @type {Record<typeof COLORS[number], string>} */ (Object.fromEntries(entries));
-    const isDark = document.documentElement.dataset.theme === "dark";
+    const { isDark } = theme;
     // The golden angle keeps neighbouring ids far apart.
     /** @type {(lightness: number, chroma: number) => string[]} */
     const shades = (lightness, chroma) => model.about.tasks.map(({ tid }) => `oklch(${lightness + (tid % 3) * 0.025} ${chroma} ${((tid * 137.508) % 360).toFixed(1)})`);
@@ -50,11 +50,19 @@ class RowPainter {
     this.palette = new Palette(view.model, context);
     this.right = GUTTER + 1;
     this.shares = new Float64Array(CLASSES);
-    const { cpus, interrupts } = view.model.about;
-    this.doings = Uint8Array.from([Doing.resting, Doing.unknown, Doing.waiting, Doing.resting, Doing.blocked, Doing.throttled].concat(cpus.map(() => Doing.running)));
+    const { interrupts } = view.model.about;
+    this.doings = this.classifyStates();
+    view.addEventListener("filters", () => (this.doings = this.classifyStates()));
     this.interruptClasses = Uint8Array.from([0].concat(interrupts.flatMap(() => [1, 2])));
     /** @type {Map<string, number>} */
     this.widths = new Map();
+  }
+
+  /** By code of a task's state, its `Doing`. Time on a CPU that is not shown is drawn as rest. */
+  classifyStates() {
+    const { stateOf, cpuOf } = this.model;
+    const doings = [Doing.resting, Doing.unknown, Doing.waiting, Doing.resting, Doing.blocked, Doing.throttled, Doing.running];
+    return Uint8Array.from(stateOf, (state, code) => (this.view.showsCpu[cpuOf[code]] === false ? Doing.resting : doings[state]));
   }
 
   /** @param {number} time */
@@ -239,14 +247,17 @@ class RowPainter {
     const [y, height] = [top + 3, 14];
     /** @type {(index: number, x: number, width: number) => void} */
     const wide = (index, x, width) => {
-      const state = track.value(index);
+      const code = track.value(index);
+      const state = this.model.stateOf[code];
+      const cpu = this.model.cpuOf[code];
       if (state === State.sleeping) this.fill(palette.of.sleeping, x, y + 6, width, 2);
-      if (doings[state] === Doing.resting) return;
-      this.fill(styles[doings[state]], x, y, width, height);
+      if (this.view.showsCpu[cpu] === false) this.fill(palette.of.grid, x, y, width, height);
+      if (doings[code] === Doing.resting) return;
+      this.fill(styles[doings[code]], x, y, width, height);
       if (width < 44 || state === State.unknown) return;
       const length = duration(track.end(index) - track.start(index));
       const word = { [State.waiting]: "waits", [State.blocked]: "blocked", [State.throttled]: "throttled" }[state];
-      const choices = state >= State.running ? [this.model.cpuName(state - State.running)] : [`${word} ${length}`, length];
+      const choices = state === State.running ? [this.model.cpuName(cpu)] : [`${word} ${length}`, length];
       this.label(choices, state === State.waiting ? "#2b1c00" : "#fff", x + 4, y + height / 2 + 0.5, width - 7);
     };
     this.sweep(track, doings, wide, (_first, _last, x) => {

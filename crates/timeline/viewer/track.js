@@ -3,25 +3,6 @@
 const BLOCK = 32;
 const CLASSES = 6;
 
-/**
- * The first position from `low` up to `high` at which `isPast` holds. It looks near `low` first.
- * @param {number} low
- * @param {number} high
- * @param {(position: number) => boolean} isPast false, and then true
- */
-function firstWhere(low, high, isPast) {
-  for (let stride = 1; low + stride < high; stride *= 4) {
-    if (isPast(low + stride)) high = low + stride;
-    else low += stride + 1;
-  }
-  while (low < high) {
-    const middle = (low + high) >>> 1;
-    if (isPast(middle)) high = middle;
-    else low = middle + 1;
-  }
-  return low;
-}
-
 /** Position -1 is the time before the first change, whose value is 0. */
 class Track {
   /**

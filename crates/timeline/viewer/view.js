@@ -2,13 +2,12 @@
 
 const NARROWEST = 20;
 const SETTLING_MS = 400;
-const MOST_WAITS = 1000;
 /** The classes of a CPU's occupants. */
 const Use = { idle: 0, shown: 1, hidden: 2, unknown: 3 };
 
 /**
  * @typedef {{type: "cpu" | "task" | "heading", index: number, top: number, height: number}} Row
- * @typedef {{task: number, start: number, end: number, cpu: number}} Wait
+ * @typedef {{event?: number, segment?: Segment, hit?: Mark}} Choice
  */
 
 const ROW_HEIGHTS = { cpu: 52, task: 20, heading: 24 };
@@ -22,18 +21,36 @@ class View extends EventTarget {
     this.start = 0;
     this.end = Math.max(model.length, NARROWEST);
     this.cpuOrder = [...cpus.keys()].filter((cpu) => cpus[cpu].selected).sort((a, b) => (cpus[a].number ?? 1e9) - (cpus[b].number ?? 1e9));
-    this.taskOrder = [...tasks.keys()].filter((task) => tasks[task].selected).sort((a, b) => tasks[b].run - tasks[a].run);
+    /** @type {Totals[]} By task, on the CPUs that are shown. */
+    this.totals = tasks;
+    /** @type {number[]} The busiest first. */
+    this.taskOrder = [];
     /** What the user has switched off. */
     this.hidden = { cpus: new Uint8Array(cpus.length), tasks: new Uint8Array(tasks.length), kinds: new Uint8Array(kinds.length) };
     this.showsArrows = true;
-    /** @type {number | undefined} */
+    this.showsWallClock = false;
+    /** @type {number | undefined} An event. */
     this.selected = undefined;
+    /** @type {Segment | undefined} The selected run, wait or sleep. */
+    this.segment = undefined;
+    /** @type {Mark | undefined} The selected hit. */
+    this.hit = undefined;
+    /** @type {{task: number, cpu: number} | undefined} A task whose row is moved under a CPU's. */
+    this.pin = undefined;
     /** @type {(number | undefined)[]} */
     this.markers = [undefined, undefined];
     /** @type {Stall | undefined} The one whose victims and culprits are marked. */
     this.stall = undefined;
-    this.query = "";
+    this.query = parseQuery("");
     this.settling = 0;
+    /** Whether the span last changed as part of a drag, a turn of the wheel or a run of keys. */
+    this.isGesture = false;
+    /** @type {boolean[]} By CPU. */
+    this.showsCpu = [];
+    /** @type {Mark[]} The incidents and hits that pass the filters. */
+    this.marks = [];
+    /** @type {Mark[]} */
+    this.hits = [];
     /** @type {Uint32Array} The events that pass the filters. */
     this.events = new Uint32Array();
     /** @type {Uint32Array[]} */
@@ -60,8 +77,10 @@ class View extends EventTarget {
   /**
    * @param {number} start
    * @param {number} end
+   * @param {boolean} [isGesture]
    */
-  show(start, end) {
+  show(start, end, isGesture = false) {
+    this.isGesture = isGesture;
     const whole = Math.max(this.model.length, NARROWEST);
     const length = Math.min(Math.max(end - start, NARROWEST), whole);
     this.start = Math.min(Math.max((start + end - length) / 2, 0), whole - length);
@@ -89,34 +108,62 @@ class View extends EventTarget {
    */
   zoom(factor, anchor) {
     const scale = Math.max(factor, NARROWEST / (this.end - this.start));
-    this.show(anchor - (anchor - this.start) * scale, anchor + (this.end - anchor) * scale);
+    this.show(anchor - (anchor - this.start) * scale, anchor + (this.end - anchor) * scale, true);
   }
 
   /** @param {number} shift */
   pan(shift) {
-    this.show(this.start + shift, this.end + shift);
+    this.show(this.start + shift, this.end + shift, true);
   }
 
-  /** @param {number | undefined} event */
-  select(event) {
+  /** @param {Choice} choice */
+  select({ event, segment, hit }) {
     this.selected = event;
-    const time = event === undefined ? this.start : this.model.times[event];
-    if (time < this.start || time > this.end) this.pan(time - (this.start + this.end) / 2);
+    this.segment = segment;
+    this.hit = hit;
     this.announce("selection");
   }
 
+  /** When the selection is, or begins. */
+  selectedTime() {
+    if (this.hit) return this.hit.end;
+    if (this.segment) return this.model.read(this.segment).start;
+    return this.selected === undefined ? undefined : this.model.times[this.selected];
+  }
+
+  /** The task that the selection is about; negative if there is none. */
+  selectedTask() {
+    const who = this.hit?.task ?? (this.selected === undefined ? Who.unknown : this.model.step(this.selected).task);
+    return this.segment?.task ?? who - Who.task;
+  }
+
   /**
-   * Selects the next or the previous of `events`, from the selection or else from the view's start.
+   * The next or the previous of `events`, from the selection or else from the view's start.
    * @param {Uint32Array} events
    * @param {1 | -1} direction
    */
-  stepThrough(events, direction) {
+  nextOf(events, direction) {
     const selected = this.selected;
-    if (events.length === 0) return;
     const next = selected === undefined
-      ? this.model.search(events, this.start)
+      ? this.model.search(events, this.selectedTime() ?? this.start)
       : firstWhere(0, events.length, (index) => events[index] >= selected + (direction > 0 ? 1 : 0));
-    this.select(events.at((direction > 0 ? next : next - 1) % events.length));
+    return events.at((direction > 0 ? next : next - 1) % events.length);
+  }
+
+  /** The selected event's place among the matches, or -1. */
+  selectedMatch() {
+    const { matches, selected } = this;
+    const position = selected === undefined ? -1 : firstWhere(0, matches.length, (index) => matches[index] >= selected);
+    return matches[position] === selected ? position : -1;
+  }
+
+  /**
+   * A time, by the clock that the user has chosen.
+   * @param {number} time
+   * @param {number} [decimals]
+   */
+  clock(time, decimals) {
+    return (this.showsWallClock ? wallTime : recordedTime)(this.model.about, time, decimals);
   }
 
   /** @param {(number | undefined)[]} markers */
@@ -145,6 +192,14 @@ class View extends EventTarget {
     const isNarrowed = hidden.tasks.includes(1);
     const uses = model.about.tasks.map((task, index) => (task.selected && !hidden.tasks[index] ? Use.shown : Use.hidden));
     this.uses = Uint8Array.from([Use.unknown, Use.idle, Use.hidden].concat(uses));
+    const { cpus, tasks, marks } = model.about;
+    this.showsCpu = cpus.map((cpu, index) => cpu.selected && !hidden.cpus[index]);
+    this.totals = hidden.cpus.includes(1) ? tasks.map((_, task) => totalsOn(model, task, this.showsCpu)) : tasks;
+    this.taskOrder = [...tasks.keys()].filter((task) => tasks[task].selected).sort((a, b) => this.totals[b].run - this.totals[a].run);
+    /** @param {number} who */
+    const isShown = (who) => (who >= Who.task ? this.uses[who] === Use.shown : !isNarrowed);
+    this.marks = marks.filter((mark) => this.showsCpu[mark.cpu] && (mark.incident || isShown(mark.task)));
+    this.hits = this.marks.filter((mark) => !mark.incident);
     /** @param {Step} step */
     const hasTask = (step) => !isNarrowed || this.uses[step.task] === Use.shown || this.uses[step.other] === Use.shown;
     const passes = Uint8Array.from(model.steps, (step) => Number(!hidden.cpus[step.cpu] && !hidden.kinds[step.kind] && hasTask(step)));
@@ -175,14 +230,28 @@ class View extends EventTarget {
   }
 
   /**
-   * Whether a task does more than sleep in the view.
+   * Whether a task does more than sleep in the view. What it does on other CPUs does not count.
    * @param {number} task
    */
   isActive(task) {
-    const track = this.model.states[task];
-    const index = track.indexAt(this.start);
-    const isResting = [State.absent, State.unknown, State.sleeping].includes(track.value(index));
-    return !isResting || (index + 1 < track.times.length && track.end(index) <= this.end);
+    const { states, stateOf, cpuOf } = this.model;
+    const track = states[task];
+    const first = track.indexAt(this.start);
+    const showsAll = !this.showsCpu.includes(false);
+    for (let index = first; index < track.values.length && track.start(index) <= this.end; index++) {
+      const code = track.value(index);
+      if (showsAll ? index > first || ![State.absent, State.unknown, State.sleeping].includes(stateOf[code]) : this.showsCpu[cpuOf[code]]) return true;
+    }
+    return false;
+  }
+
+  /**
+   * Whether a task has anything to do with the CPUs that are shown.
+   * @param {number} task
+   */
+  isOnShownCpus(task) {
+    const { run, wait, throttled, switches = 0 } = this.totals[task];
+    return run + wait + throttled + switches > 0 || !this.showsCpu.includes(false);
   }
 
   /**
@@ -194,56 +263,62 @@ class View extends EventTarget {
   }
 
   layOut() {
-    let top = 0;
-    /** @type {(type: Row["type"], index: number) => Row} */
-    const row = (type, index) => ({ type, index, height: ROW_HEIGHTS[type], top: (top += ROW_HEIGHTS[type]) - ROW_HEIGHTS[type] });
-    const cpus = this.cpuOrder.filter((cpu) => !this.hidden.cpus[cpu]).map((cpu) => row("cpu", cpu));
     const isNarrowed = this.hidden.tasks.includes(1);
     const shown = this.taskOrder.filter((task) => !this.hidden.tasks[task]);
+    const pin = this.pin && this.showsCpu[this.pin.cpu] && shown.includes(this.pin.task) ? this.pin : undefined;
     const involved = shown.filter((task) => this.rankInStall(task) >= 0).sort((a, b) => this.rankInStall(a) - this.rankInStall(b));
-    const tasks = involved.concat(shown.filter((task) => !involved.includes(task) && (isNarrowed || this.isActive(task))));
-    this.rows = tasks.length === 0 ? cpus : cpus.concat(row("heading", tasks.length), tasks.map((task) => row("task", task)));
+    const others = shown.filter((task) => !involved.includes(task) && this.isOnShownCpus(task) && (isNarrowed || this.isActive(task)));
+    const tasks = involved.concat(others).filter((task) => task !== pin?.task);
+    let top = 0;
+    /** @type {(type: Row["type"], index: number) => void} */
+    const add = (type, index) => {
+      this.rows.push({ type, index, top, height: ROW_HEIGHTS[type] });
+      top += ROW_HEIGHTS[type];
+    };
+    this.rows = [];
+    for (const cpu of this.cpuOrder.filter((cpu) => this.showsCpu[cpu])) {
+      add("cpu", cpu);
+      if (cpu === pin?.cpu) add("task", pin.task);
+    }
+    if (tasks.length > 0) add("heading", tasks.length);
+    for (const task of tasks) add("task", task);
   }
 
-  /** @param {string} query */
+  /**
+   * Tests each name that the page shows of an event on its own, so that a pattern can match the whole of one.
+   * @param {Query} query
+   */
   find(query) {
     const { model } = this;
-    const test = matcher((this.query = query));
-    /** @type {(size: number, text: (key: number, event: number) => string) => (key: number, event: number) => boolean} */
-    const remembered = (size, text) => {
+    const { test } = query;
+    this.query = query;
+    /** @type {(size: number, texts: (key: number, event: number) => string[]) => (key: number, event: number) => boolean} */
+    const remembered = (size, texts) => {
       const answers = new Int8Array(size);
-      return (key, event) => (answers[key] ||= test(text(key, event)) ? 1 : -1) > 0;
+      return (key, event) => (answers[key] ||= texts(key, event).some((text) => test?.(text)) ? 1 : -1) > 0;
     };
     const inStep = remembered(model.steps.length, (key) => {
-      const { kind, task, stack } = model.steps[key];
-      return [model.labels[task], model.about.kinds[kind], ...model.frames(stack).map((frame) => frame.name)].join(" ");
+      const { kind, task, other, stack } = model.steps[key];
+      const tasks = other >= Who.task ? [task, other] : [task];
+      const names = tasks.flatMap((who) => [model.labels[who], model.about.tasks[who - Who.task]?.comm ?? model.labels[who]]);
+      return [...names, model.kinds[kind], model.about.kinds[kind], ...model.frames(stack).map((frame) => frame.name)];
     });
-    const inFields = remembered(model.templateOf.length, (_, event) => model.fields(event));
+    const inFields = remembered(model.templateOf.length, (_, event) => [model.fields(event)]);
     /** @param {number} event */
     const isMatch = (event) => inStep(model.stepOf[event], event) || inFields(model.fieldsOf[event], event);
-    this.matches = query === "" ? new Uint32Array() : this.events.filter(isMatch);
+    this.matches = test ? this.events.filter(isMatch) : new Uint32Array();
     this.matchesByCpu = this.splitByCpu(this.matches);
     this.announce("look");
   }
 
   /** The longest waits of the tasks and CPUs that are shown. */
   longestWaits() {
-    if (this.waits) return this.waits;
-    /** @type {Wait[]} */
-    let waits = [];
-    let shortest = 0;
-    const longest = () => waits.sort((a, b) => b.end - b.start - (a.end - a.start)).slice(0, MOST_WAITS);
-    for (const task of this.taskOrder.filter((task) => !this.hidden.tasks[task])) {
-      const track = this.model.states[task];
-      for (let index = 0; index < track.values.length; index++) {
-        if (track.values[index] !== State.waiting || track.end(index) - track.times[index] <= shortest) continue;
-        const cpu = (track.values[index + 1] ?? 0) - State.running;
-        if (cpu >= 0 && (this.hidden.cpus[cpu] || !this.model.about.cpus[cpu].selected)) continue;
-        if (waits.push({ task, start: track.times[index], end: track.end(index), cpu }) < 4 * MOST_WAITS) continue;
-        waits = longest();
-        shortest = waits[MOST_WAITS - 1].end - waits[MOST_WAITS - 1].start;
-      }
-    }
-    return (this.waits = longest());
+    return (this.waits ??= longestWaits(this.model, this.taskOrder.filter((task) => !this.hidden.tasks[task]), this.showsCpu));
+  }
+
+  /** The selected wait's place among them, or -1. */
+  selectedWait() {
+    const { segment } = this;
+    return segment ? this.longestWaits().findIndex(({ task, index }) => task === segment.task && index === segment.index) : -1;
   }
 }

@@ -56,8 +56,9 @@ class Address {
   }
 
   #describe() {
-    const entries = Object.entries({ ...this.page.describe(), theme: theme.choice });
-    const stated = entries.filter(([, value]) => value !== undefined && value !== "" && value !== false);
+    /** @type {ViewFields} */
+    const fields = { ...this.page.describe(), theme: theme.choice };
+    const stated = Object.entries(fields).filter(([, value]) => value !== undefined && value !== "" && value !== false);
     return new URLSearchParams(stated.map(([name, value]) => [name, value === true ? "1" : String(value)]));
   }
 

@@ -7,9 +7,9 @@ const CHARACTER_WIDTH = (() => {
   return context.measureText("0".repeat(100)).width / 100;
 })();
 
-/** Where a name ends without its parameters, template arguments and closures. @param {string} name */
+/** Where a name ends without its parameters, template arguments, closures and compiler's suffixes. @param {string} name */
 function endOfOwnName(name) {
-  let end = name.length - (/\)((?: const| volatile| &&?)+)$/.exec(name)?.[1].length ?? 0);
+  let end = name.replace(/(\.(part|isra|constprop|cold|llvm|lto_priv)(\.\d+)?| const| volatile| &&?)+$/, "").length;
   let depth = 0;
   for (let at = end - 1; at > 0; at--) {
     if (")>}".includes(name[at]) && !name.startsWith("->", at - 1)) depth++;

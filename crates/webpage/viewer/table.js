@@ -22,7 +22,7 @@
 const LINE_HEIGHT = 22;
 const CELL_PADDING = 12;
 /** In a window that leaves less for the column without a width, the table scrolls sideways. */
-const LEAST_REST = 170;
+const LEAST_REST = 160;
 /** Browsers cannot scroll an element that is much taller. */
 const TALLEST = 8e6;
 
@@ -44,7 +44,7 @@ class Table {
     box.tabIndex = 0;
     box.append(this.#extent);
     box.onscroll = () => this.#draw();
-    box.onkeydown = (event) => event.target === box && this.#press(event);
+    box.addEventListener("keydown", (event) => event.target === box && this.#press(event));
     this.#body.onclick = ({ target }) => {
       const row = /** @type {Element} */ (target).closest("tr");
       // A drag that selects text ends with a click too.

@@ -114,15 +114,40 @@ impl TimelineBuilder {
                 let since_ns = thread.since_ns;
                 self.set_state(id, State::Waiting, since_ns);
             }
-            self.end_absence(id, core);
+            self.count_absence(id, core);
+            // Unless the recording says when, a preempted thread is taken to move just before it runs.
+            let thread = self.thread(id);
+            if let Some(old) = thread.queue.filter(|&it| it != core && thread.is_preempted) {
+                self.note_queue(id, old, self.now_ns);
+            }
+            if self.now_ns > *self.settings.span_ns.end() {
+                self.note_queue(id, core, self.now_ns);
+            }
             self.task_mut(id).migrations += u64::from(has_moved && self.counts(core));
         }
         self.start_run(core, next, self.now_ns);
     }
 
+    /// Ends a wait for `core` that no run follows.
+    pub(super) fn end_absence(&mut self, id: ThreadId, core: usize) {
+        self.count_absence(id, core);
+        self.note_queue(id, core, self.now_ns);
+    }
+
+    /// Notes that a thread which waits or is throttled was in the queue of `core` up to `until_ns`.
+    #[cold]
+    pub(super) fn note_queue(&mut self, id: ThreadId, core: usize, until_ns: u64) {
+        let thread = self.thread(id);
+        let until_ns = self.clip(until_ns);
+        let is_queued = matches!(thread.state, State::Waiting | State::Throttled);
+        if is_queued && self.clip(thread.since_ns) < until_ns && !self.settings.totals_only {
+            self.task_mut(id).queues.push((until_ns, core as u16));
+        }
+    }
+
     /// Counts a wait for `core` that ends now, unless the thread may have run unseen during it.
     #[inline]
-    pub(super) fn end_absence(&mut self, id: ThreadId, core: usize) {
+    fn count_absence(&mut self, id: ThreadId, core: usize) {
         let thread = self.thread(id);
         let since_ns = thread.since_ns;
         let is_waiting = thread.state == State::Waiting;
@@ -222,6 +247,7 @@ impl TimelineBuilder {
                 && !self.may_have_run_unseen(id, old)
             {
                 self.split_throttling(id, old);
+                self.note_queue(id, old, self.now_ns);
             }
             let now_ns = self.now_ns;
             self.thread_mut(id).join_queue(Some(queue), now_ns, false);

@@ -302,7 +302,14 @@ impl TimelineBuilder {
             self.task_mut(id).run_ns += self.clip(at_ns).saturating_sub(self.clip(since_ns));
         }
         if let Some(time_ns) = self.track_time(at_ns) {
-            self.task_mut(id).states.set(time_ns, state);
+            let task = self.task_mut(id);
+            task.states.set(time_ns, state);
+            // A run that is taken back no longer tells which CPU the wait before it was for.
+            if let State::Running(core) = before
+                && at_ns <= since_ns
+            {
+                task.queues.push((time_ns, core));
+            }
         }
     }
 }

@@ -62,7 +62,9 @@ impl TimelineBuilder {
             return;
         };
         self.count_wait(id, core, span.start);
+        self.note_queue(id, core, span.start);
         self.set_state(id, State::Throttled, span.start);
+        self.note_queue(id, core, span.end);
         if self.timeline.cpus[core].is_selected {
             self.task_mut(id).throttled_ns += self.clip(span.end) - self.clip(span.start);
         }

@@ -36,6 +36,8 @@ pub(super) struct Columns {
     pub steps: Vec<u8>,
     /// For each track: its length, and the changes that no step makes, with their positions.
     pub loose: Vec<u8>,
+    /// For each task: how many stays in a CPU's queue follow, and the end and the CPU of each.
+    pub queues: Vec<u8>,
     /// For each event: its step.
     pub events: Vec<u8>,
     /// For each event: the time since the one before.
@@ -169,6 +171,14 @@ impl Columns {
         for track in (0..first_task).chain(task_tracks) {
             std::mem::take(&mut tracks[track])
                 .write_loose(timeline.span_ns.start, &mut columns.loose);
+        }
+        for &task in &columns.used.tasks {
+            let queues = &timeline.tasks[task as usize].queues;
+            put(&mut columns.queues, [queues.len() as u64]);
+            for &(until_ns, cpu) in queues {
+                let offset_ns = until_ns.saturating_sub(timeline.span_ns.start);
+                put(&mut columns.queues, [offset_ns, cpu.into()]);
+            }
         }
         columns
     }

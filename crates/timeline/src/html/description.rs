@@ -36,8 +36,11 @@ pub(super) fn describe(timeline: &Timeline, columns: &Columns) -> Value {
         });
     let stalls = timeline.stalls.iter().map(|stall| {
         let threads = stall.threads.iter().map(|thread| {
-json!({"tid": thread.tid, "comm": thread.comm, "role": thread.role(), "evidence": thread.evidence})
-});
+            json!({
+                "tid": thread.tid, "comm": thread.comm,
+                "role": thread.role(), "evidence": thread.evidence,
+            })
+        });
         json!({
             "start": offset(stall.span_ns.start), "end": offset(stall.span_ns.end),
             "length": stall.span_ns.end - stall.span_ns.start,

@@ -1,6 +1,7 @@
 // Drives the pages of page.rs as a user would, and reads the canvas's pixels.
 /* global ready, byId */
 import assert from "node:assert/strict";
+import { readFileSync, writeFileSync } from "node:fs";
 
 const MS = 1e6;
 const WHITE = "255,255,255";
@@ -18,6 +19,26 @@ function tools(page) {
   const point = async (...where) => page.mouse.move(...(await place(...where)).outer);
   return {
     text,
+    press: async (...keys) => {
+      for (const key of keys) await page.keyboard.press(key);
+    },
+    click: async (...where) => page.mouse.click(...(await place(...where)).outer),
+    /** The names of the rows that are wholly in sight. */
+    rows: () => page.evaluate(() => ready.then((plot) => {
+      const { view, model, scroller } = plot;
+      const rows = view.rows.filter((row) => row.type !== "heading" && plot.top(row) >= 50 && plot.top(row) + row.height <= scroller.clientHeight);
+      return rows.map(({ type, index }) => (type === "cpu" ? model.cpuName(index) : model.about.tasks[index].comm));
+    })),
+    async keepOnly(picker, pattern) {
+      await page.click(`#pick-${picker}`);
+      await page.fill(`#${picker} input[type=search]`, pattern);
+      await page.click(`#${picker} >> text=Only these`);
+      await page.click(`#pick-${picker}`);
+    },
+    async open(url) {
+      await page.goto(url);
+      await page.evaluate(() => ready.then(() => {}));
+    },
     point,
     hover: async (...where) => (await point(...where), text("#tip")),
     span: () => page.evaluate(() => ready.then(({ view }) => [view.start, view.end])),
@@ -91,7 +112,7 @@ const scenarios = {
     await page.keyboard.press("Enter");
     assert.equal(await text("#matched"), "1 of 1 event");
     await page.click("#tab-waits");
-    assert.match(await text("tbody"), /150.000 ms\s+victim-1011\s+5\.650000000\s+CPU 0\s+hog-1010/);
+    assert.match(await text("tbody"), /150.000 ms\s+victim-1011\s+5\.650000000\s+0\s+100% hog-1010/);
     await page.click("tbody tr");
     assert.equal(await text("#markers"), "A to B: 150.000 ms");
     assert.deepEqual(await span(), [605 * MS, 845 * MS]);
@@ -101,7 +122,7 @@ const scenarios = {
 
   async incident(page, { text, span, colors }) {
     assert.deepEqual(await span(), [620 * MS, 780 * MS]);
-    assert.match(await text("#details"), /perfwhen:hit[^]*lasted 50.000 ms\s+spin<T>\s+hog.c:7\s+main/);
+    assert.match(await text("#details"), /perfwhen:hit[^]*lasted 50.000 ms\s+spin<T>\s+\S*hog.c:7\s+main/);
     assert.match((await colors(0, 710 * MS, 740 * MS, 1)).join(" "), /^217,45,3\d$/, "a red bracket");
     await page.click("tbody tr:nth-child(2)");
     assert.match(await text("#details"), /5\.750000000/);
@@ -156,14 +177,173 @@ const scenarios = {
     assert.ok(!(await colors(0, start + 50, start + 400)).includes(WHITE));
   },
 
+  async address(page, { text, press, point, span, keepOnly }) {
+    const seen = async () => [await span(), await text("body"), await page.inputValue("#search"), await page.$eval("#plot", (plot) => plot.toDataURL())];
+    const first = await seen();
+    await point(0, 700 * MS, BOX);
+    await page.evaluate(() => {
+      const turn = () => byId("plot").dispatchEvent(new WheelEvent("wheel", { deltaY: -100, clientX: 700, clientY: 200 }));
+      turn();
+      return Promise.resolve().then(turn).then(turn);
+    });
+    await page.mouse.move(0, 0);
+    assert.notDeepEqual(await span(), first[0]);
+    await page.goBack();
+    await page.waitForFunction((end) => ready.then(({ view }) => view.end === end), first[0][1]);
+    assert.deepEqual(await seen(), first, "Back undoes all turns of the wheel");
+
+    await keepOnly("tasks", "/victim|hog/");
+    await keepOnly("cpus", "CPU 0");
+    await keepOnly("kinds", "sched");
+    await page.fill("#search", "hog");
+    await press("Enter");
+    await page.click("#arrows");
+    await press("l", "c");
+    await page.waitForURL(/clock=1/);
+    const chosen = await seen();
+    const link = page.url();
+    await page.reload();
+    assert.deepEqual(await seen(), chosen);
+    await page.goto(link.replace(/#.*/, "#span=9.1&cpus=x&tasks=99999&event=999&box=77.1&hit=9&pin=99.99&stall=4&a=-1&tab=x"));
+    await page.waitForFunction(() => byId("search").value === "");
+    await page.goto(link);
+    await page.waitForFunction(() => byId("search").value === "hog");
+    assert.deepEqual(await seen(), chosen, "a link pasted into an open tab");
+  },
+
+  async search(page, { text, press, span }) {
+    const found = async (query) => (await page.fill("#search", query), await press("Enter"), (await text("#matched")).replace(/^\d+ of /, ""));
+    assert.equal(await found("victim-1011"), "4 events", "as many as the filter of tasks keeps");
+    assert.equal(await found("/^sched_switch$/"), "6 events");
+    assert.equal(await found("/^SCHED:sched_waking$/i"), "1 event");
+    assert.equal(await found("/[/"), "not a regular expression: unterminated character class");
+    assert.match(await found("^sched"), /^no match as text/);
+    await found("waking");
+    await press("Control+Enter");
+    assert.deepEqual(await span(), [450 * MS, 850 * MS]);
+    await press("Escape");
+    assert.deepEqual([await text("#matched"), await page.evaluate(() => ready.then(({ view }) => view.matches.length))], ["", 0]);
+    assert.equal(await page.$eval("#plot", (plot) => getComputedStyle(plot).outlineStyle), "solid");
+  },
+
+  async selection(page, { text, press, point, click, span, rows, open }) {
+    await open(`${page.url()}#span=${850 * MS}.${950 * MS}`);
+    await page.waitForFunction(() => byId("listed").textContent === "0 events in view");
+    await click(0, 900 * MS, BOX);
+    assert.match(await text("#details"), /victim-1011\s+on CPU 0 for at least 200.000 ms\s+woken by waker-1012 on CPU 1, 150.000 ms before/);
+    assert.deepEqual(await span(), [850 * MS, 950 * MS]);
+    await press("0", "Escape");
+    await point(0, 500 * MS, BOX);
+    await press("ArrowDown", "1", "ArrowDown", "2");
+    assert.equal(await text("#markers"), "A to B: 100.000 ms", "the resting mouse gives way");
+    await press("l");
+    await page.click("text=Only this task");
+    assert.deepEqual(await rows(), ["CPU 0", "victim", "CPU 1"]);
+
+    await page.click("#tab-events");
+    await text("tbody");
+    const cell = await page.locator("tbody tr:last-child td:last-child").boundingBox();
+    await page.mouse.move(cell.x + 12, cell.y + 10);
+    await page.mouse.down();
+    await page.mouse.move(cell.x + 400, cell.y + 10, { steps: 3 });
+    await page.mouse.up();
+    await text("tbody");
+    assert.equal(await page.evaluate(() => getSelection().toString()), "prev_pid=1010 ==> next_pid=1011");
+  },
+
+  async hits(page, { text, press, keepOnly, open }) {
+    await press("h");
+    assert.match(await text("#details"), /perfwhen:hit[^]*5\.750000000[^]*spin<T>/, "though -e left its event out");
+    await page.click("tbody tr:first-child");
+    assert.match(await text("tr[aria-selected=true]"), /5\.700000000/);
+    await press("ArrowDown");
+    assert.match(await text("#details"), /5\.750000000/);
+    await keepOnly("cpus", "CPU 1");
+    assert.equal(await text("#listed"), "0 hits");
+    await open(page.url().replace(/#.*/, ""));
+    await keepOnly("tasks", "victim");
+    assert.equal(await text("#listed"), "0 hits");
+  },
+
+  async narrow(page, { text }) {
+    for (const width of [700, 800, 900, 1280]) {
+      await page.setViewportSize({ width, height: 800 });
+      for (const tab of ["events", "waits", "hits"]) {
+        await page.click(`#tab-${tab}`);
+        await text("tbody");
+        const last = await page.locator("th:last-child").boundingBox();
+        assert.ok(last.width >= 160 && last.x + last.width <= width + 1, `${tab} at ${width}: ${JSON.stringify(last)}`);
+      }
+      assert.ok((await page.locator("#details li").first().boundingBox()).height < 80, `a frame at ${width}`);
+    }
+  },
+
+  async clock(page, { text, press }) {
+    const session = await page.context().newCDPSession(page);
+    await session.send("Emulation.setTimezoneOverride", { timezoneId: "Asia/Kolkata" });
+    await page.reload();
+    await page.evaluate(() => ready.then(() => {}));
+    assert.match(await text("#facts"), /2023-11-15 03:43:25 UTC\+05:30/);
+    await press("l", "c");
+    assert.match(await text("#details"), /5\.650000000 s · 03:43:25\.900000/);
+    assert.match(await text("tbody"), /03:43:25\.900000000/);
+    assert.equal(await page.evaluate(() => ready.then((plot) => plot.gradations()[0].label)), "03:43:25.90");
+  },
+
+  async blame(page, { text, press, rows }) {
+    await press("l");
+    const lines = (await text("tbody")).split("\n").map((line) => line.split("\t")).map(([wait, task, , cpu, holder]) => [wait, task, cpu, holder].join(" "));
+    assert.deepEqual(lines.slice(0, 3), [
+      "32.000 ms victim-1011 120 97% hog-1010",
+      "20.000 ms moved-1020 3 95% busy-2100 on CPU 100",
+      "10.000 ms sh-1021 127 100% busy-2127",
+    ]);
+    assert.match((await rows()).join(), /CPU 120,victim/);
+    await press("l");
+    assert.match((await rows()).join(), /CPU 100,moved/);
+  },
+
+  /** Each case has a page, the pickers' choices, and the totals that `--summary` gives under the same filter. */
+  async summary(page, { text, keepOnly, open }, cases) {
+    const folder = page.url();
+    for (const { file, pickers, tasks } of JSON.parse(cases)) {
+      await open(new URL(file, folder).href);
+      for (const [picker, pattern] of Object.entries(pickers)) await keepOnly(picker, pattern);
+      await page.click("#tab-waits");
+      const shown = await page.evaluate(() => ready.then(({ view, model }) => {
+        const totals = view.rows.filter((row) => row.type === "task").map(({ index }) => {
+          const { run, wait, maxWait, throttled } = view.totals[index];
+          const listed = view.longestWaits().filter(({ task }) => task === index).map(({ start, end }) => end - start);
+          return [model.labels[3 + index], [run, wait, maxWait, throttled, listed.length, listed.reduce((a, b) => a + b, 0)]];
+        });
+        return { tasks: Object.fromEntries(totals), waits: view.longestWaits().length };
+      }));
+      const all = Object.values(tasks);
+      assert.deepEqual(shown, { tasks, waits: all.reduce((sum, totals) => sum + totals[4], 0) }, `${file} ${JSON.stringify(pickers)}`);
+      assert.equal(await text("tbody td >> nth=0"), `${(Math.max(...all.map((totals) => totals[2])) / MS).toFixed(3)} ms`);
+    }
+  },
+
+  async cut(page) {
+    const url = new URL(page.url());
+    const whole = readFileSync(url, "utf8");
+    for (const length of [whole.indexOf("block-times") + 20, whole.length - 100]) {
+      writeFileSync(url, whole.slice(0, length));
+      await page.reload();
+      assert.equal(await page.textContent("h1"), "This file is cut off");
+    }
+  },
+
   async empty(page, { text }) {
-    for (const key of ["w", "d", "ArrowDown", "1", "z"]) await page.keyboard.press(key);
+    for (const key of ["w", "d", "ArrowDown", "1", "z", "h", "o", "n", "Enter"]) await page.keyboard.press(key);
     assert.equal(await text("#listed"), "0 events in view");
+    await page.keyboard.press("l");
+    assert.equal(await text("#listed"), "no task is known to have waited");
   },
 };
 
-export default async (page, scenario) => {
+export default async (page, scenario, ...parameters) => {
   page.setDefaultTimeout(15000);
   await page.evaluate(() => ready.then(() => {}));
-  await scenarios[scenario](page, tools(page));
+  await scenarios[scenario](page, tools(page), ...parameters);
 };
