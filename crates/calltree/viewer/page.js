@@ -8,7 +8,10 @@ class Page {
   /** @type {SortedTable<FunctionSums>} */
   table = new SortedTable(byId("functions"), {
     choose: (row) => this.change(() => this.view.pick(row)),
-    open: (row) => this.change(() => this.view.setFocus(row, true)),
+    open: (row) => {
+      this.change(() => this.view.setFocus(row, true));
+      this.flame.canvas.focus();
+    },
     sorted: () => this.address.save(),
   });
   /** @type {SearchBox} */
