@@ -7,10 +7,12 @@ use crate::Config;
 
 /// A record's size has 16 bits.
 const MAX_RECORD_BYTES: usize = 64 << 10;
+/// Each also takes that much of our own memory, while it waits for its turn.
+const MAX_COPIES: usize = 8;
 
-/// How many unread copies of stacks a ring may hold. They get half of it, and other hits the rest.
+/// How many unread copies of stacks a ring may hold. They get at most half of it, and other hits the rest.
 pub(crate) fn most_copies(size: RingSize) -> u64 {
-    (size.pages * perfring::page_size() / 2 / MAX_RECORD_BYTES) as u64
+    (size.pages * perfring::page_size() / 2 / MAX_RECORD_BYTES).min(MAX_COPIES) as u64
 }
 
 /// [`session::stamped`], for a user who may be unable to see the kernel.
@@ -53,8 +55,8 @@ pub(crate) fn plan(
     };
     let mut bytes = record_bytes * records;
     if config.usable_hit_sample(kernel_judges).is_some() {
-        // Sixteen copies on a small machine, and two on the largest.
-        let for_copies = ((64 << 20) / target.cpus.len().max(1)).clamp(256 << 10, 2 << 20);
+        // Eight copies on a small machine, and two on the largest.
+        let for_copies = ((64 << 20) / target.cpus.len().max(1)).clamp(256 << 10, 1 << 20);
         bytes = (2 * bytes).max(for_copies);
     }
     let usual = RingSize::of_bytes(bytes.clamp(64 << 10, most_bytes));

@@ -234,7 +234,6 @@ impl<A: Analyzer> Sampler<A> {
                 }
                 let time_ns = kernel.and_then(|it| it.merge_time_ns(ring.cpu, raw));
                 found_ticks |= time_ns != Some(Kernel::WAKE_TIME_NS);
-                kernel.inspect(|it| it.note_read(ring.cpu, raw));
                 self.engine.note_throttling(ring.cpu, raw, &mut throttled);
                 time_ns
             },
@@ -263,6 +262,9 @@ impl<A: Analyzer> Sampler<A> {
         self.session.release(which, |ring, time_ns, record| {
             if ring.kind == RingKind::Samples {
                 released_ns = time_ns;
+                // A copy takes up memory until now, so only now does it make room for another.
+                let kernel = self.engine.kernel();
+                kernel.inspect(|it| it.note_read(ring.cpu, record));
                 return self.engine.take(ring.cpu, record, sink);
             }
             let record = self.side_band.decode(record)?;
