@@ -20,15 +20,15 @@ pub(super) struct RunningThreads {
 impl RunningThreads {
     /// Every thread in `/proc`.
     pub fn all() -> Self {
-        Self::of(numbered("/proc"))
+        Self {
+            threads: Thread::all().collect(),
+        }
     }
 
     /// Every thread of these processes.
     pub fn of(pids: impl IntoIterator<Item = u32>) -> Self {
-        let threads =
-            |pid| numbered(&format!("/proc/{pid}/task")).map(move |tid| Thread { pid, tid });
         Self {
-            threads: pids.into_iter().flat_map(threads).collect(),
+            threads: pids.into_iter().flat_map(Thread::of_process).collect(),
         }
     }
 
@@ -142,9 +142,4 @@ fn record_of(mapping: &Mapping, mode: CpuMode, pid: u32, tid: u32) -> Mmap<'_> {
         flags: MAP_PRIVATE,
         path: mapping.path.as_os_str().as_bytes(),
     }
-}
-
-fn numbered(folder: &str) -> impl Iterator<Item = u32> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten();
-    entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
 }

@@ -10,7 +10,6 @@ mod tracer;
 mod workload;
 
 use std::ffi::OsString;
-use std::os::fd::{AsFd, BorrowedFd};
 use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
@@ -245,19 +244,6 @@ impl Target {
 
     pub(crate) fn exits(&self) -> Option<Arc<Exits>> {
         self.exits.clone()
-    }
-
-    /// A descriptor to poll: when it is readable, ask [`has_exited`](Self::has_exited).
-    pub fn exit_descriptor(&self) -> Option<BorrowedFd<'_>> {
-        self.exits.as_ref().map(AsFd::as_fd)
-    }
-
-    /// Whether the run is over, because the command has exited or all the named tasks have.
-    pub fn has_exited(&self) -> bool {
-        self.exits.as_ref().is_some_and(|exits| {
-            exits.collect();
-            exits.are_over()
-        })
     }
 
     /// Ends the command if it still runs. Returns its status if it ended by itself.

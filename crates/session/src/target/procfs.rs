@@ -46,11 +46,40 @@ impl Thread {
         Some(String::from_utf8_lossy(&bytes).into_owned())
     }
 
+    /// The threads of process `pid`.
+    pub fn of_process(pid: u32) -> impl Iterator<Item = Self> {
+        numbered(&format!("/proc/{pid}/task")).map(move |tid| Self { pid, tid })
+    }
+
+    /// Every thread that `/proc` shows. Those of one process are next to each other.
+    pub fn all() -> impl Iterator<Item = Self> {
+        numbered("/proc").flat_map(Self::of_process)
+    }
+
+    /// The CPU on which it runs or waits to run. `None` if it is asleep or gone.
+    pub fn runnable_on(self) -> Option<u32> {
+        let stat = self.stat_from_state();
+        let mut fields = stat.strip_prefix("R ")?.split(' ');
+        fields.nth(35)?.parse().ok()
+    }
+
+    /// Its `stat` file, from the third field on.
+    fn stat_from_state(self) -> String {
+        let stat = self.read("stat").unwrap_or_default();
+        stat.rsplit(") ").next().unwrap_or_default().into()
+    }
+
+    /// The running processes that it has started.
+    fn children(self) -> Vec<u32> {
+        let list = self.read("children").unwrap_or_default();
+        let children = list.split_whitespace();
+        children.filter_map(|child| child.parse().ok()).collect()
+    }
+
     /// Whether it has been given a CPU since it started.
     pub(super) fn has_run(self) -> bool {
-        let stat = self.read("stat").unwrap_or_default();
-        let after_name = stat.rsplit(')').next().unwrap_or_default();
-        let mut times = after_name.split_whitespace().skip(11).take(2);
+        let stat = self.stat_from_state();
+        let mut times = stat.split(' ').skip(11).take(2);
         let switches = ["voluntary_ctxt_switches:", "nonvoluntary_ctxt_switches:"];
         let has_switched = |key| task_status(self.tid, key).is_some_and(|count| count != "0");
         times.any(|time| time != "0") || switches.into_iter().any(has_switched)
@@ -85,33 +114,25 @@ pub(super) fn processes_named(name: &str) -> impl Iterator<Item = u32> {
     })
 }
 
-pub(super) fn threads_of(pid: u32) -> impl Iterator<Item = Thread> {
-    numbered(&format!("/proc/{pid}/task")).map(move |tid| Thread { pid, tid })
-}
-
-/// `roots` and their descendants, but for this process and its own, unless it is a root.
-pub(super) fn with_descendants(roots: &[u32]) -> BTreeSet<u32> {
-    // Without CONFIG_PROC_CHILDREN, every process must be asked for its parent.
+/// `roots`, and the descendants of those and of `threads`. This process and its own are left out,
+/// unless it is a root.
+pub(super) fn with_descendants(roots: &[u32], threads: &[Thread]) -> BTreeSet<u32> {
+    // Without CONFIG_PROC_CHILDREN, every process must be asked for its parent. None knows its thread.
     let by_parent = (!Path::new("/proc/thread-self/children").exists()).then(children_by_parent);
-    let mut found = BTreeSet::from_iter(roots.iter().copied());
+    let mut found = BTreeSet::new();
     let mut unvisited = roots.to_vec();
+    unvisited.extend(threads.iter().flat_map(|thread| thread.children()));
     while let Some(pid) = unvisited.pop() {
-        let mut children = match &by_parent {
-            Some(by_parent) => by_parent.get(&pid).cloned().unwrap_or_default(),
-            None => children_of(pid),
-        };
-        children.retain(|&child| child != std::process::id() && found.insert(child));
-        unvisited.extend(children);
+        let is_left_out = pid == std::process::id() && !roots.contains(&pid);
+        if is_left_out || !found.insert(pid) {
+            continue;
+        }
+        match &by_parent {
+            Some(by_parent) => unvisited.extend(by_parent.get(&pid).into_iter().flatten()),
+            None => unvisited.extend(Thread::of_process(pid).flat_map(Thread::children)),
+        }
     }
     found
-}
-
-fn children_of(pid: u32) -> Vec<u32> {
-    let lists: String = threads_of(pid)
-        .filter_map(|it| it.read("children"))
-        .collect();
-    let children = lists.split_whitespace();
-    children.filter_map(|child| child.parse().ok()).collect()
 }
 
 fn children_by_parent() -> HashMap<u32, Vec<u32>> {

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 
-use super::procfs::{self, Thread, check_proc, threads_of};
+use super::procfs::{self, Thread, check_proc};
 use crate::Error;
 
 /// Whole processes and single threads.
@@ -17,7 +17,7 @@ pub struct Tasks {
     pub(super) threads: Vec<Thread>,
     /// Descendants that are known from their births, and that `/proc` may not show as such.
     pub(crate) followed: Vec<Thread>,
-    /// Whether the running descendants of `pids` belong to it.
+    /// Whether the running descendants of `pids` and `threads` belong to it.
     pub(super) has_descendants: bool,
     /// Whether this is a command that has not started, with one thread for sure.
     pub(super) is_suspended: bool,
@@ -120,14 +120,17 @@ impl Tasks {
         if self.is_suspended {
             return Vec::from_iter(self.pids.iter().map(|&pid| Thread { pid, tid: pid }));
         }
-        let whole = self.whole_processes().into_iter().flat_map(threads_of);
+        let whole = self
+            .whole_processes()
+            .into_iter()
+            .flat_map(Thread::of_process);
         let single = self.threads.iter().chain(&self.followed).copied();
         Vec::from_iter(BTreeSet::from_iter(whole.chain(single)))
     }
 
     fn whole_processes(&self) -> BTreeSet<u32> {
         match self.has_descendants && !self.is_suspended {
-            true => procfs::with_descendants(&self.pids),
+            true => procfs::with_descendants(&self.pids, &self.threads),
             false => self.pids.iter().copied().collect(),
         }
     }
@@ -151,7 +154,7 @@ impl Tasks {
 }
 
 fn is_running(pid: &u32) -> bool {
-    threads_of(*pid).any(Thread::is_alive)
+    Thread::of_process(*pid).any(Thread::is_alive)
 }
 
 fn items(lists: &[String]) -> impl Iterator<Item = &str> {

@@ -1,8 +1,8 @@
 use std::process::Command;
+use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Resource, getrlimit, setrlimit};
-use session::{Error, Subject, Target, TargetSpec, Tasks};
+use session::{Error, Session, Subject, Target, TargetSpec, Tasks};
 
 fn launch(words: &[&str]) -> Target {
     let command = words.iter().map(Into::into).collect();
@@ -13,11 +13,18 @@ fn launch(words: &[&str]) -> Target {
     .unwrap()
 }
 
+fn has_exited(target: &Target, timeout: Option<Duration>) -> bool {
+    let mut session = Session::open(target, None).unwrap();
+    session.wait([], timeout).unwrap();
+    session.target_has_exited()
+}
+
+fn runs(target: &Target) -> bool {
+    !has_exited(target, Some(Duration::ZERO))
+}
+
 fn wait(target: &Target) {
-    while !target.has_exited() {
-        let exit = target.exit_descriptor().unwrap();
-        poll(&mut [PollFd::new(&exit, PollFlags::IN)], None).unwrap();
-    }
+    while !has_exited(target, None) {}
 }
 
 #[test]
@@ -26,7 +33,7 @@ fn a_command_runs_only_once_released() {
     let [dropped, released] = ["dropped", "released"].map(|name| folder.path().join(name));
     drop(launch(&["touch", dropped.to_str().unwrap()]));
     let mut target = launch(&["sh", "-c", "touch $0; exit 7", released.to_str().unwrap()]);
-    assert!(target.starts_at_exec() && !target.has_exited() && !released.exists());
+    assert!(target.starts_at_exec() && runs(&target) && !released.exists());
     target.release().unwrap();
     wait(&target);
     assert_eq!(target.finish().unwrap().code(), Some(7));
@@ -49,7 +56,7 @@ fn a_command_that_we_end_has_no_status() {
     let mut target = launch(&["sleep", "100"]);
     target.release().unwrap();
     assert_eq!(target.finish(), None);
-    assert!(target.has_exited());
+    assert!(!runs(&target));
 }
 
 #[test]
@@ -64,7 +71,7 @@ fn a_run_ends_with_its_last_task() {
     assert_eq!(target.tasks().unwrap().threads().len(), 2);
     first.kill().unwrap();
     first.wait().unwrap();
-    assert!(!target.has_exited());
+    assert!(runs(&target));
     second.kill().unwrap();
     wait(&target);
     second.wait().unwrap();
@@ -85,4 +92,32 @@ fn the_limit_on_descriptors_is_raised_only_when_asked() {
     spec.raise_descriptor_limit = true;
     Target::open(&spec).unwrap();
     assert_eq!(getrlimit(Resource::Nofile).current, limit.maximum);
+}
+
+#[test]
+fn a_thread_brings_its_own_running_children_and_no_other_threads() {
+    testkit::require_perf!();
+    let has_lists = std::path::Path::new("/proc/thread-self/children").exists();
+    testkit::require!(has_lists, "CONFIG_PROC_CHILDREN");
+    let sleep = || Command::new("sleep").arg("100").spawn().unwrap();
+    let covered = |no_inherit| {
+        let spec = TargetSpec {
+            no_inherit,
+            ..TargetSpec::this_thread()
+        };
+        Target::open(&spec).unwrap().tasks().unwrap().processes()
+    };
+    let mut stranger = sleep();
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut child = sleep();
+            let [inherited, alone] = [false, true].map(covered);
+            child.kill().unwrap();
+            child.wait().unwrap();
+            assert_eq!(alone, [std::process::id()]);
+            assert!(inherited.len() == 2 && inherited.contains(&child.id()));
+        });
+    });
+    stranger.kill().unwrap();
+    stranger.wait().unwrap();
 }

@@ -1,7 +1,5 @@
 //! Finds the holder of Python's GIL. Its waiters wake every 5 ms by a timer, so a waker says little.
 
-use std::fs;
-
 use super::Explainer;
 use super::account::{End, Piece};
 use super::culprits::Account;
@@ -46,8 +44,7 @@ impl Explainer<'_> {
         (is_gil && matches!(end, End::Open(_))).then_some(())?;
         let wait = account.main_pieces().next_back()?;
         let futex = wait.observation.wait.object;
-        let threads = fs::read_dir(format!("/proc/{}/task", account.thread.pid)).ok()?;
-        let mut tids = threads.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        let mut tids = session::Thread::of_process(account.thread.pid as u32).map(|it| it.tid);
         let holds = |tid: &u32| {
             self.resolver
                 .gil_held_by(*tid)

@@ -38,8 +38,7 @@ pub(super) fn of_mutex(pid: u32, wait: &Wait) -> Option<u32> {
         let ids = status.lines().find(|line| line.starts_with("NSpid:"));
         ids.and_then(|ids| ids.split_whitespace().last()?.parse().ok()) == Some(owner)
     };
-    let threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?;
-    let threads = threads.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    let threads = session::Thread::of_process(pid).map(|thread| thread.tid);
     std::iter::once(owner).chain(threads).find(is_owner)
 }
 
