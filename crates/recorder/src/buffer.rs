@@ -125,14 +125,14 @@ pub(super) struct RingLosses {
 pub(super) struct Filler {
     pub jit_processes: JitProcesses,
     pub round: Round,
-    pub outlet: Outlet,
+    pub sender: RoundSender,
     layouts: Layouts,
     has_stack_copies: bool,
     limit: usize,
 }
 
 /// Sends rounds to the next thread.
-pub(super) struct Outlet {
+pub(super) struct RoundSender {
     /// The bytes of the rounds that any thread has yet to finish. It orders no other memory.
     waiting: Arc<AtomicUsize>,
     rounds: Sender<Round>,
@@ -147,13 +147,13 @@ pub(super) struct Rounds {
 }
 
 pub(super) fn new(limit: usize, layouts: Layouts) -> (Filler, Rounds) {
-    let (outlet, rounds) = link(Arc::default());
+    let (sender, rounds) = link(Arc::default());
     let has_stack_copies = layouts.layouts.iter().any(|layout| has_copy(layout.attr()));
     (
         Filler {
             jit_processes: JitProcesses::default(),
             round: Round::default(),
-            outlet,
+            sender,
             layouts,
             has_stack_copies,
             limit,
@@ -162,16 +162,16 @@ pub(super) fn new(limit: usize, layouts: Layouts) -> (Filler, Rounds) {
     )
 }
 
-fn link(waiting: Arc<AtomicUsize>) -> (Outlet, Rounds) {
+fn link(waiting: Arc<AtomicUsize>) -> (RoundSender, Rounds) {
     let (send_round, rounds) = channel();
     let (send_emptied, emptied) = channel();
-    let outlet = Outlet {
+    let sender = RoundSender {
         waiting: Arc::clone(&waiting),
         rounds: send_round,
         emptied,
     };
     (
-        outlet,
+        sender,
         Rounds {
             waiting,
             rounds,
@@ -189,7 +189,7 @@ impl Filler {
         losses: &mut RingLosses,
     ) -> Result<(), RecordError> {
         let is_side_band = ring.kind == RingKind::SideBand;
-        let waiting = self.outlet.waiting.load(Ordering::Relaxed);
+        let waiting = self.sender.waiting.load(Ordering::Relaxed);
         let room = |limit: usize| limit.saturating_sub(waiting);
         let whole_stacks_below = room(self.limit / 2);
         let room = room(if is_side_band {
@@ -317,12 +317,12 @@ impl Filler {
 
     pub fn send(&mut self, time_ns: u64) {
         let next = Round {
-            records: self.outlet.spare(),
+            records: self.sender.spare(),
             losses: self.round.losses,
             ..Round::default()
         };
         // If the other end is gone, it has halted us too.
-        self.outlet.send(Round {
+        self.sender.send(Round {
             time_ns,
             ..std::mem::replace(&mut self.round, next)
         });
@@ -335,7 +335,7 @@ impl Round {
     }
 }
 
-impl Outlet {
+impl RoundSender {
     /// Whether the later threads have nothing to do. Rounds without records only tell the time,
     /// and must not pile up before a writer that is stuck.
     pub fn is_drained(&self) -> bool {
@@ -356,7 +356,7 @@ impl Outlet {
 
 impl Rounds {
     /// A further link, whose rounds count towards the same limit.
-    pub fn extend(&self) -> (Outlet, Rounds) {
+    pub fn extend(&self) -> (RoundSender, Rounds) {
         link(Arc::clone(&self.waiting))
     }
 

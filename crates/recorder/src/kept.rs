@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ksym::{Mapping, Stack};
-use perfring::{Comm, CpuMode, Layout, Record, RecordError, SampleFields, SampleId};
+use perfring::{Comm, CpuMode, Record, RecordError, SampleFields, SampleId};
 use resolve::Resolver;
 use rustc_hash::FxHashMap;
 
@@ -15,7 +15,7 @@ const MAX_DESCRIBED_THREADS: usize = 8192;
 /// A sample with all that a file needs to name it, however long after its process has gone.
 #[derive(Clone, Debug)]
 pub struct KeptSample {
-    pub(super) event: usize,
+    event: usize,
     pub(super) stack: Stack,
     mode: CpuMode,
     id: SampleId,
@@ -58,30 +58,32 @@ impl KeptSample {
         self.id.time_ns.unwrap_or_default()
     }
 
-    /// Appends the records that a reader still lacks for this sample, and then the sample.
-    pub(super) fn encode(
-        &self,
-        layout: &Layout,
-        event_id: Option<u64>,
-        described: &mut Described,
-        out: &mut Vec<u8>,
-    ) -> Result<(), RecordError> {
-        let id = SampleId {
-            id: event_id,
-            ..self.id
-        };
-        described.update(self, |record| layout.encode(&record, &id, out))?;
-        let fields = SampleFields {
-            mode: self.mode,
-            id,
-            ip: self.ip,
-            period: self.period,
-            callchain: &self.callchain,
-            raw: &self.raw,
-            ..SampleFields::default()
-        };
-        layout.encode_sample(&fields, out)
+    pub(super) fn borrowed(&self) -> NamedSample<'_> {
+        NamedSample {
+            event: self.event,
+            fields: SampleFields {
+                mode: self.mode,
+                id: self.id,
+                ip: self.ip,
+                period: self.period,
+                callchain: &self.callchain,
+                raw: &self.raw,
+                ..SampleFields::default()
+            },
+            comm: &self.comm,
+            stack: &self.stack,
+            mappings: &self.mappings,
+        }
     }
+}
+
+/// A sample as it is written, at once or after being kept.
+pub(super) struct NamedSample<'a> {
+    pub event: usize,
+    pub fields: SampleFields<'a>,
+    pub comm: &'a Arc<str>,
+    pub stack: &'a Stack,
+    pub mappings: &'a [Mapping],
 }
 
 /// What the file says about a process so far.
@@ -99,12 +101,13 @@ pub(super) struct Described {
 }
 
 impl Described {
-    fn update(
+    /// Writes the records that a reader still lacks for `sample`.
+    pub fn update(
         &mut self,
-        sample: &KeptSample,
+        sample: &NamedSample<'_>,
         mut write: impl FnMut(Record<'_>) -> Result<(), RecordError>,
     ) -> Result<(), RecordError> {
-        let (Some(pid), Some(tid @ 1..)) = (sample.id.pid, sample.id.tid) else {
+        let (Some(pid), Some(tid @ 1..)) = (sample.fields.id.pid, sample.fields.id.tid) else {
             return Ok(());
         };
         if self.threads > MAX_DESCRIBED_THREADS {
@@ -124,7 +127,7 @@ impl Described {
         }
         let old_name = process.names.insert(tid, sample.comm.clone());
         self.threads += usize::from(old_name.is_none());
-        if is_exec || old_name.as_deref().unwrap_or_default() != &*sample.comm {
+        if is_exec || old_name.as_deref().unwrap_or_default() != &**sample.comm {
             write(Record::Comm(Comm {
                 pid,
                 tid,
@@ -132,7 +135,7 @@ impl Described {
                 is_exec,
             }))?;
         }
-        for mapping in &sample.mappings {
+        for mapping in sample.mappings {
             if !process.mappings.contains(mapping) {
                 write(Record::Mmap(user_mmap(mapping, pid)))?;
                 // The reader keeps what is left of a mapping that is partly covered, and so do we.
@@ -146,7 +149,7 @@ impl Described {
 
 impl Process {
     /// Whether a frame that had no mapping would get one from an earlier sample.
-    fn would_misname(&self, sample: &KeptSample) -> bool {
+    fn would_misname(&self, sample: &NamedSample<'_>) -> bool {
         sample.stack.iter().any(|(address, location)| {
             let address = address.wrapping_sub(location.is_return().into());
             let holds = |mapping: &Mapping| mapping.range().contains(&address);

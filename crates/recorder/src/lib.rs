@@ -190,10 +190,10 @@ impl<'a> Recorder<'a> {
                 reader.run(stop, &halted)
             })?];
             if let Some(unwinder) = unwinder {
-                let (outlet, unwound) = rounds.extend();
+                let (sender, unwound) = rounds.extend();
                 let copies = std::mem::replace(&mut rounds, unwound);
                 threads.push(spawn(scope, "perfwhen-unwind", || {
-                    Ok(unwinder.run(copies, outlet)?)
+                    Ok(unwinder.run(copies, sender)?)
                 })?);
             }
             pending

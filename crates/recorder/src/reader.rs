@@ -203,7 +203,7 @@ impl<'a> Reader<'a> {
             || !round.records.is_empty()
             || !round.marks.is_empty()
             || !round.gaps.is_empty()
-            || self.filler.outlet.is_drained()
+            || self.filler.sender.is_drained()
         {
             self.filler.send(time_ns);
         }

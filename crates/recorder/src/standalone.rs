@@ -2,14 +2,15 @@
 
 use std::io::{self, Cursor, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
 
 use ksym::{Identity, Mapping, Stack};
-use perfring::{Layout, RawRecord, Record, SampleId};
+use perfring::{Layout, RawRecord, Record, SampleFields, SampleId};
 use resolve::Resolver;
 use rustc_hash::FxHashSet;
 use tracefile::perf::{Blob, BuildId, Compression, Header, Losses, Writer};
 
-use super::kept::{Described, KeptSample};
+use super::kept::{Described, KeptSample, NamedSample};
 use super::running::kernel_mmap;
 
 /// Writes records, and embeds the names and build ids that their stacks need.
@@ -92,18 +93,36 @@ impl<W: Write> StandaloneWriter<W> {
         self.writer.write_records(&self.encoded)
     }
 
-    /// Adds a sample with its names, after the records that describe its thread and its mappings.
-    pub fn write_sample(&mut self, sample: &KeptSample, resolver: &mut Resolver) -> io::Result<()> {
-        self.embed(&sample.stack, resolver);
-        self.write_kept(sample)
+    /// Adds a sample of the header's event number `event` with its names, after the records that
+    /// describe its thread and its mappings. Its `stack` has just come from `resolver`.
+    pub fn write_sample(
+        &mut self,
+        event: usize,
+        fields: SampleFields<'_>,
+        comm: &Arc<str>,
+        stack: &Stack,
+        resolver: &mut Resolver,
+    ) -> io::Result<()> {
+        self.embed(stack, resolver);
+        self.write_named(NamedSample {
+            event,
+            fields,
+            comm,
+            stack,
+            mappings: &resolver.symbolizer().mappings_of(stack),
+        })
     }
 
-    fn write_kept(&mut self, sample: &KeptSample) -> io::Result<()> {
-        let (layout, id) = &self.events[sample.event];
-        self.encoded.clear();
-        let encoded = sample.encode(layout, *id, &mut self.described, &mut self.encoded);
+    fn write_named(&mut self, mut sample: NamedSample<'_>) -> io::Result<()> {
+        let (layout, own_id) = &self.events[sample.event];
+        sample.fields.id.id = *own_id;
+        let out = &mut self.encoded;
+        out.clear();
+        let describe = |record: Record<'_>| layout.encode(&record, &sample.fields.id, out);
+        let described = self.described.update(&sample, describe);
+        let encoded = described.and_then(|()| layout.encode_sample(&sample.fields, out));
         encoded.map_err(io::Error::other)?;
-        self.writer.write_records(&self.encoded)
+        self.writer.write_records(out)
     }
 
     /// Has the next checkpoint store the names of `stack`.
@@ -182,10 +201,10 @@ pub fn excerpt<'a>(
     records.sort_by_key(|(time_ns, _)| *time_ns);
     for (time_ns, record) in records {
         while let Some(sample) = samples.next_if(|sample| sample.time_ns() <= time_ns) {
-            writer.write_kept(sample)?;
+            writer.write_named(sample.borrowed())?;
         }
         writer.write_raw(record)?;
     }
-    samples.try_for_each(|sample| writer.write_kept(sample))?;
+    samples.try_for_each(|sample| writer.write_named(sample.borrowed()))?;
     Ok(writer.writer.finish()?.0.into_inner())
 }

@@ -6,7 +6,7 @@
 use ksym::Stack;
 use perfring::{Attr, AttrFlags, Merge, RawRecord, RecordError, Records, SampleType, kind};
 
-use super::buffer::{Layouts, Outlet, Round, Rounds};
+use super::buffer::{Layouts, Round, RoundSender, Rounds};
 use resolve::Resolver;
 
 /// Whether the samples of `attr` carry a copy of the user stack.
@@ -56,7 +56,7 @@ impl Unwinder {
     }
 
     /// Passes each round on, unwound, until there are no more or nobody takes them.
-    pub fn run(mut self, rounds: Rounds, outlet: Outlet) -> Result<(), RecordError> {
+    pub fn run(mut self, rounds: Rounds, sender: RoundSender) -> Result<(), RecordError> {
         let mut merge = Merge::default();
         let mut last = Round::default();
         while let Some(mut round) = rounds.next() {
@@ -65,7 +65,7 @@ impl Unwinder {
                 self.resolver.add(&Resolver::GAP_START, time_ns);
             }
             let horizon_ns = self.layouts.merge(&round, &mut merge);
-            let mut records = outlet.spare();
+            let mut records = sender.spare();
             merge.release(horizon_ns, |stream, time_ns, record| {
                 self.add(stream, time_ns, record, &mut records)
             })?;
@@ -76,8 +76,8 @@ impl Unwinder {
             let is_idle =
                 records.is_empty() && gaps.is_empty() && marks.is_empty() && notices.is_empty();
             rounds.give_back(round);
-            if (!is_idle || outlet.is_drained())
-                && !outlet.send(Round {
+            if (!is_idle || sender.is_drained())
+                && !sender.send(Round {
                     records,
                     gaps,
                     marks,
@@ -91,7 +91,7 @@ impl Unwinder {
         merge.release(u64::MAX, |stream, time_ns, record| {
             self.add(stream, time_ns, record, &mut last.records)
         })?;
-        outlet.send(last);
+        sender.send(last);
         Ok(())
     }
 

@@ -16,7 +16,7 @@ use tracefile::perf::{Blob, Compression, Header, Losses};
 
 use super::TimerError;
 use super::pipeline::{Pipeline, TickSource};
-use crate::snapshots::{hit_event, keep};
+use crate::snapshots::hit_event;
 
 pub(super) const EVENT: &str = "perfwhen:tick";
 /// Its version is that of the ticks' [`TickFormat`].
@@ -118,9 +118,11 @@ impl Journal {
             self.writer.embed(&leaf, resolver);
         }
         let (fields, thread) = pipeline.stored(tick, sample);
-        let kept = keep(0, &fields, thread, resolver);
+        let comm = thread.comm.clone().unwrap_or_default();
         self.has_news = true;
-        let written = self.writer.write_sample(&kept, resolver);
+        let written = self
+            .writer
+            .write_sample(0, fields, &comm, &thread.stack, resolver);
         written.map_err(failed(&self.path))
     }
 
