@@ -1,12 +1,14 @@
 //! Each kind of map and of program, on the running kernel.
 
 use std::io::Read;
+use std::os::fd::AsFd;
 
 use ebpf::btf::{Btf, Detail};
 use ebpf::{
     Array, Builder, HashMap, Helper, Host, KernelStruct, Program, ProgramType, TaskStorage, Value,
     simulate,
 };
+use perfring::{Attr, Event, Scope};
 use testkit::require_root;
 
 ebpf::record! {
@@ -99,15 +101,51 @@ fn a_typed_tracepoint_counts_in_task_storage_and_an_iterator_reads_that() {
     assert!(listed.chunks(24).any(|seen| seen.starts_with(&wanted)));
 }
 
+#[inline(never)]
+extern "C" fn probed(number: u64) -> u64 {
+    std::hint::black_box(number) + 1
+}
+
+/// Where `address` lies in this executable's file.
+fn file_offset(address: u64) -> u64 {
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let offset = maps.lines().find_map(|line| {
+        let fields: Vec<_> = line.split([' ', '-']).collect();
+        let number = |field: &str| u64::from_str_radix(field, 16).unwrap();
+        let range = number(fields[0])..number(fields[1]);
+        let offset = || number(line.split(' ').nth(2).unwrap());
+        range
+            .contains(&address)
+            .then(|| address - range.start + offset())
+    });
+    offset.unwrap()
+}
+
 #[test]
-fn a_probe_program_loads_and_reads_its_registers() {
+fn a_probe_program_runs_at_a_uprobe_and_reads_the_functions_argument() {
     require_root!();
-    let btf = Btf::kernel(Detail::Layouts).unwrap();
-    let last = Array::<u64>::new(Host::Kernel, "last", 1).unwrap();
-    let mut code = Builder::with_btf(Host::Kernel, &btf);
-    let place = last.first(&mut code);
-    code.set(place, code.argument(0));
-    assert!(Program::load("probe", ProgramType::Probe, &code.finish().unwrap()).is_ok());
+    let kind = std::fs::read_to_string("/sys/bus/event_source/devices/uprobe/type");
+    testkit::require!(kind.is_ok(), "a kernel with uprobes");
+    let sum = Array::<u64>::new(Host::Kernel, "sum", 1).unwrap();
+    let mut code = Builder::new(Host::Kernel);
+    // The first argument's place in `struct pt_regs`: rdi, or x0.
+    let register = if cfg!(target_arch = "x86_64") { 112 } else { 0 };
+    let place = sum.first(&mut code);
+    code.add(place, code.context().at(register));
+    let program = Program::load("probe", ProgramType::Probe, &code.finish().unwrap()).unwrap();
+
+    let function = std::hint::black_box(probed as extern "C" fn(u64) -> u64);
+    let attr = Attr {
+        config1: c"/proc/self/exe".as_ptr().expose_provenance() as u64,
+        config2: file_offset(function as usize as u64),
+        ..Attr::new(kind.unwrap().trim().parse().unwrap(), 0)
+    };
+    let mut event = Event::open(&attr, Scope::THIS_THREAD, None).unwrap();
+    event.set_bpf(program.as_fd()).unwrap();
+    assert_eq!([1, 20, 300].map(|number| function(number)), [2, 21, 301]);
+    drop(event);
+    function(4000);
+    assert_eq!(sum.read(0), 321);
 }
 
 #[test]
