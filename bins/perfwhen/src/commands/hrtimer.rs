@@ -7,8 +7,9 @@ use crate::args::{Command, Line};
 use crate::exit::{Failure, Outcome, Result};
 use crate::flags::{Results, Targets};
 use crate::output::Access;
-use crate::watching::Groups;
+use crate::ui::Verbosity;
 use crate::watching::timer::{self, Question};
+use crate::watching::{Groups, first_unread};
 
 pub const COMMAND: Command = Command {
     groups: || [Args::groups(), Events::groups(), timer::groups()].concat(),
@@ -41,6 +42,16 @@ struct Events {
     event: Vec<String>,
 }
 
+/// Where `help` writes, and the targets in whose files it looks for probes.
+const HELP_FLAGS: &[&str] = &[
+    "--output",
+    "--all",
+    "--pids",
+    "--tids",
+    "--cgroup",
+    "--no-inherit",
+];
+
 fn run(line: &Line) -> Result<Outcome> {
     let words = line.parse::<Args>()?.condition;
     let condition = Some(words.join(" ")).filter(|_| !words.is_empty());
@@ -48,6 +59,12 @@ fn run(line: &Line) -> Result<Outcome> {
     let events = catalog.events(&line.parse::<Events>()?.event)?;
     let schema = Schema::new(events).map_err(Failure::usage)?;
     if condition.as_deref() == Some("help") {
+        let read = [Events::groups(), Verbosity::groups()].concat();
+        if let Some(flag) = first_unread(line, &read, HELP_FLAGS) {
+            return Err(Failure::usage(format_args!(
+                "{flag} would do nothing beside `help`; leave it out"
+            )));
+        }
         let mut output = line.parse::<Results>()?.replace(Access::Public)?;
         printer::watch::timer::template(&mut output, &schema)?;
         output.finish()?;

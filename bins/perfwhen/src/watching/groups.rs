@@ -41,3 +41,15 @@ macro_rules! groups {
     };
 }
 pub(super) use groups;
+
+/// The first flag on `line` that is neither in one of `groups` nor among `others`.
+pub fn first_unread(
+    line: &Line,
+    groups: &[CommandInfoWithArgs],
+    others: &[&str],
+) -> Option<&'static str> {
+    let declared = groups.iter().flat_map(|group| group.flags);
+    let is_read = |long| others.contains(&long) || declared.clone().any(|flag| flag.long == long);
+    let mut given = line.in_order().map(|(long, _)| long);
+    given.find(|long| !is_read(*long))
+}

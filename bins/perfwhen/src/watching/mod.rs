@@ -8,5 +8,5 @@ pub mod timer;
 mod usage;
 
 pub use self::flags::Flags;
-pub use self::groups::Groups;
+pub use self::groups::{Groups, first_unread};
 pub use self::live::run;

@@ -235,6 +235,17 @@ fn help_gives_the_fields_and_a_command_to_fill_in() {
 }
 
 #[test]
+fn help_refuses_the_flags_that_it_would_ignore() {
+    for flags in ["--json", "--period 5ms", "--exec true", "--duration 1"] {
+        let ran = perfwhen(&format!("hrtimer -e page-faults {flags} help")).run();
+        let flag = flags.split(' ').next().unwrap();
+        let refusal = format!("{flag} would do nothing beside `help`");
+        assert!(ran.stderr.contains(&refusal), "{}", ran.stderr);
+        assert_eq!(ran.stdout, "");
+    }
+}
+
+#[test]
 fn a_format_gives_the_aggregate_of_the_hits() {
     let lab = root_lab!();
     let script = "for to in '--format folded' '-o hits.html'; do \
