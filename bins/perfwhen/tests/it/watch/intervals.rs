@@ -240,16 +240,21 @@ fn in_a_pid_namespace_pids_are_those_that_the_user_sees() {
     let lab = root_lab!();
     testkit::require_programs!("unshare");
     for eval in EVALUATIONS {
-        // The worker is in a namespace nested in ours: it is our 3, and its own 1.
+        // The worker is its own 1, in a namespace nested in ours. Our /proc gives its other number,
+        // which depends on how many threads perfwhen has started by then.
+        let worker = "read pid rest < /proc/self/stat; echo $pid > pid; \
+                      exec ./phases cpu=$CPU fifo=1 name=worker spin=150";
         let script = format!(
-            "exec $PERFWHEN hrtimer -F 200 -C $CPU -g --json --eval {eval} 'pid == 3 && tid == 3' -- unshare -pf ./phases cpu=$CPU fifo=1 spin=150"
+            "exec $PERFWHEN hrtimer -F 200 -C $CPU -g --json --eval {eval} \
+             'pid > 2 && tid == pid && comm == \"worker\"' -- unshare -pf sh -c '{worker}'"
         );
         let ran = lab
             .shell("unshare -pf --mount-proc", &script)
             .run()
             .succeeds();
+        let pid: u32 = lab.wait_for("pid", "\n").trim().parse().unwrap();
         assert_most(&ran.json("hit"), 10, |hit| {
-            hit["pid"] == 3 && count_in(std::slice::from_ref(hit), "spin") == 1
+            hit["pid"] == pid && count_in(std::slice::from_ref(hit), "spin") == 1
         });
     }
 }
