@@ -12,7 +12,7 @@ pub trait Sink {
     /// holds its address and whatever [`Config::sample`](crate::Config::sample) asked for.
     fn tick(&mut self, tick: &Tick, sample: &Sample<'_>) -> io::Result<()>;
 
-    /// The end of a streak, at least one of whose hits was delivered.
+    /// The end of a streak that had hits, even if all of them were capped.
     fn streak_end(&mut self, _streak: Streak) -> io::Result<()> {
         Ok(())
     }

@@ -40,6 +40,8 @@ pub enum Verdict {
 pub struct Streak {
     /// The CPU or the thread.
     pub cpu_or_tid: u32,
+    /// The CPU of its latest hit.
+    pub cpu: u32,
     /// When the first true interval began.
     pub start_ns: u64,
     /// The time of the last hit.
@@ -152,6 +154,7 @@ impl Tick {
     pub fn streak(&self, per_thread: bool) -> Streak {
         Streak {
             cpu_or_tid: if per_thread { self.tid() } else { self.cpu() },
+            cpu: self.cpu(),
             start_ns: self.head.streak_start_ns,
             end_ns: self.time_ns(),
             hits: self.head.streak_hits,

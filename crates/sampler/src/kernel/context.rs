@@ -98,6 +98,30 @@ fn value(code: &mut Builder<'_>, context: Context) -> Result<Option<Int>, &'stat
     }))
 }
 
+/// Notes the interrupted task, for [`has_only_waited`] at the next tick.
+pub fn note_task(code: &mut Builder<'_>, state: CpuState) {
+    let task = code.current_task();
+    code.set(state.previous.task, task.address);
+    let departures = departures(code, task);
+    code.set(state.previous.departures, departures);
+    let tid = task_id(code, "thread_pid");
+    code.set(state.previous.tid, tid);
+}
+
+/// Whether the task of the last tick has been on this CPU's run queue ever since.
+pub fn has_only_waited(code: &mut Builder<'_>, state: CpuState) -> Test {
+    let task = KernelStruct::probed(code.keep(state.previous.task), "task_struct");
+    task.address.is_set() & departures(code, task).equals(state.previous.departures)
+}
+
+/// It holds the task's id too, since another task may have the memory of one that has exited.
+fn departures(code: &mut Builder<'_>, task: KernelStruct) -> ebpf::Var {
+    let id = code.member(task, "pid");
+    let sleeps = code.member(task, "nvcsw");
+    let moves = code.member(task, "se.nr_migrations");
+    code.keep((id << 32) + sleeps + moves)
+}
+
 fn of_task(code: &mut Builder<'_>, path: &str) -> ebpf::Var {
     let task = code.current_task();
     code.member(task, path)

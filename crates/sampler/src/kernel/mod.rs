@@ -259,9 +259,9 @@ impl Kernel {
         }
     }
 
-    /// The time of `cpu`'s last tick, judged or not.
-    pub fn last_tick_ns(&self, cpu: u32) -> u64 {
-        self.maps.state(cpu).previous.time_ns.load(Relaxed)
+    /// Whether a cgroup has stopped ticking on `cpu` before `since_ns`.
+    pub fn has_paused(&self, cpu: u32, since_ns: u64) -> bool {
+        self.maps.has_paused(cpu, since_ns)
     }
 
     /// Ends the streaks of the CPUs that have had no tick since `since_ns`.

@@ -5,9 +5,10 @@ mod judge;
 mod measure;
 
 use condexpr::Condition;
-use ebpf::{Builder, Code};
+use ebpf::{Builder, Code, Test, Value};
 use interpreter::Interpreters;
 
+use super::context;
 use super::state::Maps;
 use super::tracepoints::Counting;
 use crate::timers::Reach;
@@ -54,6 +55,14 @@ impl TickProgram<'_> {
             });
             judge::end_streak(code, state);
         });
+        if self.reach == Reach::Cgroup {
+            code.comment("note the task, if the next tick could go on with a streak");
+            code.branch(
+                Test::from(self.every_tick()) | state.true_ticks.is_set(),
+                |code| context::note_task(code, state),
+                |code| code.set(state.previous.task, 0),
+            );
+        }
         self.deliver(&mut code, state, must_wake);
         code.finish()
     }

@@ -1,9 +1,10 @@
 //! What user space reads and resets in a CPU's state.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 
 use ebpf::Record;
+use session::Thread;
 
 use super::state::{Maps, State, StreakEnd};
 use crate::{Streak, Tally};
@@ -12,6 +13,7 @@ impl StreakEnd {
     pub fn on(self, cpu: u32) -> Streak {
         Streak {
             cpu_or_tid: cpu,
+            cpu,
             start_ns: self.start_ns,
             end_ns: self.end_ns,
             hits: self.hits,
@@ -36,18 +38,36 @@ impl Maps {
         }
     }
 
-    /// The streak that goes on, if one of its hits was delivered and no tick came since `since_ns`.
+    /// Whether `cpu` has had no tick since `since_ns`, and its task is not just waiting to run.
+    pub fn has_paused(&self, cpu: u32, since_ns: u64) -> bool {
+        let previous = self.state(cpu).previous;
+        let has_no_tick = || previous.time_ns.load(SeqCst) < since_ns;
+        let tid = previous.tid.load(Relaxed) as u32;
+        let waits = || Thread { pid: tid, tid }.runnable_on() == Some(cpu);
+        if !has_no_tick() || previous.task.load(Relaxed) != 0 && waits() {
+            return false;
+        }
+        // The next tick must agree that the streak is over.
+        previous.task.store(0, SeqCst);
+        has_no_tick()
+    }
+
+    /// The streak that goes on, if it has hits and [has paused](Self::has_paused).
     pub fn paused_streak(&self, cpu: u32, since_ns: u64) -> Option<Streak> {
-        let state = self.states.read(cpu as usize);
+        let streak = self.open_streak(cpu)?;
         // A tick stores its time before it changes the streak, so this finds one that came between.
         fence(Acquire);
-        let has_paused = self.state(cpu).previous.time_ns.load(Relaxed) < since_ns;
+        self.has_paused(cpu, since_ns).then_some(streak)
+    }
+
+    fn open_streak(&self, cpu: u32) -> Option<Streak> {
+        let state = self.states.read(cpu as usize);
         let streak = StreakEnd {
             start_ns: state.tick.streak_start_ns,
             end_ns: state.streak_end_ns,
             hits: state.tick.streak_hits,
         };
-        (has_paused && state.streak_was_delivered != 0).then(|| streak.on(cpu))
+        (state.streak_has_hits != 0).then(|| streak.on(cpu))
     }
 
     /// The streaks of a stopped timer whose ends have not been written out.
@@ -55,8 +75,8 @@ impl Maps {
         let state = self.state(cpu);
         let has_ended = state.has_ended.swap(0, Relaxed) != 0;
         let ended = has_ended.then(|| self.states.read(cpu as usize).ended.on(cpu));
-        let open = self.paused_streak(cpu, u64::MAX);
-        state.streak_was_delivered.store(0, Relaxed);
+        let open = self.open_streak(cpu);
+        state.streak_has_hits.store(0, Relaxed);
         ended.into_iter().chain(open)
     }
 

@@ -24,6 +24,12 @@ ebpf::record! {
         had_other_program: u64,
         /// The address of the timer's `struct perf_event`, if a raw tracepoint's program needs it.
         timer: u64,
+        /// The address of the cgroup's task that it interrupted, or 0 if a pause is to end the streak.
+        task: u64,
+        /// That task's id in our pid namespace.
+        tid: u64,
+        /// A number that changes when that task sleeps, moves to another CPU or exits.
+        departures: u64,
     }
 
     /// A streak that has ended, as the program writes it out.
@@ -61,7 +67,7 @@ ebpf::record! {
         copy_from_ns: u64,
         true_ticks: u64,
         streak_end_ns: u64,
-        streak_was_delivered: u64,
+        streak_has_hits: u64,
         /// 1 while `ended` is yet to be written out.
         has_ended: u64,
         ended: StreakEnd,

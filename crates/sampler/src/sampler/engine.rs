@@ -251,9 +251,9 @@ impl<A: Analyzer> Engine<A> {
                         judging.tick.set_comm(sink.comm(&judging.tick));
                     }
                     judging.judge_tick(&sample, sink)?;
-                    let tid = judging.tick.tid();
-                    if self.per_thread && judging.judge.is_open(tid) {
-                        deltas.note_true_tick(tid);
+                    let cpu_or_tid = judging.tick.streak(self.per_thread).cpu_or_tid;
+                    if judging.judge.is_open(cpu_or_tid) {
+                        deltas.note_true_tick(&judging.tick);
                     }
                 }
                 Record::Lost { count, .. } => {
@@ -293,7 +293,7 @@ impl<A: Analyzer> Engine<A> {
         let judge = &mut self.judging.judge;
         let streaks = match &mut self.source {
             Source::Program(kernel) if kernel.judges => kernel.take_paused_streaks(since_ns),
-            Source::Program(kernel) => judge.end_where(|cpu| kernel.last_tick_ns(cpu) < since_ns),
+            Source::Program(kernel) => judge.end_where(|cpu| kernel.has_paused(cpu, since_ns)),
             Source::GroupReads(deltas, _) => judge.end_where(|id| deltas.has_paused(id, until_ns)),
         };
         Ok(streaks

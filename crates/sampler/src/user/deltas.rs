@@ -22,7 +22,7 @@ struct Baseline {
     /// Whether the next interval that is judged [follows a gap](Tick::follows_gap).
     has_gap: bool,
     was_throttled: bool,
-    /// What is known of a thread that has had true ticks.
+    /// What is known of the thread of its latest true ticks.
     awake: Option<Awake>,
     next_look_ns: u64,
 }
@@ -30,13 +30,13 @@ struct Baseline {
 impl Baseline {
     /// Whether more than `pause_ns` have passed between the last tick and `time_ns`, unless the
     /// thread is known to have only waited for a CPU.
-    fn has_paused(&mut self, tid: u32, time_ns: u64, pause_ns: u64) -> bool {
+    fn has_paused(&mut self, time_ns: u64, pause_ns: u64) -> bool {
         let is_long = |from_ns: u64, to_ns: u64| to_ns.saturating_sub(from_ns) > pause_ns;
         if !is_long(self.time_ns, time_ns) {
             return false;
         }
         if let Some(old) = self.awake.take_if(|it| is_long(it.span_ns.end, time_ns)) {
-            self.awake = Awake::observe(tid, Some(old));
+            self.awake = old.renewed();
         }
         self.awake
             .take_if(|it| is_long(self.time_ns, it.span_ns.start));
@@ -98,16 +98,19 @@ impl Deltas {
     /// Whether a thread, or a cgroup's CPU, has paused between its last tick and `time_ns`.
     pub fn has_paused(&mut self, cpu_or_tid: u32, time_ns: u64) -> bool {
         let baseline = self.baselines.get_mut(&cpu_or_tid);
-        baseline.is_none_or(|it| it.has_paused(cpu_or_tid, time_ns, self.pause_ns))
+        baseline.is_none_or(|it| it.has_paused(time_ns, self.pause_ns))
     }
 
-    /// Notes a thread's true tick. It reads `/proc` once in a pause's time at most.
-    pub fn note_true_tick(&mut self, tid: u32) {
-        if let Some(baseline) = self.baselines.get_mut(&tid)
+    /// Notes a true tick of a thread or a cgroup. It reads `/proc` once in a pause's time at most.
+    pub fn note_true_tick(&mut self, tick: &Tick) {
+        let tid = tick.tid();
+        let cpu = (self.reach == Reach::Cgroup).then_some(tick.cpu());
+        if self.reach != Reach::Cpus
+            && let Some(baseline) = self.baselines.get_mut(&cpu.unwrap_or(tid))
             && baseline.time_ns >= baseline.next_look_ns
         {
             baseline.next_look_ns = baseline.time_ns + self.pause_ns;
-            baseline.awake = Awake::observe(tid, baseline.awake.take());
+            baseline.awake = Awake::observe(tid, cpu, baseline.awake.take());
         }
     }
 
@@ -200,7 +203,7 @@ impl Deltas {
         let clock_ns = clock_ns.unwrap_or(0);
 
         let target_has_paused =
-            self.reach != Reach::Cpus && baseline.has_paused(cpu_or_tid, now_ns, self.pause_ns);
+            self.reach != Reach::Cpus && baseline.has_paused(now_ns, self.pause_ns);
         let previous_stream = std::mem::replace(&mut baseline.stream_id, sample.stream_id());
         let previous_ns = std::mem::replace(&mut baseline.time_ns, now_ns);
         let wall_ns = now_ns.saturating_sub(previous_ns);

@@ -8,7 +8,6 @@ use crate::{Analyzer, AnalyzerError, Rule, Streak, Tally, Tick, Verdict};
 struct OpenStreak {
     streak: Streak,
     true_ticks: u64,
-    was_delivered: bool,
 }
 
 #[derive(Debug, Default)]
@@ -87,10 +86,10 @@ impl<A: Analyzer> Judge<A> {
         self.error.take()
     }
 
-    /// Ends the streak of a CPU or thread. Returns it if any of its hits was delivered.
+    /// Ends the streak of a CPU or thread. Returns it if it had hits.
     pub fn end(&mut self, cpu_or_tid: u32) -> Option<Streak> {
         let open = self.open.remove(&cpu_or_tid)?;
-        open.was_delivered.then_some(open.streak)
+        (open.streak.hits > 0).then_some(open.streak)
     }
 
     /// Whether the last tick of a CPU or thread was true.
@@ -98,7 +97,7 @@ impl<A: Analyzer> Judge<A> {
         self.open.contains_key(&cpu_or_tid)
     }
 
-    /// Ends every streak, and returns those with delivered hits, oldest first.
+    /// Ends every streak, and returns those with hits, oldest first.
     pub fn end_all(&mut self) -> Vec<Streak> {
         self.end_where(|_| true)
     }
@@ -106,8 +105,8 @@ impl<A: Analyzer> Judge<A> {
     /// Likewise, for the CPUs or threads that `is_over` picks.
     pub(crate) fn end_where(&mut self, mut is_over: impl FnMut(u32) -> bool) -> Vec<Streak> {
         let ended = self.open.extract_if(|cpu_or_tid, _| is_over(*cpu_or_tid));
-        let delivered = ended.filter(|(_, open)| open.was_delivered);
-        let mut streaks: Vec<_> = delivered.map(|(_, open)| open.streak).collect();
+        let streaks = ended.map(|(_, open)| open.streak);
+        let mut streaks: Vec<_> = streaks.filter(|streak| streak.hits > 0).collect();
         streaks.sort_by_key(|streak| streak.end_ns);
         streaks
     }
@@ -141,6 +140,7 @@ impl OpenStreak {
             return Verdict::Miss;
         }
         self.streak.hits += 1;
+        self.streak.cpu = tick.cpu();
         self.streak.end_ns = now_ns;
         tick.head.streak_start_ns = self.streak.start_ns;
         tick.head.streak_hits = self.streak.hits;
@@ -154,7 +154,6 @@ impl OpenStreak {
                 .max(saved_from_ns)
                 .saturating_add(cost_ns);
         }
-        self.was_delivered = true;
         Verdict::Hit
     }
 }

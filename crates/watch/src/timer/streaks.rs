@@ -82,7 +82,7 @@ impl Streaks {
     /// Counts a hit, and the capped ones before it, in its incident. Returns that incident's key.
     pub fn add(&mut self, tick: &Tick, streak: Streak, reporter: &mut Reporter<'_, Timer>) -> u64 {
         if !self.streaks.contains_key(&streak.cpu_or_tid) {
-            self.open(tick, streak, reporter);
+            self.open(self.continued(tick, streak), streak, reporter);
         }
         let key = self.count(streak, reporter);
         if let Some(migration) = self.migration.filter(|_| tick.tid() != 0) {
@@ -91,14 +91,21 @@ impl Streaks {
         key
     }
 
-    /// Takes the sampler's word that a streak is over.
+    /// Takes the sampler's word that a streak is over. If all its hits were capped, its thread is
+    /// not known, so it is an incident of its own.
     pub fn end(&mut self, streak: Streak, reporter: &mut Reporter<'_, Timer>) {
         let open = self.streaks.get(&streak.cpu_or_tid);
-        if open.is_some_and(|open| open.start_ns == streak.start_ns) {
-            self.count(streak, reporter);
-            self.close(streak.cpu_or_tid);
-            self.expire(streak.end_ns, reporter);
+        // A full ring has delayed this word, and a later streak has ended the incident.
+        if open.is_some_and(|open| open.start_ns > streak.start_ns) {
+            return;
         }
+        self.end_before(streak, reporter);
+        if !self.streaks.contains_key(&streak.cpu_or_tid) {
+            self.open(None, streak, reporter);
+        }
+        self.count(streak, reporter);
+        self.close(streak.cpu_or_tid);
+        self.expire(streak.end_ns, reporter);
     }
 
     /// Ends the incidents that no hit from `time_ns` on can continue.
@@ -119,11 +126,11 @@ impl Streaks {
         !self.streaks.is_empty()
     }
 
-    fn open(&mut self, tick: &Tick, streak: Streak, reporter: &mut Reporter<'_, Timer>) {
-        let key = self.continued(tick, streak).unwrap_or_else(|| {
+    fn open(&mut self, continued: Option<u64>, streak: Streak, reporter: &mut Reporter<'_, Timer>) {
+        let key = continued.unwrap_or_else(|| {
             self.next_key += 1;
             let span_ns = streak.start_ns..streak.end_ns;
-            let incident = Incident::new(span_ns, tick.cpu(), Hits::default());
+            let incident = Incident::new(span_ns, streak.cpu, Hits::default());
             reporter.begin(self.next_key, incident);
             self.next_key
         });

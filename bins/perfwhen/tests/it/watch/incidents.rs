@@ -213,3 +213,21 @@ fn waiting_for_a_cpu_does_not_end_an_incident_but_sleeping_does() {
     let hits: u64 = incidents.iter().map(|it| number(it, "hits")).sum();
     assert_eq!(hits, number(&summary(&ran), "hits"));
 }
+
+#[test]
+fn hits_are_in_an_incident_even_if_all_of_its_hits_are_capped() {
+    let lab = root_lab!();
+    for eval in EVALUATIONS {
+        let words = format!("hrtimer --period 2ms --max-rate 1 --eval {eval}");
+        let steps = "fifo=90 repeat=6 name=worker spin=30 name=resting spin=20 sleep=10";
+        let ran = lab.watch(&words, WORKER, steps).run().succeeds();
+        let incidents = ran.json("incident");
+        assert!(
+            incidents.len() >= 6 && ran.json("hit").len() < 6,
+            "{}",
+            ran.stdout
+        );
+        let hits: u64 = incidents.iter().map(|it| number(it, "hits")).sum();
+        assert_eq!(hits, number(&summary(&ran), "hits"));
+    }
+}

@@ -154,25 +154,46 @@ fn too_little_locked_memory_or_too_few_descriptors_say_what_to_change() {
     limited("--memlock=0", "--call-graph dwarf 1 -- true").succeeds();
 }
 
+/// A new cgroup in the hierarchy that perf events use.
+fn new_cgroup(name: &str) -> Option<PathBuf> {
+    let root = session::Cgroup::hierarchy().ok()?;
+    let group = root.join(format!("perfwhen-test-{name}-{}", std::process::id()));
+    std::fs::create_dir(&group).ok().map(|()| group)
+}
+
+#[test]
+fn a_cgroups_wait_for_a_cpu_does_not_end_an_incident_but_its_sleep_does() {
+    let lab = root_lab!();
+    let group = new_cgroup("waits");
+    testkit::require!(group.is_some(), "a writable cgroup tree");
+    let group = group.unwrap();
+    let runs = EVALUATIONS.map(|eval| {
+        // It takes the CPU away for more than twice the longest pause.
+        let _rival = lab.phases("fifo=90 repeat=100 spin=150 sleep=50").start();
+        let script = format!(
+            "$PERFWHEN hrtimer --period 5ms --json --eval {eval} --cgroup {0} 'comm == \"worker\"' \
+             -- sh -c 'echo $$ > {0}/cgroup.procs; exec ./phases cpu=$CPU fifo=1 \
+             name=worker spin=1200 sleep=400 spin=1200 name=resting spin=400'",
+            group.display()
+        );
+        lab.shell("", &script).run()
+    });
+    std::fs::remove_dir(&group).unwrap();
+    for ran in runs.map(Ran::succeeds) {
+        let incidents = ran.json("incident");
+        let length_ns = |it: &Value| number(it, "end_ns") - number(it, "start_ns");
+        assert_eq!(incidents.len(), 2, "{incidents:?} {}", summary(&ran));
+        assert!(incidents.iter().all(|it| length_ns(it) > 700 * MS));
+        let hits: u64 = incidents.iter().map(|it| number(it, "hits")).sum();
+        assert_eq!(hits, number(&summary(&ran), "hits"));
+    }
+}
+
 #[test]
 fn a_cgroup_ticks_only_while_its_own_tasks_run() {
     let lab = root_lab!();
-    let roots = [
-        "/sys/fs/cgroup/perf_event",
-        "/sys/fs/cgroup/unified",
-        "/sys/fs/cgroup",
-    ]
-    .map(Path::new);
-    let root = roots
-        .into_iter()
-        .find(|root| root.join("cgroup.procs").exists());
-    let group = root.map(|root| root.join(format!("perfwhen-test-{}", std::process::id())));
-    testkit::require!(
-        group
-            .as_ref()
-            .is_some_and(|group| std::fs::create_dir(group).is_ok()),
-        "a writable cgroup tree"
-    );
+    let group = new_cgroup("ticks");
+    testkit::require!(group.is_some(), "a writable cgroup tree");
     let group = group.unwrap();
     let runs = EVALUATIONS.map(|eval| {
         let inside = format!("echo $$ > {}/cgroup.procs; exec ./phases cpu=$CPU name=inside repeat=2 spin=80 sleep=300", group.display());

@@ -53,7 +53,7 @@ impl TickProgram<'_> {
         });
     }
 
-    fn every_tick(&self) -> bool {
+    pub(super) fn every_tick(&self) -> bool {
         self.config.every_tick || self.condition.is_none()
     }
 

@@ -69,6 +69,7 @@ impl TickProgram<'_> {
         code.add(state.counted.hits, 1);
         code.add(tick.streak_hits, 1);
         code.set(state.streak_end_ns, tick.time_ns);
+        code.set(state.streak_has_hits, 1);
         if let Some(cost_ns) = rule.hit_cost_ns() {
             code.comment("cap the rate");
             code.when(state.allowed_from_ns.above(tick.time_ns), |code| {
@@ -81,7 +82,6 @@ impl TickProgram<'_> {
                 .signed_max(tick.time_ns - Rule::BURST_NS);
             code.set(state.allowed_from_ns, from_ns + cost_ns);
         }
-        code.set(state.streak_was_delivered, 1);
         code.set(tick.verdict, Verdict::Hit as u32);
     }
 
@@ -108,8 +108,8 @@ impl TickProgram<'_> {
 
 pub fn end_streak(code: &mut Builder<'_>, state: CpuState) {
     code.set(state.true_ticks, 0);
-    code.when(state.streak_was_delivered.is_set(), |code| {
-        code.set(state.streak_was_delivered, 0);
+    code.when(state.streak_has_hits.is_set(), |code| {
+        code.set(state.streak_has_hits, 0);
         code.set(state.has_ended, 1);
         code.set(state.ended.start_ns, state.tick.streak_start_ns);
         code.set(state.ended.end_ns, state.streak_end_ns);

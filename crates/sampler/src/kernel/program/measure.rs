@@ -47,7 +47,14 @@ impl TickProgram<'_> {
         let pause_ns = self.config.pause_ns();
         let has_paused = match self.reach {
             Reach::Cpus => was_stopped.is_set() & wall_ns.above(pause_ns - self.config.period_ns),
-            _ => wall_ns.above(pause_ns),
+            _ => {
+                let has_paused = code.keep(wall_ns.above(pause_ns));
+                code.when(has_paused.is_set(), |code| {
+                    let has_only_waited = context::has_only_waited(code, state);
+                    code.when(has_only_waited, |code| code.set(has_paused, 0));
+                });
+                has_paused.is_set()
+            }
         };
         code.when(is_incomplete.is_set() | has_paused, |code| {
             code.set(state.tick.follows_gap, 1);

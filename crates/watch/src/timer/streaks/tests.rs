@@ -46,8 +46,9 @@ struct Outcome {
     ended: Ended,
     /// Each delivered hit's time, and the incident that it was put in.
     hits: Vec<(u64, (u64, u32))>,
-    /// The hits of the streaks that were delivered, as far as they became known.
+    /// The hits of the streaks, as far as they became known.
     streak_hits: u64,
+    judged_hits: u64,
 }
 
 /// The CPUs tick in turn, one step each. `is_prompt` tells the time at each tick, not only at hits.
@@ -97,6 +98,7 @@ fn run(steps: &[Step], rule: Rule, per_thread: bool, is_prompt: bool) -> Outcome
         ended,
         hits,
         streak_hits: known.values().sum(),
+        judged_hits: (0..CPUS).map(|cpu| judge.tally(cpu).hits).sum(),
     }
 }
 
@@ -129,9 +131,12 @@ proptest! {
             let times = outcome.hits.iter().filter(|hit| hit.1 == *key).map(|hit| hit.0);
             prop_assert!(times.clone().all(|time_ns| (key.0..=end_ns).contains(&time_ns)));
             let delivered = times.count() as u64;
-            prop_assert!(delivered > 0 && (delivered == count || max_rate.is_some() && delivered < count));
+            prop_assert!(count > 0 && (delivered == count || max_rate.is_some() && delivered < count));
         }
         prop_assert!(outcome.hits.iter().all(|(_, key)| incidents.contains_key(key)));
+        let lossless = Vec::from_iter(steps.iter().map(|&step| Step { loses_end: false, ..step }));
+        let whole = run(&lossless, rule, per_thread, true);
+        prop_assert_eq!(whole.ended.0.values().map(|(_, hits)| hits).sum::<u64>(), whole.judged_hits);
         // A live watch learns the time later than a replay does.
         prop_assert_eq!(outcome, run(&steps, rule, per_thread, false));
     }
