@@ -51,9 +51,9 @@ pub fn open_log(path: Option<&Path>, json: bool) -> io::Result<Log> {
     }
     let inode = |stream| fstat(stream).map(|status| (status.st_dev, status.st_ino));
     let is_shared = inode(rustix::stdio::stdout()) == inode(rustix::stdio::stderr());
-    let spool = match ui::spool() {
+    let spool = match is_shared.then(ui::spool).flatten() {
         // With one queue for both, no message lands inside a record.
-        Some(messages) if is_shared && !messages.is_file() => messages.clone(),
+        Some(messages) if !messages.is_file() => messages.clone(),
         _ => Spool::new(standard_output()?)?,
     };
     Ok(Log::over(spool, STANDARD_OUTPUT))

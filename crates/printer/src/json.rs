@@ -29,7 +29,7 @@ pub fn string(value: &impl Serialize) -> String {
 
 /// The serializer behind [`write`](fn@write).
 #[inline]
-pub fn serializer<W: Write>(out: W) -> Serializer<W, impl Formatter + Copy> {
+pub(crate) fn serializer<W: Write>(out: W) -> Serializer<W, impl Formatter + Copy> {
     Serializer::with_formatter(out, Escaping)
 }
 

@@ -89,7 +89,7 @@ impl Source {
     }
 
     /// The recording as a regular file, at its start. A stream is copied to a file without a name.
-    pub fn into_file(self) -> Result<File> {
+    pub(crate) fn into_file(self) -> Result<File> {
         let mut file = match self.rest {
             Rest::File(file) => file,
             Rest::Stream(_) => {
