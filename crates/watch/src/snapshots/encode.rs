@@ -35,7 +35,7 @@ pub(crate) fn hit_event(name: &str, has_stacks: bool) -> EventDesc {
 }
 
 /// A sample of `thread`, for the header's event number `event`.
-pub(crate) fn keep(
+fn keep(
     event: usize,
     fields: &SampleFields<'_>,
     thread: &Thread,

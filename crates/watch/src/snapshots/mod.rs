@@ -20,7 +20,7 @@ use resolve::Resolver;
 use tracefile::perf::Blob;
 
 use self::encode::Marks;
-pub(crate) use self::encode::{hit_event, keep};
+pub(crate) use self::encode::hit_event;
 use self::flight::{FlightRecorder, History};
 use self::folder::Folder;
 use crate::{Detail, Error, Incident, Thread, Trigger};

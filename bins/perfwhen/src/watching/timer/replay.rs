@@ -16,7 +16,7 @@ use crate::exit::{Failure, Outcome, Result};
 use crate::input;
 use crate::ui::{self, Verbosity};
 use crate::watching::flags::OutputFlags;
-use crate::watching::groups::{Groups, groups};
+use crate::watching::groups::{Groups, first_unread, groups};
 use crate::watching::results::WatchResults;
 
 groups! {
@@ -95,10 +95,7 @@ pub fn run(
 }
 
 fn refuse_others(line: &Line, groups: &[CommandInfoWithArgs]) -> Result<()> {
-    let declared = groups.iter().flat_map(|group| group.flags);
-    let is_read = |long| long == STACKS_FLAG || declared.clone().any(|flag| flag.long == long);
-    let mut given = line.in_order().map(|(long, _)| long);
-    let unread = given.find(|long| !is_read(*long));
+    let unread = first_unread(line, groups, &[STACKS_FLAG]);
     match unread.or(line.program().map(|_| "a command")) {
         Some(flag) => Err(Failure::usage(format_args!(
             "{flag} does not go with -i, which replays the ticks as they were recorded"
