@@ -3,7 +3,7 @@
 source "$(dirname "$0")/lib.sh"
 have funclatency bpftrace cc || exit 0
 
-# It waits for a line, and prints the CPU time of one call in nanoseconds.
+# It waits for a line, warms up while the probes settle, and prints the CPU time of one call in nanoseconds.
 program caller -O2 <<'EOF'
 #include <stdio.h>
 #include <time.h>
@@ -14,6 +14,7 @@ __attribute__((noipa)) int handle(int n) { return inner(n) + inner(n + 1) + n; }
 int main(int argc, char **argv) {
     struct timespec start, end;
     getchar();
+    for (int n = 0; n < 100000; n++) argv[1][0] == 'h' ? handle(n) : getppid();
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
     for (int n = 0; n < 100000; n++) argv[1][0] == 'h' ? handle(n) : getppid();
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &end);
@@ -44,7 +45,7 @@ timing() { echo "$1 { @s[tid] = nsecs } $2 /@s[tid]/ { @ = hist(nsecs - @s[tid])
 
 alone=$(echo | "$caller" handle)
 ours=$(added_ns handle perfwhen why -p PID --in handle)
-row "why --in, added to a call" 1 ns "$ours" funclatency "$(added_ns handle funclatency -p PID "$caller:handle")"
+row "why --in, added to a call" 1 ns "$ours" funclatency "$(added_ns handle funclatency "$caller:handle")"
 script=$(timing "uprobe:$caller:handle" "uretprobe:$caller:handle")
 row "why --in, added to a call" 1 ns "$ours" bpftrace "$(added_ns handle bpftrace -p PID -e "$script")"
 

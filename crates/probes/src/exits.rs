@@ -7,12 +7,11 @@ use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
 use std::rc::Rc;
 
-use ksym::{ElfFile, Mapping, SymbolKind};
+use ksym::SymbolKind;
 
 use crate::binary::Binary;
-use crate::decode::{self, Flow};
+use crate::decode::Flow;
 use crate::function::Definition;
-use crate::site::distinct;
 use crate::{Error, Function, Site, TargetFiles, names};
 
 /// How many other functions are followed through tail calls. Each probe slows all their callers.
@@ -165,41 +164,4 @@ impl Walk<'_> {
         }
         self.exits.has_unknown_exits |= !is_found;
     }
-}
-
-impl Function {
-    /// The instruction after each direct call of it in its own file.
-    pub fn return_sites(&self) -> Vec<Site> {
-        let mut sites = Vec::new();
-        for Definition {
-            binary, address, ..
-        } in &self.copies
-        {
-            let start = binary.elf.section_range(".text").unwrap_or_default().start;
-            let text = binary.elf.section(".text").unwrap_or_default();
-            let calls = decode::possible_calls(&text, start, *address).into_iter();
-            sites.extend(calls.filter_map(|call| after_call(binary, call)));
-        }
-        distinct(sites)
-    }
-}
-
-impl Site {
-    /// The instruction at `address` in the thread `tid`, if it is in a file and follows a call.
-    pub fn of_return_address(tid: u32, address: u64) -> Option<Self> {
-        let mappings = Mapping::of_task(tid).ok()?;
-        let mapping = mappings.iter().find(|it| it.range().contains(&address))?;
-        let binary = Binary::new(ElfFile::open_mapped(tid, mapping).ok()?).ok()?;
-        let offset = address - mapping.start + mapping.file_offset;
-        let site = after_call(&binary, binary.elf.address_of(offset)?.checked_sub(1)?)?;
-        (site.offset == offset).then_some(site)
-    }
-}
-
-/// The instruction after the one that holds `address`, if that one is a call.
-fn after_call(binary: &Binary, address: u64) -> Option<Site> {
-    let instructions = binary.decode(binary.range_at(address)?).ok()?;
-    let next = instructions.partition_point(|it| it.address <= address);
-    let is_call = matches!(instructions[..next].last()?.flow, Flow::Call(_));
-    binary.site(instructions.get(next).filter(|_| is_call)?.address)
 }

@@ -271,7 +271,7 @@ impl StallMonitor {
             open = self.kernel.due_announcements()?;
         }
         if let Some(named) = &mut self.named {
-            self.ended.extend(named.update(&self.target));
+            self.ended.extend(named.update(&self.target)?);
         }
         self.read(resolver)?;
         while let Some(change) = self.session.next_change() {

@@ -58,7 +58,7 @@ pub enum Error {
         reason: String,
     },
     /// Probes cannot be added here at all.
-    #[error("cannot add a probe with arguments: {0}")]
+    #[error("cannot define a probe: {0}")]
     NoProbes(&'static str),
     /// Any other failure of a file.
     #[error("cannot use {path}: {cause}")]

@@ -38,8 +38,9 @@ impl Found {
         assert_eq!(
             (self.stalls.len(), self.open.len()),
             (1, 0),
-            "{:?}",
-            self.stalls
+            "{:?} {}",
+            self.stalls,
+            self.summary
         );
         &self.stalls[0]
     }
@@ -89,6 +90,17 @@ fn a_span_lasts_through_tail_calls_and_cold_parts_also_in_a_stripped_program() {
             assert_eq!(found.one_in(100)["cause"], "sleep", "{name}");
         }
     }
+}
+
+#[test]
+fn no_call_is_lost_when_the_probes_move_to_the_callers() {
+    require_uprobes!();
+    let found = why(
+        &scenes(&[]),
+        &format!("--in with_cold_part {WAITS} -- ./spans often"),
+    );
+    let counts = ["spans", "stalls", "unfinished"].map(|it| &found.summary[it]);
+    assert_eq!(counts, [200_001, 2, 0]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-// usage: spans SCENE. Each scene makes 100 calls, of which number 50 takes 120 ms.
+// usage: spans SCENE. Most scenes make 100 calls, of which number 50 takes 120 ms.
 #define _GNU_SOURCE
 #include <fcntl.h>
 #include <pthread.h>
@@ -98,6 +98,11 @@ int main(int argc, char **argv) {
     SCENE("to_neighbour") EACH_CALL to_neighbour(call), to_library(0);
     SCENE("to_pointer") EACH_CALL to_pointer(call);
     SCENE("dispatched") EACH_CALL dispatched(call), usleep(call < 5 ? 200000 : 100);
+    SCENE("often") {
+        // A call from one place, and a slow one from another once the first has been hit often.
+        for (int call = 0; call < 200000; call++) with_cold_part(call == 150000 ? 50 : 0);
+        with_cold_part(50);
+    }
     SCENE("with_cold_part") EACH_CALL with_cold_part(call);
     SCENE("jumps_out") {
         EACH_CALL if (!setjmp(recovery)) jumps_out(99 - call);

@@ -16,7 +16,14 @@ pub(super) fn decode(bytes: &[u8], start: u64) -> Option<Vec<Instruction>> {
         let flow = decoded.map_or(Flow::Next, |it| flow(&it, previous.as_ref(), address));
         previous = decoded;
         let end = address.wrapping_add(4);
-        Instruction { address, end, flow }
+        let goes_on = matches!(flow, Flow::Next | Flow::Nowhere);
+        Instruction {
+            address,
+            end,
+            flow,
+            is_emulated: !goes_on,
+            is_brief: goes_on && decoded.is_some_and(|it| it.opcode != Opcode::SVC),
+        }
     };
     Some(words.iter().zip((start..).step_by(4)).map(decode).collect())
 }
@@ -46,15 +53,18 @@ fn flow(decoded: &a64::Instruction, previous: Option<&a64::Instruction>, address
     }
 }
 
-/// The addresses in `text` whose words are a call of `callee`, unless they are data.
-pub(crate) fn possible_calls(text: &[u8], start: u64, callee: u64) -> Vec<u64> {
+/// The addresses in `text` that follow the word of a call of `callee`. That may be data.
+pub(crate) fn possible_returns(text: &[u8], start: u64, callee: u64) -> Vec<u64> {
     const BL: u32 = 0x9400_0000;
     let is_call = |(word, address): &(&[u8; 4], u64)| {
         let distance = (callee.wrapping_sub(*address) >> 2) as u32;
         u32::from_le_bytes(**word) == BL | distance & 0x03ff_ffff
     };
     let words = text.as_chunks().0.iter().zip((start..).step_by(4));
-    words.filter(is_call).map(|(_, address)| address).collect()
+    words
+        .filter(is_call)
+        .map(|(_, address)| address + 4)
+        .collect()
 }
 
 #[cfg(test)]
@@ -79,6 +89,6 @@ mod tests {
         let decoded = decode(&bytes, 0x100).unwrap();
         let flows: Vec<_> = decoded.iter().map(|it| it.flow).collect();
         assert_eq!(flows, program.map(|(_, flow)| flow));
-        assert_eq!(possible_calls(&bytes, 0x100, 0x110), [0x100]);
+        assert_eq!(possible_returns(&bytes, 0x100, 0x110), [0x104]);
     }
 }

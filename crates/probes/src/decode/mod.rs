@@ -7,7 +7,7 @@ mod x86_64;
 
 #[cfg(target_arch = "aarch64")]
 use arm64 as native;
-pub(crate) use native::possible_calls;
+pub(crate) use native::possible_returns;
 #[cfg(not(target_arch = "aarch64"))]
 use x86_64 as native;
 
@@ -37,6 +37,10 @@ pub(crate) struct Instruction {
     pub address: u64,
     pub end: u64,
     pub flow: Flow,
+    /// Whether the kernel carries it out itself at a probe, and need not step through it.
+    pub is_emulated: bool,
+    /// Whether it only computes or moves a value.
+    pub is_brief: bool,
 }
 
 impl Instruction {

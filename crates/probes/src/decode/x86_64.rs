@@ -1,6 +1,6 @@
 //! x86-64.
 
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind};
+use iced_x86::{Code, Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind};
 
 use super::{Flow, Instruction};
 
@@ -11,7 +11,14 @@ pub(super) fn decode(bytes: &[u8], start: u64) -> Option<Vec<Instruction>> {
         if decoded.is_invalid() {
             return None;
         }
+        let is_push = decoded.code() == Code::Push_r64;
         instructions.push(Instruction {
+            is_emulated: is_push
+                || decoded.is_jcc_short_or_near()
+                || decoded.is_jmp_short_or_near()
+                || decoded.is_call_near(),
+            is_brief: decoded.flow_control() == FlowControl::Next
+                && !decoded.is_string_instruction(),
             address: decoded.ip(),
             end: decoded.next_ip(),
             flow: flow(&decoded, &previous),
@@ -44,14 +51,14 @@ fn flow(decoded: &iced_x86::Instruction, previous: &iced_x86::Instruction) -> Fl
     }
 }
 
-/// The addresses in `text` whose bytes would be a call of `callee`, if an instruction began there.
-pub(crate) fn possible_calls(text: &[u8], start: u64, callee: u64) -> Vec<u64> {
+/// The addresses in `text` that follow the bytes of a call of `callee`. Those may be no instruction.
+pub(crate) fn possible_returns(text: &[u8], start: u64, callee: u64) -> Vec<u64> {
     let is_call = |(bytes, address): &(&[u8], u64)| {
         let distance = callee.wrapping_sub(*address).wrapping_sub(5) as u32;
         bytes[0] == 0xe8 && bytes[1..] == distance.to_le_bytes()
     };
     let calls = text.windows(5).zip(start..).filter(is_call);
-    calls.map(|(_, address)| address).collect()
+    calls.map(|(_, address)| address + 5).collect()
 }
 
 #[cfg(test)]

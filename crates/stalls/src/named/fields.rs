@@ -171,6 +171,11 @@ impl EventField {
         Self::new(&self.name, FieldKind::Text, usize::MAX, source)
     }
 
+    /// Whether it is a block request's sector. A flush has none, which the events write as 0 or as -1.
+    pub fn is_sector(&self) -> bool {
+        &*self.name == "sector" && matches!(self.source, Source::Payload(_))
+    }
+
     pub fn is_signed(&self) -> bool {
         matches!(self.kind, FieldKind::Signed | FieldKind::Task)
     }

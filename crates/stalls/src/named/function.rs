@@ -8,10 +8,10 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use ebpf::{Block, Builder, Helper, Int, Place, Test, Value, Var};
-use probes::{Exits, Site, TargetFiles, Unwinding};
+use probes::{Exits, ReturnSite, Site, TargetFiles, Unwinding};
 
 use super::fetch::{probed_register, register};
-use super::returns::ReturnSites;
+use super::returns::{MOST_SITES, ReturnSites};
 use super::table;
 use super::timing::{Hit, NamedPlan, Open};
 use crate::kernel::state::{NamedState, Surveyed};
@@ -22,8 +22,6 @@ const STACK_BYTES: u64 = 1 << 30;
 const ADDRESS_MASK: u64 = (1 << 39) - 1;
 /// The offset of `stack.hi` in Go's `runtime.g`, which cgo relies on too.
 const STACK_TOP_OFFSET: u64 = 8;
-/// What a return takes off the stack.
-const RETURN_BYTES: u64 = if register::LINK.is_some() { 0 } else { 8 };
 
 #[derive(Debug)]
 pub struct UserFunction {
@@ -31,17 +29,17 @@ pub struct UserFunction {
     pub entries: Vec<Site>,
     pub exits: Exits,
     pub unwinding: Unwinding,
-    /// Where its direct callers go on, if it has tail calls.
-    pub return_sites: Vec<Site>,
+    /// Where its direct callers go on.
+    pub return_sites: Vec<ReturnSite>,
     pub is_go: bool,
 }
 
 /// The kinds of instruction at which a call can be over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ExitKind {
-    OwnReturn,
-    SharedReturn,
-    /// The instruction that it returns to.
+    /// Its own, or that of a function that it has jumped to.
+    Return,
+    /// In its caller.
     ReturnSite,
     Landing,
     GoPanic,
@@ -67,27 +65,10 @@ impl UserFunction {
             name: name.into(),
             entries: function.entries(),
             unwinding: files.unwinding(&function),
-            return_sites: match exits.has_tail_calls() {
-                true => function.return_sites(),
-                false => Vec::new(),
-            },
+            return_sites: function.return_sites(MOST_SITES / 4),
             is_go: function.is_go(),
             exits,
         })
-    }
-
-    /// The sites of each kind of exit that has probes from the start, with a name for those.
-    pub fn exit_sites(&self) -> [(ExitKind, &'static str, &[Site]); 4] {
-        [
-            (ExitKind::OwnReturn, "return", &self.exits.own_returns),
-            (
-                ExitKind::SharedReturn,
-                "shared_return",
-                &self.exits.shared_returns,
-            ),
-            (ExitKind::Landing, "landing", &self.unwinding.landings),
-            (ExitKind::GoPanic, "panic", &self.unwinding.go_panics),
-        ]
     }
 
     /// Runs `body` for the current thread, or for the current goroutine.
@@ -145,20 +126,20 @@ impl UserFunction {
         returns: &ReturnSites,
         kind: ExitKind,
     ) {
-        if kind == ExitKind::SharedReturn {
-            returns.count_shared_hit(code);
-        }
+        returns.count_hit(code, named, kind);
         self.on_caller(code, named, |code, hit, frame, done| {
             let open = hit.find(code, done);
             let call = open.span().named;
             let is_over = match kind {
-                ExitKind::OwnReturn | ExitKind::SharedReturn => {
+                ExitKind::Return => {
                     let return_address = return_address(code);
                     is_same_call(call, frame.position, return_address)
                 }
                 ExitKind::ReturnSite => {
                     let here = probed_register(code, register::IP);
-                    is_same_call(call, frame.position - RETURN_BYTES, here)
+                    let is_near =
+                        ((here - call.return_address) & ADDRESS_MASK).at_most(ReturnSite::REACH);
+                    is_near & (frame.position - call.sp).below(STACK_BYTES)
                 }
                 ExitKind::Landing => (frame.position - call.sp).below(STACK_BYTES),
                 ExitKind::GoPanic => return hit.abandon(code, open),

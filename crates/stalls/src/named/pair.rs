@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ebpf::{Block, Builder, Place, Record, Var};
+use ebpf::{Block, Builder, Place, Record, Value, Var};
 use evspec::{EventSpec, Kind};
 
 use super::attach::Point;
@@ -261,6 +261,9 @@ fn mix_field(code: &mut Builder<'_>, key: Var, field: &EventField) {
                 .for_each(|word| table::mix(code, key, word));
         } else {
             let number = field.number(code);
+            if field.is_sector() {
+                code.when(number.equals(u64::MAX), |code| code.set(number, 0));
+            }
             table::mix(code, key, number);
         }
     });

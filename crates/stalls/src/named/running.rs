@@ -36,7 +36,6 @@ struct Placed {
     program: Program,
     /// Whether it concerns processes beyond the target.
     is_everywhere: bool,
-    exit_kind: Option<ExitKind>,
 }
 
 #[derive(Debug)]
@@ -86,13 +85,12 @@ impl NamedSpans {
             )
         };
         let mut placed = Vec::new();
-        let mut place = |point: Point, is_everywhere, exit_kind, emit: Emit<'_>| {
+        let mut place = |point: Point, is_everywhere, emit: Emit<'_>| {
             if !point.is_empty() {
                 placed.push(Placed {
                     program: load("span", point.program_type(), emit)?,
                     point,
                     is_everywhere,
-                    exit_kind,
                 });
             }
             Ok::<_, Error>(())
@@ -102,42 +100,30 @@ impl NamedSpans {
         match &span.0 {
             Kind::Function(function) => {
                 let sites = ReturnSites::new()?;
-                for (kind, name, at) in function.exit_sites() {
-                    place(
-                        Point::at_sites(name, at),
-                        false,
-                        Some(kind),
-                        &|code, named| function.emit_exit(code, named, &sites, kind),
-                    )?;
+                let unwinding = &function.unwinding;
+                for (kind, name, at) in [
+                    (ExitKind::Landing, "landing", &unwinding.landings),
+                    (ExitKind::GoPanic, "panic", &unwinding.go_panics),
+                ] {
+                    place(Point::at_sites(name, at), false, &|code, named| {
+                        function.emit_exit(code, named, &sites, kind)
+                    })?;
                 }
                 let entries = Point::at_sites(&function.name, &function.entries);
-                place(entries, false, None, &|code, named| {
+                place(entries, false, &|code, named| {
                     function.emit_entry(code, named, &sites)
                 })?;
-                let program = load("span", ProgramType::Probe, &|code, named| {
-                    function.emit_exit(code, named, &sites, ExitKind::ReturnSite)
-                })?;
-                let is_needed = function.exits.has_unknown_exits;
-                returns = Some(ReturnProbes::new(
-                    sites,
-                    program,
-                    &function.return_sites,
-                    is_needed,
-                ));
+                let at_exit = |kind| {
+                    load("span", ProgramType::Probe, &|code, named| {
+                        function.emit_exit(code, named, &sites, kind)
+                    })
+                };
+                let programs = [at_exit(ExitKind::Return)?, at_exit(ExitKind::ReturnSite)?];
+                returns = Some(ReturnProbes::new(function, sites, programs));
             }
             Kind::KernelFunction(function) => {
-                place(
-                    function.point(true),
-                    true,
-                    None,
-                    &kernel_function::emit_return,
-                )?;
-                place(
-                    function.point(false),
-                    true,
-                    None,
-                    &kernel_function::emit_entry,
-                )?;
+                place(function.point(true), true, &kernel_function::emit_return)?;
+                place(function.point(false), true, &kernel_function::emit_entry)?;
             }
             Kind::Syscalls(syscalls) => {
                 let selection = syscalls.selection()?;
@@ -158,7 +144,7 @@ impl NamedSpans {
                         .any(|it| it.point.is_same(point))
                     {
                         let is_everywhere = has_keys && !endpoint.is_start;
-                        place(point.clone(), is_everywhere, None, &|code, named| {
+                        place(point.clone(), is_everywhere, &|code, named| {
                             pair.emit(code, named, point)
                         })?;
                     }
@@ -196,7 +182,7 @@ impl NamedSpans {
             self.links.push(program.attach()?);
         }
         if let Some(returns) = &mut self.returns {
-            returns.update(target, || 0);
+            returns.attach(target)?;
         }
         for placed in &self.placed {
             let attached = placed.point.attach(
@@ -210,25 +196,20 @@ impl NamedSpans {
                 ),
                 (_, error) => error,
             })?;
-            match (&mut self.returns, placed.exit_kind) {
-                (Some(returns), Some(ExitKind::SharedReturn)) => {
-                    returns.on_shared_returns = Some(attached)
-                }
-                _ => self.attachments.push(attached),
-            }
+            self.attachments.push(attached);
         }
         Ok(())
     }
 
     /// Does what the programs have asked for. Returns the keyed spans that are due to be announced.
-    pub fn update(&mut self, target: &Target) -> Vec<LongSpan> {
+    pub fn update(&mut self, target: &Target) -> Result<Vec<LongSpan>, Error> {
         if let Some(returns) = &mut self.returns {
-            returns.update(target, || self.maps.rows.read()[0].count());
+            returns.update(target)?;
         }
         let now_ns = ksym::now_ns();
         let mut due = Vec::new();
         if now_ns < self.looked_ns + LOOK_EVERY_NS {
-            return due;
+            return Ok(due);
         }
         self.looked_ns = now_ns;
         let table = &self.maps.table;
@@ -247,7 +228,7 @@ impl NamedSpans {
                 due.push(as_of(slot.long, now_ns, ending::OPEN));
             }
         }
-        due
+        Ok(due)
     }
 
     /// Removes the probes, while `open_on_threads` announced spans are still open there. Returns the
