@@ -104,7 +104,8 @@ impl PerfTracks {
         mut request: TimelineRequest,
     ) -> Result<Self, ReadProblem> {
         request.filter = request.filter.placed_on(&recording.header().host)?;
-        let (header, events) = (recording.header(), recording.events());
+        let header = recording.header();
+        let events = recording.events();
         let has = |event: &RecordedEvent, field| event.attr.sample_type.contains(field);
         if !events.iter().any(|event| has(event, SampleType::TIME)) {
             return Err(ReadProblem::NoTimes);
@@ -121,7 +122,8 @@ impl PerfTracks {
                 .iter()
                 .position(|it| has(it, SampleType::RAW) && has(it, SampleType::CPU) && passes(it))
         };
-        let (switches, wakes) = (find(Tracepoint::is_switch), find(Tracepoint::is_wake));
+        let switches = find(Tracepoint::is_switch);
+        let wakes = find(Tracepoint::is_wake);
         let flag = |event: &RecordedEvent, flag| event.attr.flags.contains(flag);
         let records = events
             .iter()
@@ -135,7 +137,8 @@ impl PerfTracks {
             .filter
             .check_events(names.chain(SWITCH_KINDS.into_iter().filter(|_| records.is_some())))?;
 
-        let (host, source) = (&header.host, records.or(switches));
+        let host = &header.host;
+        let source = records.or(switches);
         // An event has an id for each CPU that it was opened on.
         let ids = source.map_or(0, |event| header.events[event].ids.len());
         let covers_all_cpus = ids == 0
@@ -221,7 +224,9 @@ impl PerfTracks {
 
     #[inline(always)]
     fn sample(&mut self, sample: &Sample<'_>, resolver: &mut Resolver) {
-        let (data, payload, time_ns) = (&sample.data, sample.payload, sample.time_ns);
+        let data = &sample.data;
+        let payload = sample.payload;
+        let time_ns = sample.time_ns;
         if time_ns == 0 {
             return;
         } else if self
@@ -240,11 +245,9 @@ impl PerfTracks {
         let Some(kind) = &mut self.kinds[sample.event_index] else {
             return;
         };
-        let (cpu, mut tid, mut pid) = (
-            data.cpu(),
-            data.tid().filter(|&it| it != GONE),
-            data.pid().filter(|&it| it != GONE),
-        );
+        let cpu = data.cpu();
+        let mut tid = data.tid().filter(|&it| it != GONE);
+        let mut pid = data.pid().filter(|&it| it != GONE);
         let follows_payloads = !self.follows_records && self.builder.has_switches();
         let Some(tracepoint) = kind.tracepoint.as_mut().filter(|_| !payload.is_empty()) else {
             let mut event = TimelineEvent::new(time_ns, cpu, kind.id, 0, kind.plain);
@@ -260,7 +263,8 @@ impl PerfTracks {
         };
         let (mut fields, mut flags) = Default::default();
         if is_kept {
-            let (symbolizer, tracing) = (resolver.symbolizer(), self.tracing.as_ref());
+            let symbolizer = resolver.symbolizer();
+            let tracing = self.tracing.as_ref();
             let kernel = &mut KernelNames {
                 symbolizer,
                 tracing,
@@ -386,7 +390,8 @@ impl PerfTracks {
                 Some((_, true)) => drop(self.departures.insert(task.tid, Departure::Dead)),
                 // A task's own events end before its last switch.
                 _ if self.builder.knows(task.tid) => {
-                    let (kind, action) = (self.switch_kinds[3], Action::SwitchOut(Departure::Dead));
+                    let kind = self.switch_kinds[3];
+                    let action = Action::SwitchOut(Departure::Dead);
                     self.builder
                         .add(&TimelineEvent::new(time_ns, id.cpu, kind, task.tid, action));
                 }
