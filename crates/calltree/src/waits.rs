@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::AddAssign;
 use std::sync::Arc;
 
-use crate::{Frame, FrameKind, Map, Profile, is_own_code};
+use crate::{Frame, FrameKind, Map, Profile, is_own_code, only_waits};
 
 /// Parts of the names of the kernel functions that every wait passes through.
 const SCHEDULER: [&str; 4] = ["schedule", "switch", "perf_", "trace_"];
@@ -97,13 +97,28 @@ fn waiting_function(stack: &[Frame]) -> (Option<&Frame>, Option<&Frame>) {
     };
     let is_telling =
         |frame: &Frame| is_user(frame) || !SCHEDULER.iter().any(|it| frame.name().contains(it));
-    let first = |test: &dyn Fn(&Frame) -> bool| stack.iter().position(test);
-    let Some(at) = first(&is_own).or_else(|| first(&is_user).or_else(|| first(&is_telling))) else {
+    let is_place =
+        |frame: &Frame| is_own(frame) && frame.symbol.as_ref().is_ok_and(|it| !only_waits(it));
+    // Under an interpreter, the native frames are the interpreter's and not the program's.
+    let is_interpreted = |frame: &Frame| frame.module.ends_with(".py");
+    let tests: [&dyn Fn(&Frame) -> bool; 5] =
+        [&is_interpreted, &is_place, &is_own, &is_user, &is_telling];
+    let Some(at) = tests
+        .into_iter()
+        .find_map(|test| stack.iter().position(test))
+    else {
         return (stack.first(), None);
     };
     // The kernel's outermost frames are the same for every call, so its innermost says more.
     let inner = &stack[..at];
-    let callee = inner.last().filter(|it| is_user(it) && it.symbol.is_ok());
+    let mut outermost_first = inner
+        .iter()
+        .rev()
+        .filter(|it| is_user(it) && it.symbol.is_ok());
+    let callee = match is_interpreted(&stack[at]) {
+        true => outermost_first.find(|it| !is_own(it)),
+        false => outermost_first.next(),
+    };
     let callee = callee.or_else(|| inner.iter().find(|frame| is_telling(frame)));
     (stack.get(at), callee)
 }

@@ -95,7 +95,7 @@ const READING: &[(&str, Effect)] = &[
     ),
     (
         "report --max-stack 1 --format folded",
-        Prints("checksum", "serve"),
+        Prints("checksum", "handle_requests;"),
     ),
     ("report --percent-limit 50", Like("report --threshold 50")),
     ("report --header --stdio", Prints("# host", NOTHING)),
@@ -118,7 +118,10 @@ const READING: &[(&str, Effect)] = &[
         "script -f --inline -c perfwhen",
         Like("script --comm perfwhen"),
     ),
-    ("script --max-stack 1", Prints("checksum", "serve")),
+    (
+        "script --max-stack 1",
+        Prints("checksum", "__libc_start_call_main"),
+    ),
     (
         "script -G --dsos perfwhen",
         Prints("perfwhen)", "kernel.kallsyms"),
