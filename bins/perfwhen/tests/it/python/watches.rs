@@ -43,11 +43,12 @@ fn a_watch_that_sleeps_finds_an_interpreter_that_starts_later() {
     let _alone = testkit::exclusive_cpus();
     let folder = stage();
     let home = builds::copy_of(SYSTEM_PYTHON, folder.path());
-    let arguments = "hrtimer -g --json --period 20ms --max-hits 1 comm==\"late\"";
-    let mut watch = perfwhen_in(folder.path(), arguments).start();
-    BufReader::new(watch.child().stderr.as_mut().unwrap())
-        .lines()
-        .next();
+    let arguments =
+        "hrtimer -g --json --period 20ms --max-hits 1 --duration 20 --metrics ready comm==\"late\"";
+    let watch = perfwhen_in(folder.path(), arguments).start();
+    crate::common::wait_until("the watch has started", || {
+        folder.path().join("ready").exists()
+    });
     let script = "import time\ntime.sleep(.5)\nopen('/proc/self/comm', 'w').write('late')\ndef rare():\n while 1: pass\nrare()";
     let _late = Command::new(format!("{home}/bin/python3"))
         .args(["-S", "-c", script])
