@@ -13,6 +13,8 @@ unpack_python() (
         apt-get "${apt[@]}" download python3.11-minimal libpython3.11-minimal libexpat1 zlib1g
         for deb in *.deb; do dpkg -x "$deb" root; done
         cp -a root/lib/*-linux-gnu/* root/usr/lib
+        # The guest looks for the libraries of whatever is executable.
+        find root -name '*.py' -type f -exec chmod -x {} +
         mkdir -p "${home%/*}" && mv root/usr "$home"
     fi >&2
     echo "$home"

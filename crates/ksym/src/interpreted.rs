@@ -108,6 +108,14 @@ impl Location {
 }
 
 impl Symbolizer {
+    /// Whether `location` is in the stub through which `python -X perf` calls a function.
+    #[cfg(feature = "unwind")]
+    #[inline]
+    pub(crate) fn is_python_trampoline(&self, location: Location) -> bool {
+        let module = self.modules.get(location.module);
+        matches!(module, Some(crate::modules::Module::Function(code)) if code.name.starts_with("py::"))
+    }
+
     /// Puts an interpreter's frame into `stack`, at `index`.
     pub fn insert_interpreted(&mut self, stack: &mut Stack, index: usize, frame: Interpreted) {
         let address = self.interpreted.add(frame);

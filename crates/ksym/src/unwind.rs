@@ -96,11 +96,14 @@ impl StackBuilder<'_> {
                     follow_row(row, location.is_return, &mut registers, &memory)
                         .unwrap_or(Outcome::Cut)
                 }
-                // A chain of frame pointers ends with zero, but a lone zero may be any value.
-                Step::FramePointer if by_frame_pointer && registers.get(fp) == Some(0) => {
-                    Outcome::Root
-                }
-                Step::FramePointer => {
+                Step::FramePointer => 'step: {
+                    if let Some(outcome) = self.caller_of_trampoline(&mut registers, &memory) {
+                        break 'step outcome;
+                    }
+                    // A chain of frame pointers ends with zero, but a lone zero may be any value.
+                    if by_frame_pointer && registers.get(fp) == Some(0) {
+                        break 'step Outcome::Root;
+                    }
                     by_frame_pointer = true;
                     (self.frameless_caller(&mut registers, &memory))
                         .or_else(|| follow_frame_pointer(&mut registers, &memory))
@@ -169,6 +172,21 @@ impl StackBuilder<'_> {
             }
         }
         None
+    }
+
+    /// On x86-64, some versions' trampolines of `python -X perf` push padding and no frame pointer.
+    fn caller_of_trampoline(
+        &self,
+        registers: &mut Registers,
+        memory: &Memory<'_>,
+    ) -> Option<Outcome> {
+        let (fp, sp, _) = registers.arch.fp_sp_pc();
+        let last = *self.stack.locations.last()?;
+        let has_padding = registers.arch == Arch::X86_64
+            && registers.get(fp) != registers.get(sp)
+            && self.symbolizer.is_python_trampoline(last);
+        has_padding
+            .then(|| skip_trampoline(last.is_return, registers, memory).unwrap_or(Outcome::Cut))
     }
 
     /// The caller of an interrupted arm64 function that has no tables and has pushed no frame, as in
@@ -328,6 +346,20 @@ fn recover_stack_pointer(row: &Row, registers: &mut Registers) {
             record.and_then(|offset| registers.get(fp)?.checked_add_signed(offset.wrapping_neg()));
         registers.set(sp, value.filter(|&value| Some(value) >= registers.get(sp)));
     }
+}
+
+/// An interrupted trampoline may not have made its frame yet.
+fn skip_trampoline(
+    made_call: bool,
+    registers: &mut Registers,
+    memory: &Memory<'_>,
+) -> Option<Outcome> {
+    let (_, sp, pc) = registers.arch.fp_sp_pc();
+    let padding = registers.get(sp).filter(|_| made_call)?;
+    let caller = memory.read(padding.checked_add(8)?)?;
+    registers.set(sp, padding.checked_add(16));
+    registers.set(pc, Some(caller));
+    Some(Outcome::Caller(Address::Return(caller)))
 }
 
 /// Follows the pair of frame pointer and return address that both architectures push.
