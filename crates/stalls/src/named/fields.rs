@@ -160,7 +160,7 @@ impl EventField {
     }
 
     /// The string that it points to, if it is a pointer in a tracepoint.
-    pub fn as_text(self, is_user: bool) -> Self {
+    pub fn into_text(self, is_user: bool) -> Self {
         let source = match self.source {
             Source::Payload(offset) if self.kind != FieldKind::Text => {
                 Source::Pointed { offset, is_user }

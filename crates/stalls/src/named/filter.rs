@@ -54,7 +54,7 @@ impl FieldFilter {
             FilterValue::Text(text) => text,
             FilterValue::Other => return Err(unsupported()),
         };
-        let field = field.as_text(is_user || suffix == Some(".ustring"));
+        let field = field.into_text(is_user || suffix == Some(".ustring"));
         let glob = |pattern| TextPattern::new(pattern).map(|it| Self::Glob(field.clone(), it));
         Ok(match (operator, text.strip_prefix('!')) {
             ("~", Some(pattern)) => Self::Not(Box::new(glob(pattern)?)),

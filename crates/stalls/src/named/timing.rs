@@ -18,6 +18,10 @@ pub struct NamedPlan<'a> {
 
 /// Whose span a hit begins or ends.
 #[derive(Clone, Copy)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "it exists only while a program is built"
+)]
 pub enum Owner {
     Thread(Thread<Place>),
     Key(Var),
@@ -25,6 +29,10 @@ pub enum Owner {
 
 /// Where an open span is kept.
 #[derive(Clone, Copy)]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "it exists only while a program is built"
+)]
 pub enum Open {
     Thread(Thread<Place>),
     Keyed(Entry),
