@@ -4,7 +4,8 @@ use std::cmp::Reverse;
 use std::ops::AddAssign;
 use std::sync::Arc;
 
-use crate::{Frame, FrameKind, Map, Profile, is_own_code, only_waits};
+use crate::place::{self, Call};
+use crate::{Frame, FrameKind, Map, Profile, is_own_code};
 
 /// Parts of the names of the kernel functions that every wait passes through.
 const SCHEDULER: [&str; 4] = ["schedule", "switch", "perf_", "trace_"];
@@ -89,38 +90,32 @@ pub fn waiters(profile: &Profile) -> Vec<Waiter<'_>> {
 
 /// The function that waited, and the one that it had called.
 fn waiting_function(stack: &[Frame]) -> (Option<&Frame>, Option<&Frame>) {
-    let is_user = |frame: &Frame| frame.kind != FrameKind::Kernel;
-    let is_own = |frame: &Frame| {
-        // An address in no file is what a broken chain of frame pointers leaves.
-        let name = frame.name();
-        is_user(frame) && name != "[unknown]" && is_own_code(&name, &frame.module)
-    };
-    let is_telling =
-        |frame: &Frame| is_user(frame) || !SCHEDULER.iter().any(|it| frame.name().contains(it));
-    let is_place =
-        |frame: &Frame| is_own(frame) && frame.symbol.as_ref().is_ok_and(|it| !only_waits(it));
-    // Under an interpreter, the native frames are the interpreter's and not the program's.
-    let is_interpreted = |frame: &Frame| frame.module.ends_with(".py");
-    let tests: [&dyn Fn(&Frame) -> bool; 5] =
-        [&is_interpreted, &is_place, &is_own, &is_user, &is_telling];
-    let Some(at) = tests
-        .into_iter()
-        .find_map(|test| stack.iter().position(test))
-    else {
+    let Some(at) = place::find(stack.iter().map(call)) else {
         return (stack.first(), None);
     };
-    // The kernel's outermost frames are the same for every call, so its innermost says more.
     let inner = &stack[..at];
-    let mut outermost_first = inner
-        .iter()
-        .rev()
-        .filter(|it| is_user(it) && it.symbol.is_ok());
-    let callee = match is_interpreted(&stack[at]) {
-        true => outermost_first.find(|it| !is_own(it)),
-        false => outermost_first.next(),
+    let is_library = |frame: &&Frame| {
+        let is_interpreter =
+            call(&stack[at]).is_interpreted && is_own_code(&frame.name(), &frame.module);
+        frame.kind != FrameKind::Kernel && frame.symbol.is_ok() && !is_interpreter
     };
-    let callee = callee.or_else(|| inner.iter().find(|frame| is_telling(frame)));
-    (stack.get(at), callee)
+    // The kernel's outermost frames are the same for every call, so its innermost says more.
+    let is_telling = |frame: &&Frame| !SCHEDULER.iter().any(|it| frame.name().contains(it));
+    let callee = inner.iter().rev().find(is_library);
+    (
+        stack.get(at),
+        callee.or_else(|| inner.iter().find(is_telling)),
+    )
+}
+
+fn call(frame: &Frame) -> Call<'_> {
+    Call {
+        symbol: frame.symbol.as_deref().ok(),
+        module: &frame.module,
+        is_kernel: frame.kind == FrameKind::Kernel,
+        is_inline: frame.inline,
+        is_interpreted: frame.module.ends_with(".py"),
+    }
 }
 
 #[cfg(test)]
