@@ -27,7 +27,7 @@ class Page {
   /** @type {SortedTable<Group>} */
   table = new SortedTable(byId("groups"), {
     choose: (chosen) => this.update({ chosen }),
-    open: openTimeline,
+    open: (group) => openTimeline(group),
     sorted: () => this.address.save(),
   });
   /** @type {SearchBox} */
