@@ -10,7 +10,7 @@ class Page {
     choose: (row) => this.change(() => this.view.pick(row)),
     open: (row) => {
       this.change(() => this.view.setFocus(row, true));
-      this.flame.canvas.focus();
+      focusVisibly(this.flame.canvas);
     },
     sorted: () => this.address.save(),
   });
@@ -72,7 +72,7 @@ class Page {
     /** The arrows lead into the graph, where Enter then zooms. @param {(from: Frame) => ?Frame | undefined} next */
     const move = (next) => () => {
       this.change(() => view.select(next(view.selected ?? view.zoomed)));
-      flame.canvas.focus();
+      focusVisibly(flame.canvas);
     };
     bindKeys({
       ArrowUp: move((frame) => frame.parent),

@@ -29,6 +29,11 @@ function setTitle(title) {
   Object.assign(document.querySelector("h1") ?? {}, { textContent: visible(title), title: visible(title) });
 }
 
+/** For a key that moves the focus. Firefox would not show that, if the mouse moved it last. @param {HTMLElement} target */
+function focusVisibly(target) {
+  target.focus(/** @type {FocusOptions} */ ({ focusVisible: true }));
+}
+
 /** @param {string} color */
 function swatch(color) {
   const made = element("i", "swatch");

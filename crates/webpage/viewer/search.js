@@ -53,7 +53,7 @@ class SearchBox {
     this.#input.onkeydown = (event) => {
       if (event.key === "Escape") {
         this.set("");
-        page.home.focus();
+        focusVisibly(page.home);
       } else if (event.key === "Enter") {
         this.#read();
         if (event.ctrlKey || event.metaKey) page.open?.();
