@@ -148,6 +148,9 @@ impl<'a> Explainer<'a> {
         }
         match wait.doubt {
             doubt::PROBABLY_IDLE => is_lock || functions.names_a_pause(),
+            doubt::MAYBE_QUEUE_LOCK if matches!(piece.end, End::Open(_)) => {
+                self.owner(piece).is_some()
+            }
             doubt::UNUSUAL => is_lock || !piece.timed_out() || functions.names_a_sleep(),
             _ if wait.kind != wait_kind::MUTEX || is_lock || owners::is_surely_a_mutex(wait) => {
                 true

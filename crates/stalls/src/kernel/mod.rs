@@ -4,6 +4,7 @@ mod deadlines;
 pub(crate) mod hook;
 pub(crate) mod maps;
 mod places;
+mod queue_lock;
 mod quota;
 mod scheduler;
 pub(crate) mod spans;

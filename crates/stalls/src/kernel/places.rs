@@ -7,6 +7,7 @@
 use ebpf::{Builder, KernelStruct, Place, Record, Test, Value, Var};
 
 use super::hook::{Hook, MS};
+use super::queue_lock::judge_mutex;
 use super::state::{Habits, PLACES, Thread, WaitingPlace, doubt, wait_kind};
 use super::waits::{TASK_INTERRUPTIBLE, UserRegisters, describe_wait, is_stopped};
 
@@ -24,6 +25,11 @@ const HALF_LIFE_SHIFT: u64 = 35;
 const STACK_BYTES: u64 = 1 << 20;
 /// The futex words of one condition variable, or of a JVM thread's pair, lie this close.
 const FUTEX_REACH: u64 = 56;
+
+/// glibc's wrappers have a second system call, a little further on and deeper, for when the process
+/// has threads.
+const WRAPPER_CODE_BYTES: u64 = 256;
+const WRAPPER_STACK_BYTES: u64 = 96;
 
 const READING: u64 = wait_kind::READ >> 4;
 const POLLING: u64 = wait_kind::POLL >> 4;
@@ -71,6 +77,9 @@ impl Hook<'_> {
 
             describe_wait(code, self.plan.interpreters, wait, task, registers, syscall);
             code.set(habits.place, PLACES);
+            code.when(wait.kind.equals(wait_kind::MUTEX), |code| {
+                judge_mutex(code, thread)
+            });
             code.leave_if(
                 wait.kind.below(wait_kind::SLEEP) & wait.kind.differs(wait_kind::MUTEX),
                 done,
@@ -194,9 +203,13 @@ impl Hook<'_> {
                     let is_inside_a_turn = is_deeper(place.sp, main.sp) | interrupts_a_loop;
                     let is_frequent = (place.visits * 8).above(main.visits);
                     code.leave_if(outranks | !is_inside_a_turn.clone() & is_frequent, idle);
+                    // Nothing but a handler waits below an event loop, if that is rare.
+                    let blocks_a_loop = rank(main).equals(LOOPING)
+                        & (place.visits * 8).at_most(main.visits);
+                    let inside = blocks_a_loop.select(doubt::NONE, doubt::UNUSUAL);
                     code.set(
                         wait.doubt,
-                        is_inside_a_turn.select(doubt::UNUSUAL, doubt::PROBABLY_IDLE),
+                        is_inside_a_turn.select(inside, doubt::PROBABLY_IDLE),
                     );
                 },
             );
@@ -231,6 +244,13 @@ fn is_same_poller(place: WaitingPlace<Place>, kind: impl Value, descriptor: Plac
     kind.equals(wait_kind::EVENTS) & place.object.equals(descriptor)
 }
 
+/// Whether this is the call of `place`, after the process has started its first thread.
+fn has_moved(place: WaitingPlace<Place>, call: Var, sp: Var, object: Place) -> Test {
+    (call - place.call - 1).below(WRAPPER_CODE_BYTES)
+        & (place.sp - sp).at_most(WRAPPER_STACK_BYTES)
+        & place.object.equals(object)
+}
+
 /// A JIT compiler changes the depth of a wait, so a futex is known by its address too.
 fn find_place(code: &mut Builder<'_>, thread: Thread<Place>, call: Var, sp: Var) {
     let Thread { wait, habits, .. } = thread;
@@ -248,6 +268,12 @@ fn find_place(code: &mut Builder<'_>, thread: Thread<Place>, call: Var, sp: Var)
                     code.leave(found);
                 },
             );
+            code.when(has_moved(*place, call, sp, wait.object), |code| {
+                code.set(place.call, call);
+                code.set(place.sp, sp);
+                code.set(habits.place, index);
+                code.leave(found);
+            });
         }
     });
 }
@@ -264,7 +290,8 @@ pub fn is_idle_call(
     let has_main_place = habits.has_main_place.is_set();
     let polls = kind.at_least(wait_kind::POLL);
     let is_main = main.call.equals(call)
-        & (main.sp.equals(sp) & may_loop(habits) | is_same_poller(main, kind, descriptor));
+        & (main.sp.equals(sp) & may_loop(habits) | is_same_poller(main, kind, descriptor))
+        | has_moved(main, call, sp, descriptor) & may_loop(habits);
     let is_as_good =
         (kind >> 4).above(rank(main)) | (kind >> 4).equals(rank(main)) & !is_deeper(sp, main.sp);
     has_main_place.clone() & is_main | polls & (!has_main_place | is_as_good)

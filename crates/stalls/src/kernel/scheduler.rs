@@ -5,7 +5,7 @@ use ebpf::{Builder, KernelStruct, Place, Value, Var};
 use super::deadlines::NOTHING_OVERDUE;
 use super::hook::{Budget, Hook, Plan, task_argument};
 use super::maps::Output;
-use super::state::{PLACES, Stay, Thread, activity, message, span_kind};
+use super::state::{PLACES, Stay, Thread, activity, doubt, message, span_kind};
 use super::waits::{TASK_INTERRUPTIBLE, UserRegisters, describe_wait};
 
 const TASK_DEAD: u64 = 0x80;
@@ -56,6 +56,7 @@ pub fn waking(code: &mut Builder<'_>, plan: Plan<'_>) {
         hook.observe_wake_up(code, thread, task, waited_ns);
         hook.become_ready(code, thread, task);
         code.when(thread.is_target.is_set(), |code| {
+            hook.note_handover(code, thread, waited_ns);
             hook.end_wait(code, thread, task, waited_ns);
             hook.begin_wait(code, thread, task);
         });
@@ -192,6 +193,10 @@ impl Hook<'_> {
             let place = code.element(&habits.places, habits.place);
             code.add(place.waited_ns, waited_ns);
         });
+        code.when(
+            thread.wait.is_idle.is_set() | thread.wait.doubt.equals(doubt::PROBABLY_IDLE),
+            |code| code.set(habits.rested_ns, self.now),
+        );
         code.when(thread.wait.is_idle.is_set(), |code| {
             code.set(habits.woke_ns, self.now);
             code.set(habits.fruitless_ticks, 0);

@@ -33,9 +33,11 @@ pub mod doubt {
     pub const NONE: u64 = 0;
     /// It is of a kind that threads idle in, but this thread idles elsewhere.
     pub const UNUSUAL: u64 = 1;
+    /// It is for a mutex on which a pool may queue for work. How it ends will tell.
+    pub const MAYBE_QUEUE_LOCK: u64 = 2;
     /// It is no deeper than the idle one, or the thread has no history. Only the names in its stack
     /// can make it a stall.
-    pub const PROBABLY_IDLE: u64 = 2;
+    pub const PROBABLY_IDLE: u64 = 3;
 }
 
 /// The values of [`Span::kind`].
@@ -203,6 +205,11 @@ ebpf::record! {
         /// Ticks at which it ran without an idle place, while system calls were watched.
         fruitless_ticks: u64,
         is_newborn: u64,
+        /// When it last woke from a wait that was idle, or probably so.
+        rested_ns: u64,
+        /// A mutex that idle threads have handed to it, and how often in a row.
+        queue_lock: u64,
+        queue_handovers: u64,
         /// Whether the first of `places` is established as its main idle place.
         has_main_place: u64,
         left_main_place_ns: u64,
@@ -257,6 +264,8 @@ ebpf::record! {
     pub struct Globals {
         /// Our own, as the kernel knows them.
         pid_namespace: u64,
+        /// Whether that is the first namespace.
+        is_on_host: u64,
         host_pid: u64,
         target_cgroup_id: u64,
         scanned_ns: u64,

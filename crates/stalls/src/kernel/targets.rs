@@ -111,6 +111,8 @@ pub fn introduce(code: &mut Builder<'_>, plan: Plan<'_>) {
     let pid = code.pointee(task, "thread_pid", "pid");
     let namespace = code.pid_namespace(pid);
     code.set(globals.pid_namespace, namespace.address);
+    let level = code.member(namespace, "level");
+    code.set(globals.is_on_host, level.is_zero());
 }
 
 /// At `sched_process_fork`.
@@ -156,7 +158,10 @@ pub fn exit(code: &mut Builder<'_>, plan: Plan<'_>) {
         let thread = plan.thread(code, task, done);
         code.leave_if(thread.activity.differs(activity::RUNNING), done);
         hook.account(code, thread, thread.span.parts.running);
-        // A last turn is unlike the others, so only one that was announced is reported.
+        // A last turn is unlike the others, so it is not compared with the usual one.
+        if plan.than_ns.is_some() && !plan.has_named_spans {
+            return hook.end_span(code, thread, task);
+        }
         code.when(thread.span.is_announced.is_set(), |code| {
             hook.end_span(code, thread, task)
         });

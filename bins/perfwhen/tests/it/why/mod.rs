@@ -1,5 +1,6 @@
 //! `why` on the real kernel: on planted stalls with known answers, and on real servers.
 
+mod habits;
 mod outputs;
 mod scenes;
 mod servers;

@@ -223,15 +223,13 @@ impl StallText {
                 escape(&worst.victim.comm),
                 at(&group.place)
             ));
-            if let Some(culprit) = worst
-                .last_culprit()
-                .map(|index| &worst.culprits[index].party)
-            {
-                out.format(format_args!(
-                    ", by {}{}",
-                    escape(&culprit.comm),
-                    at(&group.culprit_place)
-                ));
+            if let Some(last) = worst.last_culprit() {
+                let name = |index: usize| escape(&worst.culprits[index].party.comm);
+                out.format(format_args!(", by {}", name(0)));
+                if name(last).to_string() != name(0).to_string() {
+                    out.format(format_args!(", which waited for {}", name(last)));
+                }
+                out.text(&at(&group.culprit_place));
             }
             out.text("\n");
         }
