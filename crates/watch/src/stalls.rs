@@ -67,7 +67,9 @@ pub struct StallTally {
 
 /// By the cause, the victim's place and that of the last culprit.
 #[derive(Debug, Default)]
-struct Groups(FxHashMap<(Cause, [Option<Arc<str>>; 2]), StallGroup>);
+struct Groups(FxHashMap<GroupKey, StallGroup>);
+
+type GroupKey = (Cause, [Option<Arc<str>>; 2]);
 
 fn call(frame: &Frame) -> Call<'_> {
     Call {

@@ -185,11 +185,14 @@ impl<'a> Hook<'a> {
         }
         // A thread that has exited has given up its numbers, except those of the host.
         let globals = self.globals(code);
-        code.when(identity.tid.is_zero() & globals.is_on_host.is_set(), |code| {
-            code.set(identity.tid, identity.host_tid);
-            let host_pid = code.member(task, "tgid");
-            code.set(identity.pid, host_pid);
-        });
+        code.when(
+            identity.tid.is_zero() & globals.is_on_host.is_set(),
+            |code| {
+                code.set(identity.tid, identity.host_tid);
+                let host_pid = code.member(task, "tgid");
+                code.set(identity.pid, host_pid);
+            },
+        );
     }
 
     /// The number in our pid namespace of the `struct pid` at `path`.

@@ -43,6 +43,15 @@ fn is_deeper(sp: impl Into<ebpf::Int>, than: Place) -> Test {
     (than - sp - 1).below(STACK_BYTES)
 }
 
+/// Whether `place` only waits briefly for another thread, such as one that it has started, while
+/// the thread's time goes to `other`, which is not below it.
+fn is_handshake(place: WaitingPlace<Place>, other: WaitingPlace<Place>) -> Test {
+    place.kind.equals(wait_kind::CONDITION)
+        & other.kind.equals(wait_kind::READ)
+        & (place.waited_ns * 4).below(other.waited_ns)
+        & !is_deeper(other.sp, place.sp)
+}
+
 impl Hook<'_> {
     /// Describes the wait that a target thread has blocked in, and decides whether it is idle.
     pub fn learn_wait(&self, code: &mut Builder<'_>, thread: Thread<Place>, task: KernelStruct) {
@@ -136,7 +145,8 @@ impl Hook<'_> {
         let has_taken_over =
             place.visits.at_least(main.visits * 8) & place.waited_ns.above(main.waited_ns);
         let is_better = rank(place).above(rank(main))
-            & (rank(place).equals(LOOPING) | is_as_frequent.clone())
+            & (rank(place).equals(LOOPING) | is_as_frequent.clone() & !is_handshake(place, main))
+            | is_handshake(main, place) & is_as_frequent.clone()
             | rank(place).equals(rank(main))
                 & (is_deeper(main.sp, place.sp) & is_as_frequent | has_taken_over);
         let is_stale = habits.waits_elsewhere.at_least(STALE_WAITS)
@@ -204,8 +214,8 @@ impl Hook<'_> {
                     let is_frequent = (place.visits * 8).above(main.visits);
                     code.leave_if(outranks | !is_inside_a_turn.clone() & is_frequent, idle);
                     // Nothing but a handler waits below an event loop, if that is rare.
-                    let blocks_a_loop = rank(main).equals(LOOPING)
-                        & (place.visits * 8).at_most(main.visits);
+                    let blocks_a_loop =
+                        rank(main).equals(LOOPING) & (place.visits * 8).at_most(main.visits);
                     let inside = blocks_a_loop.select(doubt::NONE, doubt::UNUSUAL);
                     code.set(
                         wait.doubt,

@@ -15,8 +15,9 @@ const CONFIRMING_HANDOVERS: u64 = 3;
 pub fn judge_mutex(code: &mut Builder<'_>, thread: Thread<Place>) {
     let Thread { wait, habits, .. } = thread;
     let is_candidate = habits.queue_lock.equals(wait.object);
-    let is_first_wait =
-        habits.is_newborn.is_set() & habits.has_main_place.is_zero() & habits.waits_elsewhere.is_zero();
+    let is_first_wait = habits.is_newborn.is_set()
+        & habits.has_main_place.is_zero()
+        & habits.waits_elsewhere.is_zero();
     code.when(is_candidate.clone() | is_first_wait, |code| {
         code.set(wait.doubt, doubt::MAYBE_QUEUE_LOCK)
     });
