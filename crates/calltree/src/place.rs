@@ -35,11 +35,10 @@ pub fn own_code<'a, S: Iterator<Item = Call<'a>>>(
             name.trim_start_matches('_').starts_with("Py")
                 || starts.iter().any(|start| file.starts_with(start))
         };
+        let is_beneath_the_program = || call.is_kernel || has_interpreter && is_interpreter();
         call.is_interpreted
             || name == COLLECTING
-            || !call.is_kernel
-                && !(has_interpreter && is_interpreter())
-                && is_own_code(name, call.module)
+            || !is_beneath_the_program() && is_own_code(name, call.module)
     }
 }
 

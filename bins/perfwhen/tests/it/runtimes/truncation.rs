@@ -19,7 +19,6 @@ fn whole_stacks_are_not_marked_under_either_c_library() {
             ("dwarf", ""),
             ("dwarf", "thread"),
         ] {
-            println!("{compiler} {method} {mode}");
             let words = format!("-F 499 -e cpu-clock:u --call-graph {method} -- ./spin {mode}");
             assert_under(&record(folder.path(), &words), "spin", |it| {
                 is_whole(it) && has(it, "work")

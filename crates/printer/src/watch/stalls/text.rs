@@ -226,7 +226,7 @@ impl StallText {
             if let Some(last) = worst.last_culprit() {
                 let name = |index: usize| escape(&worst.culprits[index].party.comm);
                 out.format(format_args!(", by {}", name(0)));
-                if name(last).to_string() != name(0).to_string() {
+                if name(last) != name(0) {
                     out.format(format_args!(", which waited for {}", name(last)));
                 }
                 out.text(&at(&group.culprit_place));
