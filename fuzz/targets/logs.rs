@@ -18,7 +18,7 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     // The page would open whichever file a log names.
     let snapshots = digest.groups.iter_mut().flat_map(|it| &mut it.snapshot);
     snapshots.for_each(|snapshot| snapshot.is_here = false);
-    printer::watch::incidents::text(&mut sink(), &digest, bytes.len() % 2 == 0).unwrap();
+    printer::watch::incidents::text(&mut sink(), &digest, bytes.len().is_multiple_of(2)).unwrap();
     printer::watch::incidents::json(&mut sink(), &digest).unwrap();
     incidents::html::write(&digest, &[], &mut warn, sink()).unwrap();
 });

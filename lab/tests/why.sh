@@ -4,6 +4,7 @@ source "$(dirname "$0")/../lib.sh"
 
 # found FILE CAUSE VICTIM_IN [INDEX CULPRIT_IN]: a stall with these functions in its stacks.
 found() {
+    # shellcheck disable=SC2016 # It is jq's variable.
     local has='def has($name): any(.stack[]?; .symbol == $name);'
     expect "$1: $2 in $3${5:+, by $5}" "$1.json" "$has any(.cause == \"$2\" and has(\"$3\") and has(\"main\")
         and ${5:+(.culprits[$4] | has(\"$5\"))}${5:+ and }true)"

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use ebpf::Record as _;
 use evspec::CpuSet;
-use perfring::{Attr, AttrFlags, Event, Layout, RawRecord, Record, SampleType, Scope, kind};
+use perfring::{Attr, AttrFlags, Event, Layout, RawRecord, Record, Ring, SampleType, Scope, kind};
 use resolve::{CallGraph, Resolver};
 use rustc_hash::FxHashMap;
 use session::{
@@ -18,7 +18,7 @@ use session::{
 
 use crate::StallCondition;
 use crate::explain::{Evidence, Explainer};
-use crate::kernel::state::{LongSpan, Observation, Surveyed, message};
+use crate::kernel::state::{LongSpan, Observation, Surveyed};
 use crate::kernel::{Kernel, Output, Targets};
 use crate::named::NamedSpans;
 use crate::syscall_watch::SyscallWatch;
@@ -35,6 +35,8 @@ const SURVEY_SLACK_NS: u64 = 50_000_000;
 
 const RING_BYTES: usize = 8 << 20;
 const ALL_RINGS_BYTES: usize = 256 << 20;
+/// Holds a whole burst of stalls.
+const STALL_RING_BYTES: usize = 256 << 10;
 const SIDE_BAND_RING_BYTES: usize = 256 << 10;
 
 /// Something that the caller should know.
@@ -58,10 +60,11 @@ pub struct StallMonitor {
     session: Session,
     target: Target,
     /// In the order of [`Output::ALL`].
-    layouts: [Arc<Layout>; 4],
+    layouts: [Arc<Layout>; Output::ALL.len()],
     /// A timer whose interrupts come often enough to sample stalls that are shorter than usual.
     timer: Option<Attr>,
     events: BTreeMap<u32, Vec<Event>>,
+    stall_rings: BTreeMap<u32, Ring>,
     output_of_id: FxHashMap<u64, Output>,
     syscalls: SyscallWatch,
     evidence: Evidence,
@@ -125,6 +128,7 @@ impl StallMonitor {
                 .map(|output| Layout::new(&output_attr(output, config.call_graph)).into()),
             timer: short.map(|than| Attr::cpu_clock((than.as_nanos() as u64 / 3).max(250_000))),
             events: BTreeMap::new(),
+            stall_rings: BTreeMap::new(),
             output_of_id: FxHashMap::default(),
             syscalls: SyscallWatch::new(
                 (short.is_none() || config.span.is_some()).then_some(linger),
@@ -145,13 +149,18 @@ impl StallMonitor {
     fn open_cpu(&mut self, cpu: u32) -> Result<(), Error> {
         let mut events = Vec::new();
         for (output, layout) in Output::ALL.into_iter().zip(&self.layouts) {
-            let rings = self.session.rings();
-            let event = rings.open(
-                "the event that carries stalls",
-                layout.attr(),
-                Scope::Cpu(cpu),
-                RingKind::Samples,
-            )?;
+            let name = "the event that carries stalls";
+            let event = session::open_event(name, layout.attr(), Scope::Cpu(cpu))?;
+            if output == Output::Stall {
+                let pages = RingSize::of_bytes(STALL_RING_BYTES).pages;
+                let ring = Ring::map(&event, pages)
+                    .map_err(|cause| session::explain_ring(pages, cause))?;
+                self.stall_rings.insert(cpu, ring);
+            } else {
+                self.session
+                    .rings()
+                    .connect(&event, RingKind::Samples.on(cpu))?;
+            }
             self.kernel.maps.outputs.set(output.index(cpu), &event)?;
             self.output_of_id.insert(event.id(), output);
             events.push(event);
@@ -303,6 +312,15 @@ impl StallMonitor {
 
     fn read(&mut self, resolver: &mut Resolver) -> Result<(), Error> {
         resolver.set_interpreters(self.session.frames().map(|it| it.interpreters().clone()));
+        // First, so that whatever explains these stalls is read too.
+        let layout = &self.layouts[Output::Stall as usize];
+        for ring in self.stall_rings.values_mut() {
+            let batch = ring.batch().map_err(session::Error::from)?;
+            let samples = batch.records().filter(|raw| raw.kind() == kind::SAMPLE);
+            self.ended.extend(
+                samples.filter_map(|raw| LongSpan::from_bytes(layout.sample(raw).ok()?.raw())),
+            );
+        }
         let side_band = session::side_band_layout();
         let take = |ring: RingId, time_ns, raw: RawRecord<'_>| {
             if ring.kind == RingKind::SideBand {
@@ -320,9 +338,7 @@ impl StallMonitor {
             let Ok(sample) = self.layouts[output as usize].sample(raw) else {
                 return;
             };
-            if u64::from_bytes(sample.raw()) == Some(message::STALL) {
-                self.ended.extend(LongSpan::from_bytes(sample.raw()));
-            } else if let Some(observation) = Observation::from_bytes(sample.raw()) {
+            if let Some(observation) = Observation::from_bytes(sample.raw()) {
                 if output == Output::Stack {
                     resolver.add(&Record::Sample(sample), time_ns);
                 }
@@ -455,7 +471,7 @@ fn output_attr(output: Output, call_graph: CallGraph) -> Attr {
             attr.sample_type |= SampleType::CALLCHAIN;
             attr.flags |= AttrFlags::EXCLUDE_CALLCHAIN_USER;
         }
-        Output::Plain => {}
+        Output::Plain | Output::Stall => {}
         Output::Urgent => attr.wakeup = 1,
     }
     attr

@@ -4,7 +4,7 @@ use ebpf::{Block, Builder, KernelStruct, Place, Record, Value, Var};
 use interpreter::Interpreters;
 
 use super::maps::{Maps, Output};
-use super::state::{Cpu, Globals, Identity, Observation, Thread};
+use super::state::{Cpu, Globals, Identity, LongSpan, Observation, Thread, message};
 use crate::StallCondition;
 
 pub const MS: u64 = 1_000_000;
@@ -134,6 +134,20 @@ impl<'a> Hook<'a> {
             (Output::Stack, Some(it)) => it.output(code, outputs, index, record),
             _ => outputs.output(code, index, record),
         }
+    }
+
+    /// Wakes the reader, with a word that says why.
+    pub fn wake_reader(&self, code: &mut Builder<'_>, message: u64) {
+        let word = code.local::<u64>();
+        code.set(word, message);
+        self.write(code, Output::Urgent, word);
+    }
+
+    /// Writes a stall and wakes the reader. The result is 0 if it fitted.
+    pub fn write_stall(&self, code: &mut Builder<'_>, long: LongSpan<Place>) -> Var {
+        let status = self.write(code, Output::Stall, long);
+        self.wake_reader(code, message::WAKE_READER);
+        status
     }
 
     /// Writes `observation` with the whole stack of the current task.

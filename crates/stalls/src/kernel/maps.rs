@@ -20,10 +20,18 @@ pub enum Output {
     Plain,
     /// Plain, and it wakes the reader.
     Urgent,
+    /// A stall. These have a ring of their own, so that stacks cannot crowd them out.
+    Stall,
 }
 
 impl Output {
-    pub const ALL: [Self; 4] = [Self::Stack, Self::KernelStack, Self::Plain, Self::Urgent];
+    pub const ALL: [Self; 5] = [
+        Self::Stack,
+        Self::KernelStack,
+        Self::Plain,
+        Self::Urgent,
+        Self::Stall,
+    ];
 
     pub fn index(self, cpu: u32) -> usize {
         cpu as usize * Self::ALL.len() + self as usize

@@ -3,7 +3,6 @@
 use ebpf::{Builder, KernelStruct, Place, Value, Var};
 
 use super::hook::{Budget, Hook};
-use super::maps::Output;
 use super::places::may_loop;
 use super::state::{LongSpan, Span, Thread, activity, doubt, message, span_kind};
 use crate::StallCondition;
@@ -195,7 +194,7 @@ impl Hook<'_> {
                     });
                     let long = code.local::<LongSpan>();
                     self.describe_span(code, long, thread, task);
-                    let status = self.write(code, Output::Urgent, long);
+                    let status = self.write_stall(code, long);
                     code.leave_if(status.is_zero() | thread.span.doubt.is_set(), done);
                     code.add(counts.lost, 1);
                     code.leave(uncounted);

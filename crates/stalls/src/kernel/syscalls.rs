@@ -5,7 +5,6 @@
 use ebpf::{Builder, Place, Value};
 
 use super::hook::{Hook, MS, Plan};
-use super::maps::Output;
 use super::places::{is_idle_call, may_loop};
 use super::state::{Thread, message};
 use super::waits::UserRegisters;
@@ -81,9 +80,7 @@ impl Hook<'_> {
             code.leave_if(is_news.is_zero(), done);
             code.set(globals.wanted_syscalls_ns, self.now);
             code.when(globals.watches_syscalls.is_zero(), |code| {
-                let word = code.local::<u64>();
-                code.set(word, message::WANTS_SYSCALLS);
-                self.write(code, Output::Urgent, word);
+                self.wake_reader(code, message::WANTS_SYSCALLS);
             });
         });
     }

@@ -16,7 +16,6 @@ use super::function::{ExitKind, UserFunction};
 use super::timing::{Hit, NamedPlan};
 use crate::Error;
 use crate::kernel::hook::Hook;
-use crate::kernel::maps::Output;
 use crate::kernel::state::message;
 
 const REQUESTS: usize = 256;
@@ -84,7 +83,7 @@ impl ReturnSites {
                 let earlier = code.fetch_add(shared.return_hits, 1);
                 code.when(earlier.equals(shared.wake_at), |code| {
                     let hook = Hook::begin(code, named.plan);
-                    wake_reader(code, hook);
+                    hook.wake_reader(code, message::WAKE_READER);
                 });
             }
             ExitKind::Landing | ExitKind::GoPanic => {}
@@ -109,15 +108,9 @@ impl ReturnSites {
             let request = code.element(&shared.requests, earlier % REQUESTS);
             code.set(request.address, address);
             code.set(request.tid, tid);
-            wake_reader(code, hit.hook);
+            hit.hook.wake_reader(code, message::WAKE_READER);
         });
     }
-}
-
-fn wake_reader(code: &mut Builder<'_>, hook: Hook<'_>) {
-    let word = code.local::<u64>();
-    code.set(word, message::WAKE_READER);
-    hook.write(code, Output::Urgent, word);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,7 +6,6 @@ use super::maps::{Details, NamedMaps};
 use super::table::{self, Entry};
 use crate::condition::Subject;
 use crate::kernel::hook::{Budget, Hook, Plan, Targets, task_argument};
-use crate::kernel::maps::Output;
 use crate::kernel::state::{LongSpan, Span, Thread, activity, ending, message, span_kind};
 
 /// What the programs for named spans are built from.
@@ -322,7 +321,7 @@ impl Hit<'_> {
                 }
             }
             code.set(long.end_ns, hook.now);
-            let status = hook.write(code, Output::Urgent, long);
+            let status = hook.write_stall(code, long);
             code.add(hook.cpu.counts.lost, status.is_set());
         });
     }
