@@ -56,7 +56,7 @@ const READING: &[(&str, Effect)] = &[
     ("report -g none --sort dso", Like("report --sort module")),
     (
         "report -g graph --sort comm,dso",
-        Prints("above their callees", "symbol"),
+        Prints("above their callees", "  symbol\n"),
     ),
     ("report --sort overhead,sym", Like("report --sort symbol")),
     (
@@ -233,7 +233,7 @@ const MEASURING: &[(&str, Effect)] = &[
     ("sched script", Like("script")),
     (
         "top --stdio -F 99 -d 1 -E 5 -z -ns comm,dso --duration 0.3",
-        Prints("#", "symbol"),
+        Prints("#", "  symbol\n"),
     ),
     (
         "top -g -K -e faults -c 1 --sort dso -- true",

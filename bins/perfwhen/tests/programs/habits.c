@@ -1,7 +1,8 @@
 // Servers whose idle waits are easy to mistake. Requests come every 5 ms, with two long pauses.
-// usage: habits queue-lock | first-thread | timed-wait
+// usage: habits queue-lock | first-thread | timed-wait | idle-holder
 #define _GNU_SOURCE
 #include <linux/futex.h>
+#include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
@@ -40,6 +41,17 @@ NAMED await_backend(void) {
     until.tv_nsec = (until.tv_nsec + 200000000) % 1000000000;
     sem_timedwait(&never, &until);
 }
+// Its only wait is one that it idles in.
+static pthread_mutex_t table = PTHREAD_MUTEX_INITIALIZER;
+static void *refresh(void *unused) {
+    prctl(PR_SET_NAME, "holder");
+    for (int round = 0;; round++) {
+        if (round % 3 == 0) pthread_mutex_lock(&table);
+        poll(&(struct pollfd){.fd = -1}, 1, 80);
+        if (round % 3 == 0) pthread_mutex_unlock(&table);
+    }
+    return unused;
+}
 static void *nothing(void *unused) { return unused; }
 
 static void send_requests(void) {
@@ -61,12 +73,15 @@ int main(int count, char **words) {
         for (int i = 0; i < 4; i++) pthread_create(&(pthread_t){0}, NULL, worker, NULL);
         pause();
     }
+    if (!strcmp(words[1], "idle-holder")) pthread_create(&(pthread_t){0}, NULL, refresh, NULL);
     int poller = epoll_create1(0);
     epoll_ctl(poller, EPOLL_CTL_ADD, requests[0], &(struct epoll_event){.events = EPOLLIN});
     for (int served = 0;; served++) {
         char request;
         epoll_wait(poller, &(struct epoll_event){0}, 1, -1);
         if (read(requests[0], &request, 1) != 1) return 0;
+        pthread_mutex_lock(&table);
+        pthread_mutex_unlock(&table);
         if (served == 140 && !strcmp(words[1], "first-thread")) pthread_create(&(pthread_t){0}, NULL, nothing, NULL);
         if (served == 140 && !strcmp(words[1], "timed-wait")) await_backend();
     }

@@ -92,8 +92,12 @@ int main(void) {
     AT(gil_holder, struct _gil_runtime_state, last_holder);
     AT(gil_locked, struct _gil_runtime_state, locked);
     AT(interpreter_collecting, PyInterpreterState, gc.collecting);
-    // Early releases of 3.14 have other names for the three generations.
+#if PY_MINOR_VERSION < 14
+    AT(interpreter_young_count, PyInterpreterState, gc.generations[0].count);
+#else
+    // The releases of 3.14 differ in their names for the three generations.
     SHOW(interpreter_young_count, offsetof(PyInterpreterState, gc.permanent_generation.count)
         - 3 * sizeof(struct gc_generation));
+#endif
 #endif
 }

@@ -149,7 +149,8 @@ impl<'a> Explainer<'a> {
         match wait.doubt {
             doubt::PROBABLY_IDLE => is_lock || functions.names_a_pause(),
             doubt::MAYBE_QUEUE_LOCK if matches!(piece.end, End::Open(_)) => {
-                self.owner(piece).is_some()
+                let owner = self.owner(piece);
+                owner.is_some_and(|owner| owner.state.wait.kind != wait_kind::EVENTS)
             }
             doubt::UNUSUAL => is_lock || !piece.timed_out() || functions.names_a_sleep(),
             _ if wait.kind != wait_kind::MUTEX || is_lock || owners::is_surely_a_mutex(wait) => {

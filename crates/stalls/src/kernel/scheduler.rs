@@ -5,7 +5,7 @@ use ebpf::{Builder, KernelStruct, Place, Value, Var};
 use super::deadlines::NOTHING_OVERDUE;
 use super::hook::{Budget, Hook, Plan, task_argument};
 use super::maps::Output;
-use super::state::{PLACES, Stay, Thread, activity, doubt, message, span_kind};
+use super::state::{PLACES, Stay, Thread, activity, doubt, message, span_kind, wait_kind};
 use super::waits::{TASK_INTERRUPTIBLE, UserRegisters, describe_wait};
 
 const TASK_DEAD: u64 = 0x80;
@@ -189,14 +189,18 @@ impl Hook<'_> {
             return;
         }
         let habits = thread.habits;
+        let wait = thread.wait;
+        // A thread that sleeps with a lock held is a culprit, whatever else it does.
+        let has_rested = (wait.is_idle.is_set() | wait.doubt.equals(doubt::PROBABLY_IDLE))
+            & wait.kind.differs(wait_kind::SLEEP);
         code.when(habits.place.below(PLACES), |code| {
             let place = code.element(&habits.places, habits.place);
             code.add(place.waited_ns, waited_ns);
+            code.when(has_rested.clone(), |code| {
+                code.set(habits.rested_in, place.call)
+            });
         });
-        code.when(
-            thread.wait.is_idle.is_set() | thread.wait.doubt.equals(doubt::PROBABLY_IDLE),
-            |code| code.set(habits.rested_ns, self.now),
-        );
+        code.when(has_rested, |code| code.set(habits.rested_ns, self.now));
         code.when(thread.wait.is_idle.is_set(), |code| {
             code.set(habits.woke_ns, self.now);
             code.set(habits.fruitless_ticks, 0);

@@ -205,8 +205,9 @@ ebpf::record! {
         /// Ticks at which it ran without an idle place, while system calls were watched.
         fruitless_ticks: u64,
         is_newborn: u64,
-        /// When it last woke from a wait that was idle, or probably so.
+        /// When it last woke from waiting for work, or probably so, and the call that it waited in.
         rested_ns: u64,
+        rested_in: u64,
         /// A mutex that idle threads have handed to it, and how often in a row.
         queue_lock: u64,
         queue_handovers: u64,

@@ -41,3 +41,16 @@ fn a_handlers_wait_that_times_out_is_a_stall() {
         brief(&stalls)
     );
 }
+
+#[test]
+fn a_lock_is_no_queue_if_its_holder_idles_elsewhere_than_its_waiter() {
+    require_stage!();
+    let stalls = stalls_of("idle-holder");
+    let is_blamed =
+        |stall: &&Value| stall["cause"] == "lock" && stall["culprits"][0]["comm"] == "holder";
+    assert!(
+        stalls.iter().filter(is_blamed).count() >= 2,
+        "{}",
+        brief(&stalls)
+    );
+}
