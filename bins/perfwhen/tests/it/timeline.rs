@@ -278,8 +278,10 @@ fn time_under_a_quota_is_throttled_and_no_wait() {
         number(task, "wait_ns") < others_ns + 20 * MS,
         "{task} {cpu}"
     );
+    // The last period is cut short, and an untraced switch hides the one that it falls in.
+    let missed_ns = 100 * MS * (1 + u64::from(number(cpu, "unknown_ns") > MS));
     assert!(
-        throttled_ns < kernels_ns + 50 * MS && throttled_ns + others_ns + 100 * MS > kernels_ns,
+        throttled_ns < kernels_ns + 50 * MS && throttled_ns + others_ns + missed_ns > kernels_ns,
         "{task} {cpu} {statistics}"
     );
     assert_eq!(

@@ -222,8 +222,9 @@ impl Hook<'_> {
                 code.leave(done);
             });
             code.when(thread.activity.equals(activity::BLOCKED), |code| {
-                code.comment("it was woken while it was still leaving its CPU");
+                code.comment("it was woken while still leaving its CPU, or that was not traced");
                 let waited_ns = self.account(code, thread, span.parts.blocked);
+                self.observe_unseen_wake_up(code, thread, task, waited_ns);
                 code.when(thread.is_target.is_set(), |code| {
                     self.end_wait(code, thread, task, waited_ns)
                 });
@@ -332,6 +333,27 @@ impl Hook<'_> {
                 code.leave(skip);
             });
             self.write(code, Output::KernelStack, observation);
+        });
+    }
+
+    /// A victim's wait has ended, and nobody knows its waker.
+    fn observe_unseen_wake_up(
+        &self,
+        code: &mut Builder<'_>,
+        thread: Thread<Place>,
+        task: KernelStruct,
+        waited_ns: Var,
+    ) {
+        let span = thread.span;
+        code.block(|code, skip| {
+            code.leave_if(!self.is_overdue(span) | thread.wait.is_idle.is_set(), skip);
+            let [weight_ns, _] =
+                self.weigh_wait(code, thread, span.unreported_blocked_ns, waited_ns, skip);
+            let observation = self.observe(code, message::WAKE_UP, task);
+            code.set(observation.since_ns, self.now - waited_ns);
+            code.set(observation.weight_ns, weight_ns);
+            code.copy(observation.wait, thread.wait);
+            self.write(code, Output::Plain, observation);
         });
     }
 
