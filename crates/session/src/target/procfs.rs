@@ -117,8 +117,15 @@ pub(super) fn processes_named(name: &str) -> impl Iterator<Item = u32> {
 /// `roots`, and the descendants of those and of `threads`. This process and its own are left out,
 /// unless it is a root.
 pub(super) fn with_descendants(roots: &[u32], threads: &[Thread]) -> BTreeSet<u32> {
-    // Without CONFIG_PROC_CHILDREN, every process must be asked for its parent. None knows its thread.
-    let by_parent = (!Path::new("/proc/thread-self/children").exists()).then(children_by_parent);
+    // Each thread lists its own children, given CONFIG_PROC_CHILDREN. Asking every process for its
+    // parent needs none, and is quicker where the roots have more threads than there are processes.
+    let root_threads = roots
+        .iter()
+        .flat_map(|&pid| Thread::of_process(pid))
+        .count();
+    let has_many_threads = root_threads > 64 && root_threads > other_processes().count();
+    let lists_children = Path::new("/proc/thread-self/children").exists();
+    let by_parent = (has_many_threads || !lists_children).then(children_by_parent);
     let mut found = BTreeSet::new();
     let mut unvisited = roots.to_vec();
     unvisited.extend(threads.iter().flat_map(|thread| thread.children()));
