@@ -38,7 +38,8 @@ EOF
     found chain lock look_up 1 parse_batch
     found flock lock lock_spool 0 rotate_files
     found stopped stopped main 0 pause_server
-    found neighbour run-queue main 0 encode_video
+    # PREEMPT_RT runs timers in a thread. The neighbour holds that up too, so the server is not even woken.
+    [[ $kernel == *-rt ]] || found neighbour run-queue main 0 encode_video
     found deadlock lock look_up 0 rounds
     found quota throttled main 0 burn_quota
     found frozen stopped main

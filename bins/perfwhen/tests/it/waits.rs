@@ -38,7 +38,11 @@ fn rows_name_who_waited_with_the_longest_wait_first() {
         let number = |name, field: &str| all[place(name)][field].as_u64().unwrap();
         assert!(all.is_sorted_by_key(|row| std::cmp::Reverse(row["max_ns"].as_u64())));
         assert!(place("long_nap") < place("short_naps"), "{how}: {all:?}");
-        assert!(number("short_naps", "waits") >= 100 && number("short_naps", "total") >= 290 * MS);
+        // Of its 100 naps, a few may end before it has left the CPU, or in an untraced switch.
+        assert!(
+            number("short_naps", "waits") >= 90 && number("short_naps", "total") >= 260 * MS,
+            "{how}: {all:?}"
+        );
         assert!(number("long_nap", "max_ns") >= 199 * MS);
         // Whatever else delays them, the blocked time is the sleep that was asked for.
         assert!(
