@@ -22,6 +22,7 @@ helpers! {
     MapUpdateElem = 2,
     MapDeleteElem = 3,
     KtimeGetNs = 5,
+    GetPrandomU32 = 7,
     GetSmpProcessorId = 8,
     TailCall = 12,
     GetCurrentPidTgid = 14,

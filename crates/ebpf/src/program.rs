@@ -2,12 +2,12 @@
 
 use std::ffi::{CStr, CString};
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use crate::btf::Btf;
 use crate::sys::{self, ProgramShape};
-use crate::{Code, Error};
+use crate::{Code, Error, Record};
 
 /// Before Linux 6.4 a full log loses its end, which holds the complaint. Untouched pages are free.
 const LOG_BYTES: usize = 16 << 20;
@@ -133,7 +133,17 @@ impl Program {
         self.open_iterator(None)
     }
 
-    /// The same for an iterator over tasks, on one thread of our pid namespace. Before Linux 6.1
+    /// Runs an iterator to its end, and returns the records that it has written.
+    pub fn collect<R: Record<Word = u64>>(&self) -> Result<Vec<R>, Error> {
+        let mut bytes = Vec::new();
+        let read = self.iterate()?.read_to_end(&mut bytes);
+        read.map_err(Error::during("run the BPF iterator"))?;
+        Ok(Vec::from_iter(
+            bytes.chunks(8 * R::WORDS).filter_map(R::from_bytes),
+        ))
+    }
+
+    /// As [`iterate`](Self::iterate) for an iterator over tasks, on one thread of our pid namespace. Before Linux 6.1
     /// it runs on all.
     pub fn iterate_thread(&self, tid: u32) -> Result<File, Error> {
         self.open_iterator(Some(tid))

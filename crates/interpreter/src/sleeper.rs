@@ -4,7 +4,7 @@ use std::io::Read;
 use std::sync::Mutex;
 
 use ebpf::btf::{Btf, Detail};
-use ebpf::{Builder, Helper, Host, KernelStruct, Program, ProgramType, Value};
+use ebpf::{Builder, Helper, Host, KernelStruct, Program, ProgramType};
 
 use crate::{CallStack, Interpreters, locked};
 
@@ -32,8 +32,7 @@ impl Interpreters {
         let btf = Btf::kernel(Detail::Everything).ok().filter(is_supported)?;
         let mut code = Builder::with_btf(Host::Kernel, &btf);
         let context = KernelStruct::typed(code.context(), "bpf_iter__task");
-        let task = code.pointee(context, "task", "task_struct");
-        code.exit_if(task.address.is_zero());
+        let task = code.iterated_task();
         self.copy_frames(&mut code, Some(task), |code, frames, bytes| {
             let file = code.member(context, "meta.seq");
             code.call(Helper::SeqWrite, [file.into(), frames.address(), bytes]);

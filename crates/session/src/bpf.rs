@@ -3,8 +3,42 @@
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities};
 
+use crate::{Subject, Target};
+
 /// The first kernel that charges BPF's memory to the cgroup, and not to `RLIMIT_MEMLOCK`.
 const CHARGES_THE_CGROUP: (u32, u32) = (5, 11);
+
+/// Which threads a program that sees all of them must take for the target's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Targets {
+    /// Every thread.
+    All,
+    /// Those of a cgroup.
+    Cgroup {
+        /// Whether it is in the unified hierarchy.
+        is_v2: bool,
+    },
+    /// Those that were listed.
+    Tasks {
+        /// Whether their later threads and children are targets too.
+        inherit: bool,
+    },
+}
+
+impl Targets {
+    /// The kind that `target` is.
+    pub fn of(target: &Target) -> Self {
+        match &target.subject {
+            Subject::System => Self::All,
+            Subject::Cgroup(cgroup) => Self::Cgroup {
+                is_v2: cgroup.is_v2(),
+            },
+            Subject::Tasks(_) => Self::Tasks {
+                inherit: target.inherit,
+            },
+        }
+    }
+}
 
 /// The running kernel's major and minor version.
 pub fn kernel_release() -> (u32, u32) {

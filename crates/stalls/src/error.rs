@@ -19,8 +19,6 @@ pub enum Error {
     Bpf(ebpf::Error),
     #[error(transparent)]
     Session(#[from] session::Error),
-    #[error("cannot survey the threads: {0}")]
-    Survey(io::Error),
     #[error("bad span `{span}`: {reason}")]
     BadSpan { span: String, reason: String },
     #[error("bad span `{0}`: it is an event, and a span lasts from one event to another")]

@@ -80,15 +80,7 @@ pub struct StallMonitor {
 impl StallMonitor {
     /// Loads the programs and maps the rings, and starts nothing.
     pub fn open(config: StallConfig, target: Target) -> Result<Self, Error> {
-        let targets = match &target.subject {
-            Subject::System => Targets::All,
-            Subject::Cgroup(cgroup) => Targets::Cgroup {
-                is_v2: cgroup.is_v2(),
-            },
-            Subject::Tasks(_) => Targets::Tasks {
-                inherit: target.inherit,
-            },
-        };
+        let targets = Targets::of(&target);
         let interpreters = config
             .call_graph
             .has_interpreter()
@@ -451,9 +443,7 @@ impl StallMonitor {
         }
         self.kernel.detach();
         self.summary.exit_status = self.target.finish();
-        self.target
-            .closer()
-            .close(Vec::from_iter(self.kernel.resume_probe.take()));
+        self.kernel.on_resume.detach(self.target.closer());
         Ok((stalls, self.summary()))
     }
 }

@@ -3,11 +3,13 @@
 mod callback;
 mod evaluate;
 mod kernel;
+mod task;
 mod value;
 
 use std::sync::Arc;
 
 pub use self::kernel::KernelStruct;
+pub use self::task::{THREAD_POINTER, UserRegisters};
 pub use self::value::{Int, Place, Span, Target, Test, Value, Var};
 use crate::btf::Btf;
 use crate::compile::{

@@ -7,20 +7,14 @@ mod thread;
 
 use ebpf::btf::{self, Btf};
 use ebpf::{
-    Block, Builder, Helper, Int, KernelStruct, PerfEventArray, Place, Record, Span, Test, Value,
-    Var,
+    Block, Builder, Helper, Int, KernelStruct, PerfEventArray, Place, Record, Span, THREAD_POINTER,
+    Test, Value, Var,
 };
 
 pub(crate) use self::gil::GIL_BYTES;
 use crate::Interpreters;
 use crate::layout::OBJECT_BYTES;
 use crate::shared::{self, CopiedFrame, MAX_FRAMES, MAX_PAYLOAD_WORDS, Maps, Scratch, Trailer};
-
-/// Where a task keeps its thread pointer.
-const THREAD_POINTER: &str = match cfg!(target_arch = "aarch64") {
-    true => "thread.uw.tp_value",
-    false => "thread.fsbase",
-};
 
 pub(crate) fn check_architecture(btf: &Btf) -> Result<(), btf::Error> {
     btf.member("task_struct", THREAD_POINTER).map(drop)

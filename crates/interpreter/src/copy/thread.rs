@@ -2,7 +2,7 @@
 
 use ebpf::{Block, Builder, KernelStruct, Test, Value, Var};
 
-use super::{THREAD_POINTER, Walk, keys};
+use super::{Walk, keys};
 use crate::shared::{self, WAYS};
 
 const MAX_THREADS: usize = 8192;
@@ -28,7 +28,7 @@ impl Walk<'_> {
         code.set(search.start_code, start_code);
         code.set(search.keys[0], keys[0]);
         code.set(search.keys[1], keys[1]);
-        let pointer = code.member(task, THREAD_POINTER);
+        let pointer = code.member(task, ebpf::THREAD_POINTER);
         code.set(search.thread_pointer, pointer);
         let [tid, pid, born_ns] = ["pid", "tgid", "start_time"].map(|path| code.member(task, path));
         code.set(search.is_main_thread, tid.equals(pid));

@@ -2,6 +2,7 @@
 
 use ebpf::{Block, Builder, KernelStruct, Place, Record, Value, Var};
 use interpreter::Interpreters;
+pub use session::bpf::Targets;
 
 use super::maps::{Maps, Output};
 use super::state::{Cpu, Globals, Identity, LongSpan, Observation, Thread, message};
@@ -10,20 +11,6 @@ use crate::StallCondition;
 pub const MS: u64 = 1_000_000;
 
 const PF_KTHREAD: u64 = 0x0020_0000;
-
-/// Which threads are targets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Targets {
-    All,
-    /// `is_v2` says in which hierarchy.
-    Cgroup {
-        is_v2: bool,
-    },
-    /// `inherit` says whether their later threads and children are too.
-    Tasks {
-        inherit: bool,
-    },
-}
 
 /// What the programs are built from.
 #[derive(Clone, Copy)]
@@ -211,10 +198,8 @@ impl<'a> Hook<'a> {
 
     /// The number in our pid namespace of the `struct pid` at `path`.
     pub fn number_of(&self, code: &mut Builder<'_>, task: KernelStruct, path: &str) -> Var {
-        let pid = code.pointee(task.untyped(), path, "pid");
         let globals = self.globals(code);
-        let namespace = KernelStruct::probed(code.keep(globals.pid_namespace), "pid_namespace");
-        code.pid_number(pid, namespace)
+        code.task_number(task, path, globals.pid_namespace)
     }
 }
 
@@ -230,9 +215,4 @@ impl Plan<'_> {
         code.leave_if(host_tid.is_zero(), missing);
         self.maps.threads.get(code, host_tid, missing)
     }
-}
-
-/// A typed tracepoint's argument that is a task.
-pub fn task_argument(code: &mut Builder<'_>, index: usize) -> KernelStruct {
-    KernelStruct::typed(code.keep(code.argument(index)), "task_struct")
 }

@@ -15,15 +15,13 @@ mod targets;
 mod tick;
 pub(crate) mod waits;
 
-use std::io::Read;
-use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ebpf::btf::{Btf, Detail};
-use ebpf::{Builder, Host, Link, Program, ProgramType, Record};
-use evspec::{Catalog, CpuSet};
+use ebpf::{Builder, Host, Link, Program, ProgramType};
+use evspec::CpuSet;
 use interpreter::Interpreters;
-use perfring::{Event, Scope};
+use session::{ResumeError, ResumeHook};
 
 use self::hook::Plan;
 pub(crate) use self::hook::Targets;
@@ -46,20 +44,15 @@ const TRACEPOINTS: [(&str, Emit); 7] = [
     ("hrtimer_expire_entry", tick::tick),
 ];
 
-/// What compilers call the first function that runs in a task after a switch to it.
-const RESUME_FUNCTIONS: [&str; 2] = ["finish_task_switch.isra.0", "finish_task_switch"];
-
 #[derive(Debug)]
 pub(crate) struct Kernel {
     pub maps: Maps,
     on_tracepoints: Vec<Program>,
-    /// For kernels without a tracepoint for the purpose.
-    on_resume_probe: Option<Program>,
+    pub on_resume: ResumeHook,
     on_syscalls: Program,
     enlist: Program,
     survey: Program,
     links: Vec<Link>,
-    pub resume_probe: Option<Event>,
     /// Until the monitor takes them.
     pub named: Option<NamedSpans>,
 }
@@ -106,13 +99,6 @@ impl Kernel {
 
         load("introduce", ProgramType::RawTracepoint, targets::introduce)?.test_run()?;
         let mut on_tracepoints = Vec::new();
-        let mut on_resume_probe = None;
-        match ProgramType::typed_tracepoint(&btf, "sched_exit_tp") {
-            Ok(kind) => on_tracepoints.push(load("resume", kind, scheduler::resume)?),
-            Err(_) => {
-                on_resume_probe = Some(load("resume", ProgramType::Probe, scheduler::resume)?)
-            }
-        }
         for (name, emit) in TRACEPOINTS {
             on_tracepoints.push(on(name, emit)?);
         }
@@ -124,26 +110,21 @@ impl Kernel {
         Ok(Self {
             named: named.transpose()?,
             on_tracepoints,
-            on_resume_probe,
+            on_resume: ResumeHook::load(&btf, |kind| load("resume", kind, scheduler::resume))?,
             on_syscalls: on("sys_enter", syscalls::enter)?,
             enlist: load("enlist", over_tasks, survey::enlist)?,
             survey: load("survey", over_tasks, survey::survey)?,
             links: Vec::new(),
-            resume_probe: None,
             maps,
         })
     }
 
     /// `cpu` is any that is online.
     pub fn attach(&mut self, cpu: u32) -> Result<(), Error> {
-        if let Some(program) = &self.on_resume_probe {
-            let mut attempts = RESUME_FUNCTIONS
-                .iter()
-                .map(|function| probe(function, cpu, program));
-            let first = attempts.next().expect("there is a name");
-            let opened = first.or_else(|error| attempts.find_map(Result::ok).ok_or(error));
-            self.resume_probe = Some(opened.map_err(Error::NoResumeHook)?);
-        }
+        self.on_resume.attach(cpu).map_err(|error| match error {
+            ResumeError::Bpf(error) => error.into(),
+            ResumeError::NoProbe(reason) => Error::NoResumeHook(reason),
+        })?;
         for program in &self.on_tracepoints {
             self.links.push(program.attach()?);
         }
@@ -163,7 +144,8 @@ impl Kernel {
         for tid in tids {
             self.maps.wanted.write(tid.into(), 0)?;
         }
-        run(&self.enlist).map(drop)
+        self.enlist.collect::<u64>()?;
+        Ok(())
     }
 
     /// The threads whose spans are due to be announced. Each span comes once.
@@ -192,9 +174,7 @@ impl Kernel {
             .shared(0)
             .surveyed_tid
             .store(tid.into(), Relaxed);
-        let bytes = run(&self.survey)?;
-        let records = bytes.chunks(8 * <Surveyed>::WORDS);
-        Ok(records.filter_map(Surveyed::from_bytes).collect())
+        Ok(self.survey.collect()?)
     }
 
     /// The deadlines of the spans that are open.
@@ -204,28 +184,4 @@ impl Kernel {
         used.map(|slot| slot.load(Relaxed))
             .filter(|deadline_ns| *deadline_ns > 0)
     }
-}
-
-fn run(iterator: &Program) -> Result<Vec<u8>, Error> {
-    let mut bytes = Vec::new();
-    iterator
-        .iterate()?
-        .read_to_end(&mut bytes)
-        .map_err(Error::Survey)?;
-    Ok(bytes)
-}
-
-/// A program on a probe runs on all CPUs, whichever its event is on.
-fn probe(function: &str, cpu: u32, program: &Program) -> Result<Event, String> {
-    let open = || -> Result<_, evspec::Error> {
-        let event = Catalog::new()
-            .events(&[format!("kprobe:{function}")])?
-            .remove(0);
-        event.open(&event.attr(None).unwrap_or_default(), Scope::Cpu(cpu), None)
-    };
-    let mut event = open().map_err(|error| error.to_string())?;
-    event
-        .set_bpf(program.as_fd())
-        .map_err(|error| error.to_string())?;
-    Ok(event)
 }

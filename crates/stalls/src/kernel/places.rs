@@ -4,12 +4,12 @@
 //! that it visits regularly, and of those the shallowest, since a loop waits for work above the
 //! code that does the work. Any other wait is judged against that.
 
-use ebpf::{Builder, KernelStruct, Place, Record, Test, Value, Var};
+use ebpf::{Builder, KernelStruct, Place, Record, Test, UserRegisters, Value, Var};
 
 use super::hook::{Hook, MS};
 use super::queue_lock::judge_mutex;
 use super::state::{Habits, PLACES, Thread, WaitingPlace, doubt, wait_kind};
-use super::waits::{TASK_INTERRUPTIBLE, UserRegisters, describe_wait, is_stopped};
+use super::waits::{TASK_INTERRUPTIBLE, call_of, describe_wait, is_stopped};
 
 /// A place can be the main one after this many visits, over this long.
 const ESTABLISHING_VISITS: u64 = 3;
@@ -62,7 +62,7 @@ impl Hook<'_> {
         let is_restart =
             registers.syscall().equals(libc::SYS_restart_syscall) & wait.syscall.is_set();
         let syscall = code.keep(is_restart.select(wait.syscall, registers.syscall()));
-        let call = code.keep(registers.call(syscall));
+        let call = code.keep(call_of(registers, syscall));
         let sp = code.keep(registers.sp());
         code.block(|code, done| {
             code.comment("most waits are at the main place");

@@ -1,12 +1,12 @@
 //! The programs on the scheduler's tracepoints. They run at every switch, so their usual paths are short.
 
-use ebpf::{Builder, KernelStruct, Place, Value, Var};
+use ebpf::{Builder, KernelStruct, Place, UserRegisters, Value, Var};
 
 use super::deadlines::NOTHING_OVERDUE;
-use super::hook::{Budget, Hook, Plan, task_argument};
+use super::hook::{Budget, Hook, Plan};
 use super::maps::Output;
 use super::state::{PLACES, Stay, Thread, activity, doubt, message, span_kind, wait_kind};
-use super::waits::{TASK_INTERRUPTIBLE, UserRegisters, describe_wait};
+use super::waits::{TASK_INTERRUPTIBLE, call_of, describe_wait};
 
 const TASK_DEAD: u64 = 0x80;
 
@@ -17,7 +17,7 @@ const NOTES: [Budget; 2] = [Budget::VictimNote, Budget::OtherNote];
 pub fn switch(code: &mut Builder<'_>, plan: Plan<'_>) {
     let hook = Hook::begin(code, plan);
     code.block(|code, done| {
-        let previous = task_argument(code, 1);
+        let previous = code.task_argument(1);
         let host_tid = code.member(previous, "pid");
         code.leave_if(host_tid.is_zero(), done);
         let state = code.member(previous, "__state");
@@ -38,7 +38,7 @@ pub fn switch(code: &mut Builder<'_>, plan: Plan<'_>) {
         });
     });
     code.block(|code, done| {
-        let next = task_argument(code, 2);
+        let next = code.task_argument(2);
         let thread = plan.thread(code, next, done);
         hook.switch_in(code, thread, next);
     });
@@ -48,7 +48,7 @@ pub fn switch(code: &mut Builder<'_>, plan: Plan<'_>) {
 /// At `sched_waking`, which runs in the waker.
 pub fn waking(code: &mut Builder<'_>, plan: Plan<'_>) {
     code.block(|code, done| {
-        let task = task_argument(code, 0);
+        let task = code.task_argument(0);
         let thread = plan.thread(code, task, done);
         code.leave_if(thread.activity.differs(activity::BLOCKED), done);
         let hook = Hook::begin(code, plan);
@@ -66,7 +66,7 @@ pub fn waking(code: &mut Builder<'_>, plan: Plan<'_>) {
 /// At `sched_migrate_task`, which comes before the task's CPU changes.
 pub fn migrate(code: &mut Builder<'_>, plan: Plan<'_>) {
     code.block(|code, done| {
-        let task = task_argument(code, 0);
+        let task = code.task_argument(0);
         let thread = plan.thread(code, task, done);
         code.leave_if(thread.activity.differs(activity::READY), done);
         let now = code.now_ns();
@@ -159,7 +159,7 @@ impl Hook<'_> {
                     code.when(
                         habits
                             .last_pass
-                            .equals(registers.call(syscall) ^ registers.sp() << 16),
+                            .equals(call_of(registers, syscall) ^ registers.sp() << 16),
                         |code| {
                             self.abandon_turn(code, thread);
                         },
@@ -394,7 +394,7 @@ impl Hook<'_> {
             code.set(observation.throttled_ns, throttled_ns);
             end_stay(code, thread, self.cpu_index, self.now);
             code.copy(observation.longest_stay, thread.readiness.longest_stay);
-            let previous = task_argument(code, 1);
+            let previous = code.task_argument(1);
             self.identify(code, observation.other, previous);
             code.set(observation.other_since_ns, self.cpu.switched_ns);
             self.write(code, Output::Plain, observation);

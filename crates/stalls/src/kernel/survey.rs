@@ -1,12 +1,11 @@
 //! The programs that walk over all tasks, to find the targets and the stalls that do not end.
 
-use ebpf::{Block, Builder, Helper, KernelStruct, Place, Span, Value};
+use ebpf::{Block, Builder, KernelStruct, Place, UserRegisters, Value};
 
 use super::hook::{Hook, Plan, Targets};
 use super::quota::throttled_ns;
 use super::scheduler::end_stay;
 use super::state::{Identity, Surveyed, Thread, activity, message};
-use super::waits::UserRegisters;
 use crate::ANNOUNCE_AFTER;
 
 /// In place of one thread's id: those whose spans are due to be announced, or those whose spans were.
@@ -14,12 +13,8 @@ pub const DUE: u32 = 0;
 pub const ANNOUNCED: u32 = u32::MAX;
 
 fn each_task(code: &mut Builder<'_>, body: impl FnOnce(&mut Builder<'_>, KernelStruct, Block)) {
-    code.block(|code, skip| {
-        let context = KernelStruct::typed(code.context(), "bpf_iter__task");
-        let task = code.pointee(context, "task", "task_struct");
-        code.leave_if(task.address.is_zero(), skip);
-        body(code, task, skip);
-    });
+    let task = code.iterated_task();
+    code.block(|code, skip| body(code, task, skip));
 }
 
 /// Marks the targets, and looks at the waits that they are in already.
@@ -115,13 +110,7 @@ pub fn survey(code: &mut Builder<'_>, plan: Plan<'_>) {
             });
         });
         hook.describe_thread(code, surveyed, thread, task);
-        let context = KernelStruct::typed(code.context(), "bpf_iter__task");
-        let file = code.member(context, "meta.seq");
-        let payload = Span::from(surveyed);
-        let status = code.call(
-            Helper::SeqWrite,
-            [file.into(), payload.first.address(), payload.bytes().into()],
-        );
+        let status = code.write_for_iterator(surveyed);
         // A task that did not fit into this read comes again.
         code.when(
             status.is_zero() & globals.surveyed_tid.equals(DUE),
@@ -171,18 +160,8 @@ impl Hook<'_> {
             self.identify_lock_owner(code, surveyed.owner, task);
         });
         let registers = UserRegisters::of(code, task);
-        let values = [registers.ip(), registers.sp(), registers.frame_pointer()];
-        code.copy(surveyed.registers, values);
-        let stack = Span::from(surveyed.kernel_stack);
-        code.call(
-            Helper::GetTaskStack,
-            [
-                task.address.into(),
-                stack.first.address(),
-                stack.bytes().into(),
-                0.into(),
-            ],
-        );
+        code.copy(surveyed.registers, registers.for_unwinding());
+        code.copy_kernel_stack(surveyed.kernel_stack, task);
     }
 
     /// Some kernels note which of their locks a task waits for.

@@ -2,12 +2,12 @@
 //!
 //! Watching system calls slows all of them on the machine, so it is done only while a thread needs it.
 
-use ebpf::{Builder, Place, Value};
+use ebpf::{Builder, Place, UserRegisters, Value};
 
 use super::hook::{Hook, MS, Plan};
 use super::places::{is_idle_call, may_loop};
 use super::state::{Thread, message};
-use super::waits::UserRegisters;
+use super::waits::{call_of, kind_of};
 
 /// A thread with no idle place is tried after running this long, and given up after this many ticks.
 const TRY_AFTER_NS: u64 = 200 * MS;
@@ -22,9 +22,9 @@ pub fn enter(code: &mut Builder<'_>, plan: Plan<'_>) {
         let habits = thread.habits;
         let registers = UserRegisters::at(code.keep(code.argument(0)));
         let syscall = code.keep(registers.syscall());
-        let call = code.keep(registers.call(syscall));
+        let call = code.keep(call_of(registers, syscall));
         let sp = code.keep(registers.sp());
-        let kind = registers.kind(code, syscall);
+        let kind = kind_of(code, registers, syscall);
         code.leave_if(
             !is_idle_call(habits, kind, call, sp, registers.argument(0)),
             done,

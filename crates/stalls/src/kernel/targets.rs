@@ -2,13 +2,12 @@
 
 use ebpf::{Block, Builder, KernelStruct, Place, Value};
 
-use super::hook::{Hook, Plan, Targets, task_argument};
+use super::hook::{Hook, Plan, Targets};
 use super::state::{Thread, activity};
 
 /// `task_struct.flags`: it runs only kernel code, for the kernel or for io_uring.
 const PF_NO_USER_CODE: u64 = 0x0020_0000 | 0x10;
 const PF_EXITING: u64 = 4;
-const MAX_CGROUP_DEPTH: u32 = 16;
 
 impl Hook<'_> {
     /// Gives `task` a blank state in place of any other. If there is no room, it leaves `failed`.
@@ -69,37 +68,15 @@ impl Hook<'_> {
             code.set(thread.checked_cgroups, cgroups);
             code.set(thread.checked_target_id, globals.target_cgroup_id);
             code.set(thread.is_target, 0);
-            let cgroup = cgroup_of(code, task, is_v2);
-            code.repeat(MAX_CGROUP_DEPTH, |code, _, done| {
-                let id = code.member(cgroup, "kn.id");
-                code.leave_if(id.is_zero(), done);
-                code.when(id.equals(globals.target_cgroup_id), |code| {
-                    self.target_if_eligible(code, thread, task);
-                    code.leave(done);
-                });
-                let parent = code.member(cgroup, "self.parent.cgroup");
-                code.set(cgroup.address, parent);
+            let is_member = code.is_in_cgroup(task, globals.target_cgroup_id, is_v2);
+            code.when(is_member, |code| {
+                self.target_if_eligible(code, thread, task)
             });
             code.when(thread.is_target.is_zero(), |code| {
                 self.abandon_turn(code, thread)
             });
         });
     }
-}
-
-/// The task's cgroup in the hierarchy that perf events use.
-fn cgroup_of(code: &mut Builder<'_>, task: KernelStruct, is_v2: bool) -> KernelStruct {
-    if is_v2 {
-        return code.pointee(task.untyped(), "cgroups.dfl_cgrp", "cgroup");
-    }
-    let controller = code.ask(|btf| btf.enumerator("cgroup_subsys_id", "perf_event_cgrp_id"));
-    let states = code.member_address(task.untyped(), "cgroups.subsys");
-    let state = code.read_kernel(states + 8 * controller, 8);
-    code.pointee(
-        KernelStruct::probed(state, "cgroup_subsys_state"),
-        "cgroup",
-        "cgroup",
-    )
 }
 
 /// Runs once, in our own thread, to note our pid namespace and our pid.
@@ -118,8 +95,8 @@ pub fn introduce(code: &mut Builder<'_>, plan: Plan<'_>) {
 /// At `sched_process_fork`.
 pub fn fork(code: &mut Builder<'_>, plan: Plan<'_>) {
     let hook = Hook::begin(code, plan);
-    let parent = task_argument(code, 0);
-    let child = task_argument(code, 1);
+    let parent = code.task_argument(0);
+    let child = code.task_argument(1);
     code.block(|code, done| {
         let thread = hook.create_thread(code, child, done);
         code.set(thread.habits.is_newborn, 1);
@@ -137,7 +114,7 @@ pub fn fork(code: &mut Builder<'_>, plan: Plan<'_>) {
 /// At `sched_process_exec`: a new program has no habits, and a thread may have taken its leader's id.
 pub fn exec(code: &mut Builder<'_>, plan: Plan<'_>) {
     let hook = Hook::begin(code, plan);
-    let task = task_argument(code, 0);
+    let task = code.task_argument(0);
     let old_tid = code.keep(code.argument(1) & u32::MAX);
     code.block(|code, done| {
         let old = plan.maps.threads.get(code, old_tid, done);
@@ -153,7 +130,7 @@ pub fn exec(code: &mut Builder<'_>, plan: Plan<'_>) {
 /// At `sched_process_exit`. The time that the kernel then takes to free a process is no stall.
 pub fn exit(code: &mut Builder<'_>, plan: Plan<'_>) {
     let hook = Hook::begin(code, plan);
-    let task = task_argument(code, 0);
+    let task = code.task_argument(0);
     code.block(|code, done| {
         let thread = plan.thread(code, task, done);
         code.leave_if(thread.activity.differs(activity::RUNNING), done);

@@ -1,6 +1,6 @@
 //! Tells from a thread's registers what kind of wait it is in.
 
-use ebpf::{Builder, Helper, Int, KernelStruct, Place, Test, Value, Var};
+use ebpf::{Builder, Int, KernelStruct, Place, Test, UserRegisters, Value, Var};
 use interpreter::Interpreters;
 
 use super::state::{Wait, wait_kind};
@@ -10,36 +10,6 @@ pub const TASK_INTERRUPTIBLE: u64 = 1;
 const TASK_STOPPED: u64 = 4 | 8 | 0x8000;
 /// `task_struct.jobctl`: it is on its way into the cgroup v2 freezer, or in it.
 const JOBCTL_TRAP_FREEZE: u64 = 1 << 23;
-
-/// Byte offsets in `struct pt_regs`, which are part of the ABI.
-struct RegisterOffsets {
-    ip: usize,
-    sp: usize,
-    frame_pointer: usize,
-    syscall: usize,
-    arguments: [usize; 3],
-    /// The word that tells 32-bit code from 64-bit code.
-    mode: usize,
-}
-
-#[cfg(not(target_arch = "aarch64"))]
-const OFFSETS: RegisterOffsets = RegisterOffsets {
-    ip: 128,
-    sp: 152,
-    frame_pointer: 32,
-    syscall: 120,
-    arguments: [112, 104, 96],
-    mode: 136,
-};
-#[cfg(target_arch = "aarch64")]
-const OFFSETS: RegisterOffsets = RegisterOffsets {
-    ip: 256,
-    sp: 248,
-    frame_pointer: 232,
-    syscall: 280,
-    arguments: [272, 8, 16],
-    mode: 264,
-};
 
 /// The calls that newer architectures have only in another form.
 #[cfg(target_arch = "x86_64")]
@@ -99,96 +69,49 @@ pub fn is_poll(syscall: u64) -> bool {
     calls.concat().contains(&syscall.cast_signed())
 }
 
-/// The registers with which a task entered the kernel.
-#[derive(Clone, Copy)]
-pub struct UserRegisters(Place);
+/// Tells the calls of one thread apart, together with its stack pointer.
+pub fn call_of(registers: UserRegisters, syscall: Var) -> Int {
+    registers.ip() ^ syscall << 48
+}
 
-impl UserRegisters {
-    pub fn of(code: &mut Builder<'_>, task: KernelStruct) -> Self {
-        Self::at(code.call(Helper::TaskPtRegs, [task.address.into()]))
-    }
-
-    pub fn at(pointer: Var) -> Self {
-        Self(pointer.at(0))
-    }
-
-    pub fn ip(self) -> Place {
-        self.0.part(OFFSETS.ip, 8)
-    }
-
-    pub fn sp(self) -> Place {
-        self.0.part(OFFSETS.sp, 8)
-    }
-
-    pub fn frame_pointer(self) -> Place {
-        self.0.part(OFFSETS.frame_pointer, 8)
-    }
-
-    /// It is above `i32::MAX` outside a system call.
-    pub fn syscall(self) -> Place {
-        self.0.part(OFFSETS.syscall, 4)
-    }
-
-    pub fn argument(self, index: usize) -> Place {
-        self.0.part(OFFSETS.arguments[index], 8)
-    }
-
-    fn int_argument(self, index: usize) -> Place {
-        self.0.part(OFFSETS.arguments[index], 4)
-    }
-
-    pub fn is_32_bit(self) -> Test {
-        let mode = self.0.part(OFFSETS.mode, 2);
-        match cfg!(target_arch = "aarch64") {
-            true => mode.has_any(0x10),
-            false => mode.equals(0x23),
-        }
-    }
-
-    /// Tells the calls of one thread apart, together with its stack pointer.
-    pub fn call(self, syscall: Var) -> Int {
-        self.ip() ^ syscall << 48
-    }
-
-    /// The kind of wait that `syscall` would block in.
-    pub fn kind(self, code: &mut Builder<'_>, syscall: Var) -> Var {
-        let is = |modern: &[i64], legacy: &[i64]| syscall.is_one_of([modern, legacy].concat());
-        let by_descriptors = |count: Place, one: u64| {
-            let some = count.equals(1).select(one, wait_kind::POLL);
-            count.is_zero().select(wait_kind::SLEEP, some)
-        };
-        // glibc's, Rust's and Go's mutexes wait for the value 2, and others set the top bit alone
-        // or beside their owner's id.
-        let value = self.int_argument(2);
-        let is_mutex = value.equals(2)
-            | (value >> 22).equals(1 << 9)
-            | (self.argument(1) & FUTEX_COMMAND).is_one_of(FUTEX_LOCK_PI);
-        let cases = [
-            (syscall.above(i32::MAX), wait_kind::BUSY.into()),
-            (self.is_32_bit(), wait_kind::READ.into()),
-            (
-                is(&[libc::SYS_futex], &[]),
-                is_mutex.select(wait_kind::MUTEX, wait_kind::CONDITION),
-            ),
-            (is(&EVENTS, legacy::EVENTS), wait_kind::EVENTS.into()),
-            (
-                is(&[libc::SYS_ppoll], legacy::POLL),
-                by_descriptors(self.int_argument(1), wait_kind::READ),
-            ),
-            (
-                is(&[libc::SYS_pselect6], legacy::SELECT),
-                by_descriptors(self.int_argument(0), wait_kind::READ),
-            ),
-            (is(&SLEEPS, &[]), wait_kind::SLEEP.into()),
-            (is(&WRITES, legacy::WRITE), wait_kind::BUSY.into()),
-            (
-                is(&[libc::SYS_flock, libc::SYS_fcntl], &[]),
-                wait_kind::FILE_LOCK.into(),
-            ),
-        ];
-        let choose = |rest: Int, (test, kind): (Test, Int)| test.select(kind, rest);
-        code.keep(cases.into_iter().rev().fold(wait_kind::READ.into(), choose))
-    }
+/// The kind of wait that `syscall` would block in.
+pub fn kind_of(code: &mut Builder<'_>, registers: UserRegisters, syscall: Var) -> Var {
+    let is = |modern: &[i64], legacy: &[i64]| syscall.is_one_of([modern, legacy].concat());
+    let by_descriptors = |count: Place, one: u64| {
+        let some = count.equals(1).select(one, wait_kind::POLL);
+        count.is_zero().select(wait_kind::SLEEP, some)
+    };
+    // glibc's, Rust's and Go's mutexes wait for the value 2, and others set the top bit alone
+    // or beside their owner's id.
+    let value = registers.int_argument(2);
+    let is_mutex = value.equals(2)
+        | (value >> 22).equals(1 << 9)
+        | (registers.argument(1) & FUTEX_COMMAND).is_one_of(FUTEX_LOCK_PI);
+    let cases = [
+        (syscall.above(i32::MAX), wait_kind::BUSY.into()),
+        (registers.is_32_bit(), wait_kind::READ.into()),
+        (
+            is(&[libc::SYS_futex], &[]),
+            is_mutex.select(wait_kind::MUTEX, wait_kind::CONDITION),
+        ),
+        (is(&EVENTS, legacy::EVENTS), wait_kind::EVENTS.into()),
+        (
+            is(&[libc::SYS_ppoll], legacy::POLL),
+            by_descriptors(registers.int_argument(1), wait_kind::READ),
+        ),
+        (
+            is(&[libc::SYS_pselect6], legacy::SELECT),
+            by_descriptors(registers.int_argument(0), wait_kind::READ),
+        ),
+        (is(&SLEEPS, &[]), wait_kind::SLEEP.into()),
+        (is(&WRITES, legacy::WRITE), wait_kind::BUSY.into()),
+        (
+            is(&[libc::SYS_flock, libc::SYS_fcntl], &[]),
+            wait_kind::FILE_LOCK.into(),
+        ),
+    ];
+    let choose = |rest: Int, (test, kind): (Test, Int)| test.select(kind, rest);
+    code.keep(cases.into_iter().rev().fold(wait_kind::READ.into(), choose))
 }
 
 /// Whether a blocked task is stopped, traced or frozen.
@@ -221,7 +144,7 @@ pub fn describe_wait(
     code.when(
         wait.kind.equals(wait_kind::BUSY) & state.has_any(TASK_INTERRUPTIBLE),
         |code| {
-            let kind = registers.kind(code, syscall);
+            let kind = kind_of(code, registers, syscall);
             code.set(wait.kind, kind);
         },
     );

@@ -5,7 +5,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use ebpf::{Array, Block, Builder, Helper, Host, Place, Record, Span, Value, Var};
+use ebpf::{Array, Block, Builder, Helper, Host, Place, Record, Span, UserRegisters, Value, Var};
 use syscalls::{Errno, Sysno};
 use tracefs::Tracefs;
 
@@ -14,7 +14,6 @@ use super::details::{EventFields, FieldValue, SyscallDetails, bytes_of, text_of}
 use super::fetch::register::SYSCALL_ARGUMENTS;
 use super::maps::Details;
 use super::timing::{Hit, NamedPlan, Open};
-use crate::kernel::waits::UserRegisters;
 
 /// Above every call's number.
 const NUMBERS: usize = 1024;

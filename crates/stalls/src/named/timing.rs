@@ -5,7 +5,7 @@ use ebpf::{Block, Builder, Int, KernelStruct, Place, Value, Var};
 use super::maps::{Details, NamedMaps};
 use super::table::{self, Entry};
 use crate::condition::Subject;
-use crate::kernel::hook::{Budget, Hook, Plan, Targets, task_argument};
+use crate::kernel::hook::{Budget, Hook, Plan, Targets};
 use crate::kernel::state::{LongSpan, Span, Thread, activity, ending, message, span_kind};
 
 /// What the programs for named spans are built from.
@@ -129,7 +129,7 @@ impl<'a> NamedPlan<'a> {
         host_tid: Option<Int>,
         body: impl FnOnce(&mut Builder<'_>, Hit<'a>, Open),
     ) {
-        let task = task_argument(code, 0);
+        let task = code.task_argument(0);
         let host_tid = match host_tid {
             Some(host_tid) => code.keep(host_tid),
             None => code.member(task, "pid"),
