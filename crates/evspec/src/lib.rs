@@ -9,6 +9,8 @@
 //! let counter = events[0].open(&attr, Scope::Cpu(0), None)?;
 //! # Ok::<(), evspec::Error>(())
 //! ```
+//!
+//! `uprobe:`, `uretprobe:` and `usdt:` events need the feature `uprobes`.
 #![forbid(unsafe_code)]
 
 mod cpus;
@@ -20,4 +22,5 @@ pub use cpus::CpuSet;
 pub use error::{Error, Refusal};
 pub use event::{Catalog, EventSpec, Generic, Group, Kind, Listed, Modifiers, Rate, Selection};
 pub use explain::may_count_kernel;
+#[cfg(feature = "uprobes")]
 pub use probes::TargetFiles;

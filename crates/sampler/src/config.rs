@@ -1,7 +1,9 @@
 //! The settings of a run.
 
+#[cfg(feature = "interpreter")]
 use std::sync::Arc;
 
+#[cfg(feature = "interpreter")]
 use interpreter::Interpreters;
 use perfring::Attr;
 
@@ -74,6 +76,7 @@ pub struct Config {
     /// The fields, flags, registers and stack size that each delivered tick's sample adds.
     pub sample: Attr,
     /// Has the kernel copy the frames of these for each delivered tick. It needs the side band's mappings.
+    #[cfg(feature = "interpreter")]
     pub interpreters: Option<Arc<Interpreters>>,
     /// A fuller form of `sample`, with a copy of the stack, for when the kernel judges and delivers
     /// only hits. A hit that comes too soon after others, or finds their copies unread, gets `sample`.
@@ -106,6 +109,7 @@ impl Config {
             allow_screened: false,
             explain_lateness: false,
             sample: Attr::default(),
+            #[cfg(feature = "interpreter")]
             interpreters: None,
             hit_sample: None,
             side_band: Attr::default(),

@@ -6,15 +6,15 @@ mod screening;
 mod tests;
 
 use std::os::fd::BorrowedFd;
+#[cfg(feature = "interpreter")]
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use evspec::CpuSet;
+#[cfg(feature = "interpreter")]
 use interpreter::Interpreters;
 use perfring::{Layout, Record, Task};
-use session::{
-    Change, FrameCopier, Release, RingKind, SampleSource, Session, Target, Tasks, Thread, Warning,
-};
+use session::{Change, Release, RingKind, Session, Target, Tasks, Thread, Warning};
 
 use self::engine::Engine;
 use self::screening::Screening;
@@ -41,6 +41,7 @@ pub struct Sampler<A> {
     target: Target,
     side_band: Layout,
     pace: Pace,
+    #[cfg(feature = "interpreter")]
     interpreters: Option<Arc<Interpreters>>,
     notices: Vec<Notice>,
     screening: Screening,
@@ -73,6 +74,7 @@ impl<A: Analyzer> Sampler<A> {
             timers,
             target,
             notices,
+            #[cfg(feature = "interpreter")]
             interpreters: config.interpreters.clone(),
             has_missed_a_thread: false,
             last_read_ns: 0,
@@ -106,6 +108,7 @@ impl<A: Analyzer> Sampler<A> {
     }
 
     /// Those of [`Config::interpreters`], for the resolver.
+    #[cfg(feature = "interpreter")]
     pub fn interpreters(&self) -> Option<Arc<Interpreters>> {
         self.interpreters.clone()
     }
@@ -131,14 +134,15 @@ impl<A: Analyzer> Sampler<A> {
             .drain(..)
             .for_each(|notice| sink.notice(notice));
         self.look_for_screening(sink);
+        #[cfg(feature = "interpreter")]
         if let Some(interpreters) = self.interpreters.clone() {
             // Without a program of ours, the timers write their samples themselves.
             let source = self
                 .engine
                 .kernel()
                 .is_none()
-                .then_some(SampleSource::Timer);
-            let frames = FrameCopier::new(interpreters, source.as_slice());
+                .then_some(session::SampleSource::Timer);
+            let frames = session::FrameCopier::new(interpreters, source.as_slice());
             self.session.follow_interpreters(frames, &self.target);
         }
         self.started_ns = monotonic_ns();
@@ -274,6 +278,7 @@ impl<A: Analyzer> Sampler<A> {
             }
             Ok(sink.side_band(&record, time_ns)?)
         })?;
+        #[cfg(feature = "interpreter")]
         if let Some(interpreters) = &self.interpreters {
             interpreters.forget_before(released_ns);
         }

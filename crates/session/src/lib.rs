@@ -35,9 +35,11 @@ mod cgroup_watch;
 mod descendants;
 mod doctor;
 mod error;
+#[cfg(feature = "interpreter")]
 mod frames;
 mod hotplug;
 mod order;
+mod records;
 mod resume_hook;
 mod rings;
 mod session;
@@ -46,8 +48,10 @@ mod warning;
 
 pub use doctor::{Check, diagnose};
 pub use error::Error;
-pub use frames::{FrameCopier, RingRecords, SampleSource, interpreters};
+#[cfg(feature = "interpreter")]
+pub use frames::{FrameCopier, SampleSource, interpreters};
 pub use order::{Release, SETTLE, side_band_layout, stamped};
+pub use records::RingRecords;
 pub use resume_hook::{ResumeError, ResumeHook};
 pub use rings::{RingBuffer, RingId, RingKind, RingPlan, RingSet, RingSize};
 pub use rings::{explain_ring, open_event};

@@ -10,13 +10,17 @@ use perfring::{Attr, AttrFlags, Event, RawRecord, RecordError, Scope};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
+#[cfg(feature = "interpreter")]
+use crate::FrameCopier;
 use crate::cgroup_watch::CgroupWatch;
 use crate::descendants::Descendants;
+#[cfg(feature = "interpreter")]
+use crate::frames::CopyFilter;
 use crate::hotplug::{Announcement, Hotplug};
 use crate::order::Order;
 use crate::target::Exits;
 use crate::{Error, Release, RingId, RingKind, RingPlan, RingSet, RingSize, Subject, Target};
-use crate::{FrameCopier, RingRecords, Tasks, Warning, stamped};
+use crate::{RingRecords, Tasks, Warning, stamped};
 
 /// Something that a session's user must answer, by opening or closing events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,6 +85,7 @@ pub struct Session {
     side_band_gaps: Vec<(RingId, u64)>,
     tracking_attr: Option<Attr>,
     tracking_events: BTreeMap<u32, Event>,
+    #[cfg(feature = "interpreter")]
     frames: Option<FrameCopier>,
     warnings: Vec<Warning>,
 }
@@ -125,6 +130,7 @@ impl Session {
             side_band_gaps: Vec::new(),
             tracking_attr: None,
             tracking_events: BTreeMap::new(),
+            #[cfg(feature = "interpreter")]
             frames: None,
             warnings: Vec::new(),
         };
@@ -169,11 +175,13 @@ impl Session {
 
     /// Has `frames` follow the interpreters of `target` from now on. Call it once mappings are
     /// tracked, and before a command is released.
+    #[cfg(feature = "interpreter")]
     pub fn follow_interpreters(&mut self, frames: FrameCopier, target: &Target) {
         self.frames.insert(frames).search(target, &self.rings);
     }
 
     /// What follows the interpreters, if anything does.
+    #[cfg(feature = "interpreter")]
     pub fn frames(&mut self) -> Option<&mut FrameCopier> {
         self.frames.as_mut()
     }
@@ -240,6 +248,7 @@ impl Session {
         drain(
             &mut self.rings,
             &mut self.descendants,
+            #[cfg(feature = "interpreter")]
             &mut self.frames,
             each,
         )
@@ -252,12 +261,14 @@ impl Session {
         others: [Option<BorrowedFd<'_>>; N],
         timeout: Option<Duration>,
     ) -> Result<[bool; N], Error> {
+        #[cfg(feature = "interpreter")]
         let exec_timeout = self.frames.as_mut().and_then(FrameCopier::time_limit);
         let cgroup_watch = self.cgroup_watch.as_ref();
         let own = [
             self.exits.as_ref().map(AsFd::as_fd),
             self.hotplug.as_ref().map(AsFd::as_fd),
             cgroup_watch.and_then(CgroupWatch::descriptor),
+            #[cfg(feature = "interpreter")]
             self.frames.as_ref().and_then(FrameCopier::descriptor),
         ];
         let named = others.into_iter().chain(own).flatten();
@@ -268,10 +279,16 @@ impl Session {
         let cgroup_timeout = cgroup_watch.and_then(CgroupWatch::timeout);
         let unseen_end =
             (self.target_has_exited() && !self.has_seen_the_end).then_some(Duration::ZERO);
-        let timeout = [timeout, cgroup_timeout, exec_timeout, unseen_end]
-            .into_iter()
-            .flatten()
-            .min();
+        let timeout = [
+            timeout,
+            cgroup_timeout,
+            #[cfg(feature = "interpreter")]
+            exec_timeout,
+            unseen_end,
+        ]
+        .into_iter()
+        .flatten()
+        .min();
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         let began = Instant::now();
         match poll(&mut polled, timeout.as_ref()) {
@@ -282,7 +299,7 @@ impl Session {
         let mut ready = polled.iter().map(|polled| !polled.revents().is_empty());
         let mut is_ready = |it: Option<BorrowedFd<'_>>| it.is_some() && ready.next() == Some(true);
         let others = others.map(&mut is_ready);
-        let [task_exited, cpu_changed, cgroup_changed, _] = own.map(&mut is_ready);
+        let [task_exited, cpu_changed, cgroup_changed, ..] = own.map(&mut is_ready);
         self.was_woken_by_ring = ready.any(|is_ready| is_ready);
         if let Some(watch) = &mut self.cgroup_watch {
             watch.note_wait(began, cgroup_changed);
@@ -328,6 +345,7 @@ impl Session {
         drain(
             &mut self.rings,
             &mut self.descendants,
+            #[cfg(feature = "interpreter")]
             &mut self.frames,
             |id, records, may_have_dropped| {
                 found_samples |= id.kind == RingKind::Samples;
@@ -364,6 +382,7 @@ impl Session {
 
     /// What the user should know about the changes so far.
     pub fn take_warnings(&mut self) -> Vec<Warning> {
+        #[cfg(feature = "interpreter")]
         self.warnings
             .extend(self.frames.iter().flat_map(FrameCopier::take_warnings));
         std::mem::take(&mut self.warnings)
@@ -404,6 +423,7 @@ impl Session {
         let announced_ns = perfclock::now_ns(self.rings.plan().clock);
         self.map_rings(&CpuSet::from_iter([cpu]))?;
         self.track(cpu)?;
+        #[cfg(feature = "interpreter")]
         if let Some(frames) = &mut self.frames {
             frames.add_cpu(cpu, &self.rings);
         }
@@ -455,20 +475,25 @@ impl Session {
 fn drain<E: From<RecordError>>(
     rings: &mut RingSet,
     descendants: &mut Option<Descendants>,
-    frames: &mut Option<FrameCopier>,
+    #[cfg(feature = "interpreter")] frames: &mut Option<FrameCopier>,
     mut each: impl FnMut(RingId, RingRecords<'_>, bool) -> Result<(), E>,
 ) -> Result<(), E> {
     rings.drain(|id, batch, may_have_dropped| {
         if let (RingKind::SideBand, Some(descendants)) = (id.kind, &mut *descendants) {
             descendants.note(batch);
         }
+        let records = RingRecords::new(batch);
+        #[cfg(feature = "interpreter")]
         let mut scratch = Vec::new();
-        each(
-            id,
-            RingRecords::new(id, batch, frames.as_mut(), &mut scratch),
-            may_have_dropped,
-        )
+        #[cfg(feature = "interpreter")]
+        let records = records.without_copies(
+            frames
+                .as_mut()
+                .map(|frames| CopyFilter::new(id, batch, frames, &mut scratch)),
+        );
+        each(id, records, may_have_dropped)
     })?;
+    #[cfg(feature = "interpreter")]
     frames.iter_mut().for_each(|frames| frames.update(rings));
     descendants.iter_mut().for_each(Descendants::finish_pass);
     Ok(())

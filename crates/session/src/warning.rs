@@ -11,10 +11,17 @@ use std::time::Duration;
 pub enum Warning {
     UncertainThreads(usize),
     ForbiddenThreads(usize),
-    CpuMissed { cpu: u32, reason: String },
+    CpuMissed {
+        cpu: u32,
+        reason: String,
+    },
     CgroupRemoved(PathBuf),
+    #[cfg(feature = "interpreter")]
     Interpreter(interpreter::Warning),
-    CgroupReplaced { name: PathBuf, gap: Duration },
+    CgroupReplaced {
+        name: PathBuf,
+        gap: Duration,
+    },
 }
 
 impl Warning {
@@ -39,6 +46,7 @@ impl fmt::Display for Warning {
             Self::CpuMissed { cpu, reason } => {
                 write!(out, "CPU {cpu} is online but not watched: {reason}")
             }
+            #[cfg(feature = "interpreter")]
             Self::Interpreter(warning) => warning.fmt(out),
             Self::CgroupRemoved(name) => write!(
                 out,

@@ -5,17 +5,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use perfring::Attr;
-use probes::TargetFiles;
 use tracefs::{ProbeKind, Tracefs};
 
 use super::pmu::Pmu;
 use super::syntax::{self, EventText, Term, number};
 use super::terms::{Sections, pmu_event};
-use super::{Encoding, EventSpec, Generic, Group, Kind, Modifiers, Probe, names, uprobe};
+use super::{Encoding, EventSpec, Generic, Group, Kind, Modifiers, Probe, names};
 use crate::{CpuSet, Error};
 
 /// Four times the kernel's limit for a tracepoint. It keeps the search for a near name quick.
 const LONGEST_NAME: usize = 255;
+#[cfg(not(feature = "uprobes"))]
+const NEEDS_FEATURE: &str = "probes in programs need the feature `uprobes` of perfwhen-evspec";
 
 /// The events that a machine knows. It reads sysfs and tracefs only when a name needs them.
 #[derive(Debug)]
@@ -25,16 +26,8 @@ pub struct Catalog {
     core_types: OnceCell<Vec<(Pmu, CpuSet)>>,
     tracefs: OnceCell<Tracefs>,
     named_probes: Vec<Arc<Probe>>,
-    find_files: FindFiles,
-}
-
-/// Lists the target's files, or says why it cannot.
-struct FindFiles(Box<dyn Fn() -> Result<TargetFiles, String> + Send>);
-
-impl std::fmt::Debug for FindFiles {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.write_str("FindFiles")
-    }
+    #[cfg(feature = "uprobes")]
+    pub(super) find_files: super::uprobe::FindFiles,
 }
 
 impl Default for Catalog {
@@ -57,24 +50,9 @@ impl Catalog {
             core_types: OnceCell::new(),
             tracefs: OnceCell::new(),
             named_probes: Vec::new(),
-            find_files: FindFiles(Box::new(|| Ok(TargetFiles::of_machine()))),
+            #[cfg(feature = "uprobes")]
+            find_files: Default::default(),
         }
-    }
-
-    /// Looks for functions and USDT probes in these files, instead of in those of every process.
-    ///
-    /// `find` is called only if an event needs them.
-    #[must_use]
-    pub fn with_files(
-        self,
-        find: impl Fn() -> Result<TargetFiles, String> + Send + 'static,
-    ) -> Self {
-        let find_files = FindFiles(Box::new(find));
-        Self { find_files, ..self }
-    }
-
-    fn files(&self) -> Result<TargetFiles, String> {
-        self.find_files.0()
     }
 
     /// Reads tracepoints from another tree than the running kernel's.
@@ -99,13 +77,15 @@ impl Catalog {
         let parsed: tracefs::Probe = definition.parse()?;
         let on_return = parsed.on_return || parsed.place.ends_with("%return");
         let probe = match parsed.kind {
+            #[cfg(feature = "uprobes")]
+            ProbeKind::User if on_return => self
+                .return_probe(&parsed)
+                .map_err(|reason| Error::bad_event(definition, reason))?,
+            #[cfg(not(feature = "uprobes"))]
             ProbeKind::User if on_return => {
-                let probe = self
-                    .files()
-                    .and_then(|it| uprobe::from_definition(&it, &parsed));
-                probe.map_err(|reason| Error::bad_event(definition, reason))?
+                return Err(Error::bad_event(definition, NEEDS_FEATURE));
             }
-            _ => Probe::new(vec![parsed], Vec::new()),
+            _ => Probe::new(vec![parsed]),
         };
         probe.define()?;
         let name = format!("{}s:{}", probe.pmu_name(), probe.definition().name);
@@ -153,9 +133,10 @@ impl Catalog {
             let (place, modifiers) = split_modifiers(rest);
             let probe = match kind {
                 ProbeKind::Kernel => Probe::in_kernel(on_return, place),
-                ProbeKind::User => {
-                    uprobe::on_function(&self.files().map_err(bad)?, on_return, place)
-                }
+                #[cfg(feature = "uprobes")]
+                ProbeKind::User => self.uprobe(on_return, place),
+                #[cfg(not(feature = "uprobes"))]
+                ProbeKind::User => Err(NEEDS_FEATURE.into()),
             };
             let probe = probe.map_err(bad)?;
             let name = format!("{first}:{place}");
@@ -204,22 +185,9 @@ impl Catalog {
         }
     }
 
+    #[cfg(not(feature = "uprobes"))]
     fn usdt(&self, prefix: &str, place: &str) -> Result<Vec<EventSpec>, Error> {
-        let typed = format!("{prefix}{place}");
-        let found = self
-            .files()
-            .and_then(|files| uprobe::on_usdt(&files, place));
-        let point = place.split(['@', '(']).next().unwrap_or_default();
-        let is_glob = point.contains(['*', '?', '[']);
-        let event = |found: uprobe::NamedProbe| {
-            found.probe.define()?;
-            let name = format!("{prefix}{}", found.name);
-            let mut event = self.probe(&name, Arc::new(found.probe))?;
-            event.glob = is_glob.then(|| typed.clone());
-            Ok(event)
-        };
-        let found = found.map_err(|reason| Error::bad_event(&typed, reason))?;
-        found.into_iter().map(event).collect()
+        Err(Error::bad_event(&format!("{prefix}{place}"), NEEDS_FEATURE))
     }
 
     /// A generic event, on every core type or `only` on one.
@@ -364,7 +332,7 @@ impl Catalog {
         }
     }
 
-    fn probe(&self, name: &str, probe: Arc<Probe>) -> Result<EventSpec, Error> {
+    pub(super) fn probe(&self, name: &str, probe: Arc<Probe>) -> Result<EventSpec, Error> {
         let mut encoding = Encoding::default();
         if probe.format().is_some() || !probe.definition().arguments.trim().is_empty() {
             probe.define()?;

@@ -1,6 +1,7 @@
 //! The events that this machine really has.
 
 use perfring::{AttrFlags, Scope};
+#[cfg(feature = "uprobes")]
 use probes::usdt::Usdt;
 use tracefs::{Format, Tracefs};
 
@@ -93,6 +94,7 @@ impl Selection {
     }
 
     /// The selected ones of `probes`. Their names end with `path`, if that is where they are from.
+    #[cfg(feature = "uprobes")]
     pub fn usdt(&self, probes: &[Usdt], path: Option<&str>, with_fields: bool) -> Vec<Listed> {
         let path = path.map_or(String::new(), |path| format!("@{path}"));
         let listed = probes.iter().filter_map(|probe| {

@@ -9,6 +9,7 @@ mod pmu;
 mod probe;
 mod syntax;
 mod terms;
+#[cfg(feature = "uprobes")]
 mod uprobe;
 
 use std::sync::Arc;
@@ -282,7 +283,7 @@ impl EventSpec {
     ///
     /// Their kinds, and the names and types of their arguments, must be the same.
     pub fn of_probes(name: &str, definitions: Vec<tracefs::Probe>) -> Result<Self, Error> {
-        let probe = Probe::new(definitions, Vec::new());
+        let probe = Probe::new(definitions);
         probe.define()?;
         Ok(Self::of_probe(name, Arc::new(probe), Encoding::default()))
     }

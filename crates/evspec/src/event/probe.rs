@@ -13,7 +13,6 @@ use std::os::fd::AsFd;
 use std::sync::{Mutex, OnceLock, PoisonError};
 
 use perfring::{Attr, AttrFlags, SampleType, Scope};
-use probes::Site;
 use tracefs::{Format, ProbeGroup, ProbeKind, Tracefs};
 
 use super::syntax::{number, split_arguments, unquote};
@@ -27,7 +26,8 @@ pub(super) struct Probe {
     pub anchor: Option<CString>,
     pub offset: u64,
     /// They keep open the files that `definitions` and `anchor` name.
-    _sites: Vec<Site>,
+    #[cfg(feature = "uprobes")]
+    pub sites: Vec<probes::Site>,
     /// See [`keep_breakpoints`](Self::keep_breakpoints). They must close before the tracepoint goes.
     companions: Mutex<BTreeMap<Option<u32>, perfring::Event>>,
     tracepoint: OnceLock<Tracepoint>,
@@ -53,12 +53,13 @@ impl Probe {
     }
 
     /// A probe that exists only as a tracepoint.
-    pub fn new(definitions: Vec<tracefs::Probe>, sites: Vec<Site>) -> Self {
+    pub fn new(definitions: Vec<tracefs::Probe>) -> Self {
         Self {
             definitions,
             anchor: None,
             offset: 0,
-            _sites: sites,
+            #[cfg(feature = "uprobes")]
+            sites: Vec::new(),
             companions: Mutex::default(),
             tracepoint: OnceLock::new(),
         }
@@ -76,29 +77,13 @@ impl Probe {
             place: place.into(),
             arguments,
         };
-        let mut probe = Self::new(vec![definition], Vec::new());
+        let mut probe = Self::new(vec![definition]);
         probe.offset = offset;
         match number(function) {
             Some(address) => probe.offset = address.saturating_add(offset),
             None => probe.anchor = Some(CString::new(function).map_err(|it| it.to_string())?),
         }
         Ok(probe)
-    }
-
-    /// A uprobe at each of `sites`, of which there is at least one.
-    pub fn in_files(name: &str, on_return: bool, sites: Vec<Site>, arguments: &str) -> Self {
-        let definition = |site: &Site| tracefs::Probe {
-            kind: ProbeKind::User,
-            name: name.into(),
-            on_return,
-            place: site.place(None),
-            arguments: arguments.into(),
-        };
-        Self {
-            anchor: CString::new(sites[0].path_for_kernel()).ok(),
-            offset: sites[0].offset,
-            ..Self::new(sites.iter().map(definition).collect(), sites)
-        }
     }
 
     /// What all its sites have in common.

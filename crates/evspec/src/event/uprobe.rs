@@ -1,11 +1,16 @@
 //! Probes in programs and libraries: on functions, on their returns, and on USDT sites.
 
+use std::ffi::CString;
+use std::sync::Arc;
+
 use probes::usdt::{Usdt, UsdtSite};
-use probes::{Function, TargetFiles};
+use probes::{Function, Site, TargetFiles};
 use tracefs::ProbeKind;
 
 use super::probe::{Probe, split_offset};
 use super::syntax::{split_arguments, unquote};
+use super::{Catalog, EventSpec};
+use crate::Error;
 
 /// Where a function leaves its result, in the kernel's fetch syntax.
 const RESULT_REGISTER: &str = if cfg!(target_arch = "aarch64") {
@@ -13,6 +18,81 @@ const RESULT_REGISTER: &str = if cfg!(target_arch = "aarch64") {
 } else {
     "%ax"
 };
+
+/// Lists the target's files, or says why it cannot.
+pub(super) struct FindFiles(Box<dyn Fn() -> Result<TargetFiles, String> + Send>);
+
+impl Default for FindFiles {
+    fn default() -> Self {
+        Self(Box::new(|| Ok(TargetFiles::of_machine())))
+    }
+}
+
+impl std::fmt::Debug for FindFiles {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("FindFiles")
+    }
+}
+
+impl Catalog {
+    /// Looks for functions and USDT probes in these files, instead of in those of every process.
+    ///
+    /// `find` is called only if an event needs them.
+    #[must_use]
+    pub fn with_files(
+        mut self,
+        find: impl Fn() -> Result<TargetFiles, String> + Send + 'static,
+    ) -> Self {
+        self.find_files = FindFiles(Box::new(find));
+        self
+    }
+
+    fn files(&self) -> Result<TargetFiles, String> {
+        self.find_files.0()
+    }
+
+    pub(super) fn uprobe(&self, on_return: bool, text: &str) -> Result<Probe, String> {
+        on_function(&self.files()?, on_return, text)
+    }
+
+    pub(super) fn return_probe(&self, definition: &tracefs::Probe) -> Result<Probe, String> {
+        from_definition(&self.files()?, definition)
+    }
+
+    pub(super) fn usdt(&self, prefix: &str, place: &str) -> Result<Vec<EventSpec>, Error> {
+        let typed = format!("{prefix}{place}");
+        let found = self.files().and_then(|files| on_usdt(&files, place));
+        let point = place.split(['@', '(']).next().unwrap_or_default();
+        let is_glob = point.contains(['*', '?', '[']);
+        let event = |found: NamedProbe| {
+            found.probe.define()?;
+            let name = format!("{prefix}{}", found.name);
+            let mut event = self.probe(&name, Arc::new(found.probe))?;
+            event.glob = is_glob.then(|| typed.clone());
+            Ok(event)
+        };
+        let found = found.map_err(|reason| Error::bad_event(&typed, reason))?;
+        found.into_iter().map(event).collect()
+    }
+}
+
+impl Probe {
+    /// A uprobe at each of `sites`, of which there is at least one.
+    fn in_files(name: &str, on_return: bool, sites: Vec<Site>, arguments: &str) -> Self {
+        let definition = |site: &Site| tracefs::Probe {
+            kind: ProbeKind::User,
+            name: name.into(),
+            on_return,
+            place: site.place(None),
+            arguments: arguments.into(),
+        };
+        let mut probe = Self::new(sites.iter().map(definition).collect());
+        probe.anchor = CString::new(sites[0].path_for_kernel()).ok();
+        probe.offset = sites[0].offset;
+        probe.sites = sites;
+        probe
+    }
+}
 
 /// Cuts `point[@path][(arguments)]`.
 fn split(text: &str) -> (&str, Option<&str>, String) {
@@ -24,11 +104,7 @@ fn split(text: &str) -> (&str, Option<&str>, String) {
 }
 
 /// Parses what follows `uprobe:` or `uretprobe:`.
-pub(super) fn on_function(
-    files: &TargetFiles,
-    on_return: bool,
-    text: &str,
-) -> Result<Probe, String> {
+fn on_function(files: &TargetFiles, on_return: bool, text: &str) -> Result<Probe, String> {
     let (point, path, arguments) = split(text);
     let (name, offset) = split_offset(point)?;
     let function = files.function(name, path).map_err(|it| it.to_string())?;
@@ -48,10 +124,7 @@ pub(super) fn on_function(
 }
 
 /// Makes a return probe in the kernel's own syntax as safe as one from `uretprobe:`.
-pub(super) fn from_definition(
-    files: &TargetFiles,
-    definition: &tracefs::Probe,
-) -> Result<Probe, String> {
+fn from_definition(files: &TargetFiles, definition: &tracefs::Probe) -> Result<Probe, String> {
     let place = definition.place.trim_end_matches("%return");
     let (path, offset) = place
         .rsplit_once(':')
@@ -93,14 +166,14 @@ fn on_returns(
 }
 
 /// One probe that a pattern selected.
-pub(super) struct NamedProbe {
+struct NamedProbe {
     /// `PROVIDER:NAME`, then the path as it was typed.
-    pub name: String,
-    pub probe: Probe,
+    name: String,
+    probe: Probe,
 }
 
 /// Parses `PROVIDER:NAME[@PATH][(ARGUMENTS)]`, whose names may be globs.
-pub(super) fn on_usdt(files: &TargetFiles, text: &str) -> Result<Vec<NamedProbe>, String> {
+fn on_usdt(files: &TargetFiles, text: &str) -> Result<Vec<NamedProbe>, String> {
     let (point, path, arguments) = split(text);
     let (provider, name) = point
         .split_once(':')
@@ -132,12 +205,11 @@ pub(super) fn on_usdt(files: &TargetFiles, text: &str) -> Result<Vec<NamedProbe>
             .map(definition)
             .collect::<Result<_, String>>()?;
         let path = path.map_or(String::new(), |path| format!("@{path}"));
+        let mut probe = Probe::new(definitions);
+        probe.sites = usdt.sites.into_iter().map(|it| it.site).collect();
         Ok(NamedProbe {
             name: format!("{}:{}{path}", usdt.provider, usdt.name),
-            probe: Probe::new(
-                definitions,
-                usdt.sites.into_iter().map(|it| it.site).collect(),
-            ),
+            probe,
         })
     };
     found.into_iter().map(named).collect()

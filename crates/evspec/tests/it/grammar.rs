@@ -150,11 +150,16 @@ fn mistakes_name_their_cause() {
         ("faults/pid==1/", "only tracepoints"),
         ("a:b/comm==\"x/", "`\"` is never closed"),
         (&"x".repeat(100_000), "at most 255 bytes"),
+        #[cfg(feature = "uprobes")]
         ("usdt:libc", "usdt:PROVIDER:NAME"),
+        #[cfg(feature = "uprobes")]
         (
             "uprobe:main@/nonexistent/file",
             "/nonexistent/file: No such file",
         ),
+        #[cfg(not(feature = "uprobes"))]
+        ("uprobe:main@/bin/sh", "the feature `uprobes`"),
+        #[cfg(feature = "uprobes")]
         ("uprobe:main@/etc/passwd", "not an ELF file"),
         ("mem:0x1000/3", "length of 1, 2, 4 or 8"),
     ] {

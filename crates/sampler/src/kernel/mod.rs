@@ -124,6 +124,7 @@ impl Kernel {
             delivered: &delivered,
             counting: &counting,
             maps: &maps,
+            #[cfg(feature = "interpreter")]
             interpreters: config.interpreters.as_deref().filter(|it| it.prepare(&btf)),
         };
         let listing = source

@@ -6,6 +6,7 @@ mod measure;
 
 use condexpr::Condition;
 use ebpf::{Builder, Code, Test, Value};
+#[cfg(feature = "interpreter")]
 use interpreter::Interpreters;
 
 use super::context;
@@ -29,6 +30,7 @@ pub struct TickProgram<'a> {
     pub counting: &'a [Counting],
     pub maps: &'a Maps,
     /// Whose frames go out with each tick.
+    #[cfg(feature = "interpreter")]
     pub interpreters: Option<&'a Interpreters>,
 }
 

@@ -1,7 +1,7 @@
 //! Finds the interpreters among a session's processes, and has the kernel copy their frames.
 
+mod filter;
 mod programs;
-mod records;
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -15,9 +15,9 @@ use evspec::CpuSet;
 use interpreter::{Execs, Finder, Interpreters, MappedFile};
 use perfring::{Attr, Event, FileId, Layout, RawRecord, Record, kind};
 
+pub(crate) use self::filter::CopyFilter;
 use self::programs::Programs;
 pub use self::programs::SampleSource;
-pub use self::records::RingRecords;
 use crate::{Closer, RingId, RingKind, RingSet, Target, Warning, stamped};
 
 /// How long a start waits for the search of chosen processes. That of all goes on beside the run.

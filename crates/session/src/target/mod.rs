@@ -14,7 +14,7 @@ use std::process::ExitStatus;
 use std::sync::Arc;
 use std::time::Duration;
 
-use evspec::{CpuSet, TargetFiles};
+use evspec::CpuSet;
 use perfring::Scope;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -72,7 +72,9 @@ impl TargetSpec {
     }
 
     /// The programs and libraries in which to look for functions and USDT probes, as of now.
-    pub fn files(&self) -> TargetFiles {
+    #[cfg(feature = "uprobes")]
+    pub fn files(&self) -> evspec::TargetFiles {
+        use evspec::TargetFiles;
         match &self.subject {
             None if !self.command.is_empty() => TargetFiles::of_command(&self.command),
             None | Some(Subject::System) => TargetFiles::of_machine().and_command(&self.command),

@@ -81,9 +81,13 @@ impl TickProgram<'_> {
             });
         }
         let index = state.slot(Context::Cpu) * Output::ALL.len() + output;
-        let failure = match self.interpreters {
-            Some(it) => it.output(code, &self.maps.outputs, index, state.whole_tick()),
-            None => self.maps.outputs.output(code, index, state.whole_tick()),
+        let failure = match self {
+            #[cfg(feature = "interpreter")]
+            Self {
+                interpreters: Some(it),
+                ..
+            } => it.output(code, &self.maps.outputs, index, state.whole_tick()),
+            _ => self.maps.outputs.output(code, index, state.whole_tick()),
         };
         if may_copy {
             let has_copied = output.equals(Output::TickWithCopy as u32) & failure.equals(0);

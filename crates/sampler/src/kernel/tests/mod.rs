@@ -69,6 +69,7 @@ fn agreed(btf: &Btf, config: &Config, reach: Reach, text: &str, steps: &[Step]) 
         delivered: &DELIVERED,
         counting: &[first, Counting::HideableMember],
         maps: &maps,
+        #[cfg(feature = "interpreter")]
         interpreters: None,
     };
     let program = program

@@ -1,29 +1,28 @@
-//! A ring's records, without those that only carry an interpreter's frames.
+//! Takes the records that only carry an interpreter's frames out of a ring's.
 
 use perfring::{Batch, RawRecord, Records, kind};
 
 use super::FrameCopier;
 use crate::RingId;
 
-/// The records that one pass has found in a ring.
+/// For one pass over one ring.
 #[derive(Debug)]
-pub struct RingRecords<'a> {
+pub(crate) struct CopyFilter<'a> {
     ring: RingId,
-    parts: [Records<'a>; 3],
-    frames: Option<&'a mut FrameCopier>,
+    frames: &'a mut FrameCopier,
     /// Stand in for the ring's own records of losses, which count lost frames too.
     losses: Records<'a>,
 }
 
-impl<'a> RingRecords<'a> {
+impl<'a> CopyFilter<'a> {
     /// `scratch` is empty.
-    pub(crate) fn new(
+    pub fn new(
         ring: RingId,
-        batch: &'a Batch<'_>,
-        mut frames: Option<&'a mut FrameCopier>,
+        batch: &Batch<'_>,
+        frames: &'a mut FrameCopier,
         scratch: &'a mut Vec<u8>,
     ) -> Self {
-        if let Some(frames) = frames.as_mut().filter(|it| it.pairs(ring)) {
+        if frames.pairs(ring) {
             for record in batch.records().filter(|it| it.kind() == kind::LOST) {
                 let start = scratch.len();
                 scratch.extend_from_slice(record.bytes());
@@ -41,28 +40,18 @@ impl<'a> RingRecords<'a> {
         }
         Self {
             ring,
-            parts: batch.parts().map(Records::new),
             frames,
             losses: Records::new(scratch),
         }
     }
-}
 
-impl<'a> Iterator for RingRecords<'a> {
-    type Item = RawRecord<'a>;
-
+    /// What the ring's reader gets for `record`.
     #[inline]
-    fn next(&mut self) -> Option<RawRecord<'a>> {
-        loop {
-            let record = self.parts.iter_mut().find_map(Iterator::next)?;
-            let Some(frames) = &mut self.frames else {
-                return Some(record);
-            };
-            match frames.take(self.ring, record) {
-                true => {}
-                false if record.kind() == kind::LOST => return self.losses.next().or(Some(record)),
-                false => return Some(record),
-            }
+    pub fn pass(&mut self, record: RawRecord<'a>) -> Option<RawRecord<'a>> {
+        match self.frames.take(self.ring, record) {
+            true => None,
+            false if record.kind() == kind::LOST => self.losses.next().or(Some(record)),
+            false => Some(record),
         }
     }
 }
