@@ -90,15 +90,25 @@ fn a_typed_tracepoint_counts_in_task_storage_and_an_iterator_reads_that() {
     let lister = Program::load("lister", kind, &code.finish().unwrap()).unwrap();
 
     let caller = std::thread::Builder::new().name("getsid-caller".into());
-    let listed = caller.spawn(move || {
-        (0..7).for_each(|_| _ = rustix::process::getsid(None));
-        let mut bytes = Vec::new();
-        lister.iterate().unwrap().read_to_end(&mut bytes).unwrap();
-        bytes
+    let counts = caller.spawn(move || {
+        let call = || _ = rustix::process::getsid(None);
+        let count = || {
+            let mut bytes = Vec::new();
+            lister.iterate().unwrap().read_to_end(&mut bytes).unwrap();
+            let mut records = bytes.chunks(24);
+            let own = records.find(|seen| seen[8..].starts_with(b"getsid-caller\0"))?;
+            Some(u64::from_ne_bytes(own[..8].try_into().unwrap()))
+        };
+        let before = count();
+        // The kernel does not wait for its allocator's locks here, so making the record can fail.
+        let first = (0..100).find_map(|_| {
+            call();
+            count()
+        });
+        (0..7).for_each(|_| call());
+        [before, first, count()]
     });
-    let wanted = [&7_u64.to_ne_bytes()[..], b"getsid-caller\0"].concat();
-    let listed = listed.unwrap().join().unwrap();
-    assert!(listed.chunks(24).any(|seen| seen.starts_with(&wanted)));
+    assert_eq!(counts.unwrap().join().unwrap(), [None, Some(1), Some(8)]);
 }
 
 #[inline(never)]
