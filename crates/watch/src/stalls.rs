@@ -65,11 +65,18 @@ pub struct StallTally {
     pub groups: Vec<StallGroup>,
 }
 
-/// By the cause, the victim's place and that of the last culprit.
 #[derive(Debug, Default)]
 struct Groups(FxHashMap<GroupKey, StallGroup>);
 
-type GroupKey = (Cause, [Option<Arc<str>>; 2]);
+/// All that a group's row in the summary says about its stalls.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct GroupKey {
+    cause: Cause,
+    /// The victim's place, and that of the last culprit.
+    places: [Option<Arc<str>>; 2],
+    /// The names of the victim, the first culprit and the last one, without the numbers of a pool's threads.
+    names: [Option<String>; 3],
+}
 
 fn call(frame: &Frame) -> Call<'_> {
     Call {
@@ -107,13 +114,16 @@ impl Groups {
             Cause::RunQueue | Cause::Throttled | Cause::Stopped | Cause::Interrupts
         );
         let place = name(&stall.victim.stack).filter(|_| !is_chance);
-        let names = match is_chance {
-            true => [None, culprit.map(|culprit| culprit.comm.clone())],
-            false => [place.clone(), culprit_place.clone()],
+        let first_culprit = stall.culprits.first().map(|culprit| &culprit.party);
+        let mut key = GroupKey {
+            cause: stall.cause,
+            places: [place.clone(), culprit_place.clone().filter(|_| !is_chance)],
+            names: [Some(&stall.victim), first_culprit, culprit]
+                .map(|party| Some(party?.comm.replace(|it: char| it.is_ascii_digit(), ""))),
         };
-        let mut key = (stall.cause, names);
         if self.0.len() >= MAX_GROUPS && !self.0.contains_key(&key) {
-            key.1 = Default::default();
+            key.places = Default::default();
+            key.names = Default::default();
         }
         let group = self.0.entry(key).or_insert_with(|| StallGroup {
             count: 0,
