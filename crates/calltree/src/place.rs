@@ -44,8 +44,9 @@ pub fn own_code<'a, S: Iterator<Item = Call<'a>>>(
 
 /// The position of the place in `stack`, which is innermost first.
 ///
-/// That is the program's innermost function that does more than wait. Failing that, it is the
-/// innermost of its own, of user space, or of the kernel outside the scheduler, in that order.
+/// That is the program's innermost function that does more than wait. An interpreted one comes first,
+/// since the native ones below it are a library's. Failing that, it is the innermost of the
+/// program's own, of user space, or of the kernel outside the scheduler, in that order.
 pub fn find<'a>(stack: impl Iterator<Item = Call<'a>> + Clone) -> Option<usize> {
     let is_own = own_code(stack.clone());
     let first = |is_chosen: &dyn Fn(&Call<'_>, &str) -> bool| {
@@ -53,7 +54,8 @@ pub fn find<'a>(stack: impl Iterator<Item = Call<'a>> + Clone) -> Option<usize> 
             !call.is_inline && call.symbol.is_some_and(|symbol| is_chosen(&call, symbol))
         })
     };
-    first(&|call, symbol| is_own(call) && !only_waits(symbol))
+    first(&|call, symbol| call.is_interpreted && !only_waits(symbol) || symbol == COLLECTING)
+        .or_else(|| first(&|call, symbol| is_own(call) && !only_waits(symbol)))
         .or_else(|| first(&|call, _| is_own(call)))
         .or_else(|| first(&|call, _| !call.is_kernel))
         .or_else(|| first(&|_, symbol| !symbol.contains("schedule")))

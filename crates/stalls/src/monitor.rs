@@ -103,7 +103,11 @@ impl StallMonitor {
         Resolver::request_side_band(&mut side_band, true);
         session.track_all_tasks(side_band.flags)?;
         if let Some(interpreters) = interpreters {
-            session.follow_interpreters(FrameCopier::new(interpreters, &[]), &target);
+            session.follow_interpreters(FrameCopier::new(interpreters.clone(), &[]), &target);
+            if target.tasks().is_some() {
+                // A culprit may be any process.
+                interpreters.add_running(None, Duration::ZERO);
+            }
         }
 
         let threshold = config.threshold_ns().map(Duration::from_nanos);

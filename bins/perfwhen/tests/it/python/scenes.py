@@ -154,6 +154,22 @@ def gil_asleep():
     holding(lambda: sleep(int(SECONDS * 1e6)))
 
 
+def lends():
+    """Holds a file lock while it computes in a library, time after time."""
+    import fcntl, hashlib
+
+    def settle(file):
+        fcntl.flock(file, fcntl.LOCK_EX)
+        print(flush=True)
+        end = time.thread_time() + SECONDS
+        while time.thread_time() < end: hashlib.pbkdf2_hmac("sha256", b"a", b"b", 20000)
+
+    while True:
+        with open("ledger", "w") as file:
+            settle(file)
+        time.sleep(0.05)
+
+
 def collection():
     import gc
 

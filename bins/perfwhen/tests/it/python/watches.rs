@@ -119,6 +119,25 @@ fn a_holder_that_sleeps_with_the_gil_is_named_before_it_lets_go() {
 }
 
 #[test]
+fn a_culprit_that_is_no_target_has_frames_and_they_give_its_place() {
+    require_python!();
+    testkit::require_programs!("flock");
+    let _alone = testkit::exclusive_cpus();
+    let folder = stage();
+    std::fs::write(
+        folder.path().join("wait"),
+        "for i in $(seq 12); do flock ledger true; sleep 0.07; done",
+    )
+    .unwrap();
+    let _holder = start(folder.path(), SYSTEM_PYTHON, "lends");
+    let ran = perfwhen_in(folder.path(), "why -- sh wait")
+        .run()
+        .succeeds();
+    let is_summed_up = |line: &str| line.contains("lock, flock") && line.ends_with("settle");
+    assert!(ran.stdout.lines().any(is_summed_up), "{}", ran.stdout);
+}
+
+#[test]
 fn a_collection_is_plain_to_see() {
     require_python!();
     let _alone = testkit::exclusive_cpus();
