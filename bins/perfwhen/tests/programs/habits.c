@@ -1,7 +1,8 @@
 // Servers whose idle waits are easy to mistake. Requests come every 5 ms, with two long pauses.
-// usage: habits queue-lock | first-thread | timed-wait | idle-holder
+// usage: habits queue-lock | first-thread | timed-wait | idle-holder | keep-alive-tcp | keep-alive-unix
 #define _GNU_SOURCE
 #include <linux/futex.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <pthread.h>
 #include <semaphore.h>
@@ -9,7 +10,9 @@
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -64,8 +67,63 @@ static void send_requests(void) {
     _exit(0);
 }
 
+static int connect_to(int listener) {
+    struct sockaddr_storage address;
+    socklen_t size = sizeof address;
+    getsockname(listener, (struct sockaddr *)&address, &size);
+    int connection = socket(address.ss_family, SOCK_STREAM, 0);
+    if (connect(connection, (struct sockaddr *)&address, size)) _exit(1);
+    return connection;
+}
+static int listen_on(int family) {
+    int listener = socket(family, SOCK_STREAM, 0);
+    struct sockaddr_in address = {.sin_family = family, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    // Without a path, the kernel makes up an abstract one.
+    if (bind(listener, (struct sockaddr *)&address, family == AF_UNIX ? sizeof(sa_family_t) : sizeof address)) _exit(1);
+    listen(listener, 8);
+    return listener;
+}
+NAMED ask_database(int listener) {
+    int connection = connect_to(listener);
+    poll(&(struct pollfd){.fd = connection, .events = POLLIN}, 1, 200);
+}
+NAMED serve_client(int connection, int database) {
+    static int served;
+    for (char request;;) {
+        // Some servers poll first, for the sake of a timeout.
+        if (served % 20 < 10) poll(&(struct pollfd){.fd = connection, .events = POLLIN}, 1, -1);
+        if (read(connection, &request, 1) != 1) return;
+        if (request == '.') _exit(0);
+        if (++served == 133) ask_database(database);
+    }
+}
+// Accepts a connection, and blocks on it between that client's requests.
+static void keep_alive(int family) {
+    int listener = listen_on(family);
+    if (!fork()) {
+        for (int i = 0, connection = -1; i <= 200; i++) {
+            if (i % 10 == 0) {
+                close(connection);
+                usleep(10000);
+                connection = connect_to(listener);
+            }
+            if (write(connection, i == 200 ? "." : "?", 1) != 1) break;
+            usleep(i == 175 || i == 185 ? 200000 : i == 132 ? 250000 : 5000);
+        }
+        _exit(0);
+    }
+    prctl(PR_SET_NAME, "server");
+    for (int database = listen_on(family);;) {
+        int connection = accept(listener, NULL, NULL);
+        serve_client(connection, database);
+        close(connection);
+    }
+}
+
 int main(int count, char **words) {
     if (count != 2 || pipe(requests)) return 1;
+    if (!strcmp(words[1], "keep-alive-tcp")) keep_alive(AF_INET);
+    if (!strcmp(words[1], "keep-alive-unix")) keep_alive(AF_UNIX);
     if (!fork()) send_requests();
     close(requests[1]);
     prctl(PR_SET_NAME, "server");

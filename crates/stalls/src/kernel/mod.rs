@@ -1,6 +1,7 @@
 //! Builds, loads and attaches the programs, and reads what they keep.
 
 mod deadlines;
+pub(crate) mod descriptors;
 pub(crate) mod hook;
 pub(crate) mod maps;
 mod places;

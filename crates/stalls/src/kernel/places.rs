@@ -6,10 +6,13 @@
 
 use ebpf::{Builder, KernelStruct, Place, Record, Test, UserRegisters, Value, Var};
 
+use super::descriptors::require_client;
 use super::hook::{Hook, MS};
 use super::queue_lock::judge_mutex;
 use super::state::{Habits, PLACES, Thread, WaitingPlace, doubt, wait_kind};
-use super::waits::{TASK_INTERRUPTIBLE, call_of, describe_wait, is_stopped};
+use super::waits::{
+    ACCEPTS, SYSCALL_SHIFT, TASK_INTERRUPTIBLE, call_of, describe_wait, is_stopped,
+};
 
 /// A place can be the main one after this many visits, over this long.
 const ESTABLISHING_VISITS: u64 = 3;
@@ -104,6 +107,7 @@ impl Hook<'_> {
             code.add(place.visits, 1);
             self.choose_main_place(code, habits, place);
             self.judge_place(code, thread);
+            excuse_wait_for_client(code, thread, task);
             self.age_places(code, habits);
         });
     }
@@ -247,6 +251,23 @@ impl Hook<'_> {
             }
         });
     }
+}
+
+/// A thread that serves one connection at a time idles between that client's requests, however deep
+/// in its stack. An event loop that blocks on one client holds up all the others.
+fn excuse_wait_for_client(code: &mut Builder<'_>, thread: Thread<Place>, task: KernelStruct) {
+    let Thread { wait, habits, .. } = thread;
+    let main = habits.places[0];
+    code.block(|code, done| {
+        let is_event_loop =
+            rank(main).equals(LOOPING) & !(main.call >> SYSCALL_SHIFT).is_one_of(ACCEPTS);
+        code.leave_if(
+            wait.is_idle.is_set() | wait.kind.differs(wait_kind::READ) | is_event_loop,
+            done,
+        );
+        require_client(code, task, wait, done);
+        code.set(wait.is_idle, 1);
+    });
 }
 
 /// A runtime's scheduler, such as Go's, comes to its one epoll descriptor from several callers.

@@ -5,13 +5,23 @@ use ebpf::{Builder, KernelStruct, Place, UserRegisters, Value, Var};
 use super::deadlines::NOTHING_OVERDUE;
 use super::hook::{Budget, Hook, Plan};
 use super::maps::Output;
-use super::state::{PLACES, Stay, Thread, activity, doubt, message, span_kind, wait_kind};
+use super::state::{
+    Observation, PLACES, Stay, Thread, activity, doubt, message, span_kind, wait_kind,
+};
 use super::waits::{TASK_INTERRUPTIBLE, call_of, describe_wait};
 
 const TASK_DEAD: u64 = 0x80;
 
 const STACKS: [Budget; 2] = [Budget::VictimStack, Budget::OtherStack];
 const NOTES: [Budget; 2] = [Budget::VictimNote, Budget::OtherNote];
+
+/// How we know that a thread has got a CPU.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Switch {
+    Traced,
+    /// Some kernels leave a switch untraced now and then. It shows when the thread resumes.
+    Untraced,
+}
 
 /// At `sched_switch`.
 pub fn switch(code: &mut Builder<'_>, plan: Plan<'_>) {
@@ -37,12 +47,12 @@ pub fn switch(code: &mut Builder<'_>, plan: Plan<'_>) {
             hook.become_ready(code, thread, previous);
         });
     });
+    let next = code.task_argument(2);
     code.block(|code, done| {
-        let next = code.task_argument(2);
         let thread = plan.thread(code, next, done);
-        hook.switch_in(code, thread, next);
+        hook.switch_in(code, thread, next, Switch::Traced);
     });
-    code.set(hook.cpu.switched_ns, hook.now);
+    hook.note_switch(code, next);
 }
 
 /// At `sched_waking`, which runs in the waker.
@@ -77,18 +87,29 @@ pub fn migrate(code: &mut Builder<'_>, plan: Plan<'_>) {
 
 /// In a thread that has just been switched to. Its stack is still the one that it waited in.
 pub fn resume(code: &mut Builder<'_>, plan: Plan<'_>) {
+    let task = code.current_task_typed();
+    let host_tid = code.member(task, "pid");
     code.block(|code, _| {
         let cpu_index = code.cpu();
         let cpu = plan.maps.cpus.get(code, cpu_index);
-        code.exit_if(cpu.owes_stack.is_zero());
+        code.exit_if(cpu.owes_stack.is_zero() & cpu.running_tid.equals(host_tid));
     });
     let hook = Hook::begin(code, plan);
-    let task = code.current_task();
-    let host_tid = code.member(task, "pid");
-    code.when(hook.cpu.owes_stack.equals(host_tid), |code| {
-        let observation = hook.observe(code, message::RESUME, task);
-        hook.write_with_stack(code, observation);
+    code.when(hook.cpu.running_tid.differs(host_tid), |code| {
+        code.block(|code, done| {
+            let thread = plan.thread(code, task, done);
+            code.leave_if(thread.activity.equals(activity::RUNNING), done);
+            hook.switch_in(code, thread, task, Switch::Untraced);
+        });
+        hook.note_switch(code, task);
     });
+    code.when(
+        hook.cpu.owes_stack.equals(host_tid) & host_tid.is_set(),
+        |code| {
+            let observation = hook.observe(code, message::RESUME, task);
+            hook.write_with_stack(code, observation);
+        },
+    );
     code.set(hook.cpu.owes_stack, 0);
 }
 
@@ -208,7 +229,19 @@ impl Hook<'_> {
         });
     }
 
-    fn switch_in(&self, code: &mut Builder<'_>, thread: Thread<Place>, task: KernelStruct) {
+    fn note_switch(&self, code: &mut Builder<'_>, next: KernelStruct) {
+        let host_tid = code.member(next, "pid");
+        code.set(self.cpu.running_tid, host_tid);
+        code.set(self.cpu.switched_ns, self.now);
+    }
+
+    fn switch_in(
+        &self,
+        code: &mut Builder<'_>,
+        thread: Thread<Place>,
+        task: KernelStruct,
+        switch: Switch,
+    ) {
         let span = thread.span;
         code.block(|code, done| {
             code.when(thread.activity.equals(activity::READY), |code| {
@@ -216,7 +249,7 @@ impl Hook<'_> {
                 code.when(
                     waited_ns.at_least(self.plan.step_ns() / 4) | self.is_overdue(span),
                     |code| {
-                        self.observe_switch_in(code, thread, task, waited_ns);
+                        self.observe_switch_in(code, thread, task, waited_ns, switch);
                     },
                 );
                 code.leave(done);
@@ -248,7 +281,7 @@ impl Hook<'_> {
         });
     }
 
-    /// Some kernels leave a switch untraced now and then.
+    /// For a thread whose switch to this CPU was missed altogether.
     pub fn make_sure_it_runs(&self, code: &mut Builder<'_>, thread: Thread<Place>) {
         code.when(thread.activity.differs(activity::RUNNING), |code| {
             self.account(code, thread, thread.span.parts.unobserved);
@@ -297,6 +330,21 @@ impl Hook<'_> {
         [weight_ns, is_victim]
     }
 
+    /// A new observation of a wait that ends now.
+    fn observe_wait(
+        &self,
+        code: &mut Builder<'_>,
+        message: u64,
+        task: KernelStruct,
+        waited_ns: Var,
+        weight_ns: Var,
+    ) -> Observation<Place> {
+        let observation = self.observe(code, message, task);
+        code.set(observation.since_ns, self.now - waited_ns);
+        code.set(observation.weight_ns, weight_ns);
+        observation
+    }
+
     fn observe_wake_up(
         &self,
         code: &mut Builder<'_>,
@@ -316,9 +364,7 @@ impl Hook<'_> {
             let [weight_ns, is_victim] =
                 self.weigh_wait(code, thread, span.unreported_blocked_ns, waited_ns, skip);
 
-            let observation = self.observe(code, message::WAKE_UP, task);
-            code.set(observation.since_ns, self.now - waited_ns);
-            code.set(observation.weight_ns, weight_ns);
+            let observation = self.observe_wait(code, message::WAKE_UP, task, waited_ns, weight_ns);
             self.describe_current_wait(code, observation.wait, thread, task);
             let waker = code.current_task();
             self.identify(code, observation.other, waker);
@@ -349,9 +395,7 @@ impl Hook<'_> {
             code.leave_if(!self.is_overdue(span) | thread.wait.is_idle.is_set(), skip);
             let [weight_ns, _] =
                 self.weigh_wait(code, thread, span.unreported_blocked_ns, waited_ns, skip);
-            let observation = self.observe(code, message::WAKE_UP, task);
-            code.set(observation.since_ns, self.now - waited_ns);
-            code.set(observation.weight_ns, weight_ns);
+            let observation = self.observe_wait(code, message::WAKE_UP, task, waited_ns, weight_ns);
             code.copy(observation.wait, thread.wait);
             self.write(code, Output::Plain, observation);
         });
@@ -382,21 +426,24 @@ impl Hook<'_> {
         thread: Thread<Place>,
         task: KernelStruct,
         waited_ns: Var,
+        switch: Switch,
     ) {
         let span = thread.span;
         let throttled_ns = self.account_throttling(code, thread, task, waited_ns);
         code.block(|code, skip| {
             let [weight_ns, _] =
                 self.weigh_wait(code, thread, span.unreported_ready_ns, waited_ns, skip);
-            let observation = self.observe(code, message::SWITCH_IN, task);
-            code.set(observation.since_ns, self.now - waited_ns);
-            code.set(observation.weight_ns, weight_ns);
+            let observation =
+                self.observe_wait(code, message::SWITCH_IN, task, waited_ns, weight_ns);
             code.set(observation.throttled_ns, throttled_ns);
             end_stay(code, thread, self.cpu_index, self.now);
             code.copy(observation.longest_stay, thread.readiness.longest_stay);
-            let previous = code.task_argument(1);
-            self.identify(code, observation.other, previous);
-            code.set(observation.other_since_ns, self.cpu.switched_ns);
+            code.set(observation.other_since_ns, self.now);
+            if switch == Switch::Traced {
+                let previous = code.task_argument(1);
+                self.identify(code, observation.other, previous);
+                code.set(observation.other_since_ns, self.cpu.switched_ns);
+            }
             self.write(code, Output::Plain, observation);
         });
     }

@@ -247,7 +247,9 @@ ebpf::record! {
 
     pub struct Cpu {
         is_watched: u64,
+        /// The last switch that was traced, and the thread that got the CPU.
         switched_ns: u64,
+        running_tid: u64,
         /// The thread that is to give its stack as soon as it runs.
         owes_stack: u64,
         ticked_ns: u64,

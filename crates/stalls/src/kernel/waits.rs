@@ -28,15 +28,20 @@ mod legacy {
     pub const WRITE: &[i64] = &[71];
 }
 
-const EVENTS: [i64; 8] = [
+const EVENTS: [i64; 6] = [
     libc::SYS_epoll_pwait,
     libc::SYS_epoll_pwait2,
     libc::SYS_io_uring_enter,
-    libc::SYS_accept,
-    libc::SYS_accept4,
     libc::SYS_rt_sigtimedwait,
     libc::SYS_rt_sigsuspend,
     libc::SYS_mq_timedreceive,
+];
+pub const ACCEPTS: [i64; 2] = [libc::SYS_accept, libc::SYS_accept4];
+pub const READS: [i64; 4] = [
+    libc::SYS_read,
+    libc::SYS_readv,
+    libc::SYS_recvfrom,
+    libc::SYS_recvmsg,
 ];
 const WRITES: [i64; 10] = [
     libc::SYS_write,
@@ -56,22 +61,26 @@ const SLEEPS: [i64; 3] = [
     libc::SYS_restart_syscall,
 ];
 
+/// Where [`call_of`] keeps the call's number, above any user address.
+pub const SYSCALL_SHIFT: u64 = 48;
+
 pub const FUTEX_COMMAND: u64 = 0x7f;
 pub const FUTEX_LOCK_PI: [u64; 2] = [6, 13];
 
+/// The calls that take an array of `struct pollfd`.
+pub fn polls() -> Vec<i64> {
+    [&[libc::SYS_ppoll], legacy::POLL].concat()
+}
+
 /// Whether `syscall` is a kind of `poll` or `select`.
 pub fn is_poll(syscall: u64) -> bool {
-    let calls = [
-        &[libc::SYS_ppoll, libc::SYS_pselect6],
-        legacy::POLL,
-        legacy::SELECT,
-    ];
+    let calls = [&polls(), &[libc::SYS_pselect6][..], legacy::SELECT];
     calls.concat().contains(&syscall.cast_signed())
 }
 
 /// Tells the calls of one thread apart, together with its stack pointer.
 pub fn call_of(registers: UserRegisters, syscall: Var) -> Int {
-    registers.ip() ^ syscall << 48
+    registers.ip() ^ syscall << SYSCALL_SHIFT
 }
 
 /// The kind of wait that `syscall` would block in.
@@ -94,9 +103,12 @@ pub fn kind_of(code: &mut Builder<'_>, registers: UserRegisters, syscall: Var) -
             is(&[libc::SYS_futex], &[]),
             is_mutex.select(wait_kind::MUTEX, wait_kind::CONDITION),
         ),
-        (is(&EVENTS, legacy::EVENTS), wait_kind::EVENTS.into()),
         (
-            is(&[libc::SYS_ppoll], legacy::POLL),
+            is(&EVENTS, legacy::EVENTS) | is(&ACCEPTS, &[]),
+            wait_kind::EVENTS.into(),
+        ),
+        (
+            is(&polls(), &[]),
             by_descriptors(registers.int_argument(1), wait_kind::READ),
         ),
         (

@@ -1,15 +1,15 @@
 //! Finds the path behind a descriptor in the kernel, since the process may close it at once.
 
-use ebpf::{Builder, Helper, Int, KernelStruct, Place, Span, Value};
+use ebpf::{Builder, Helper, Int, Place, Span, Value};
 
 use super::details::bytes_of;
+use crate::kernel::descriptors::{SOCKFS_MAGIC, file_of};
 
 /// The room for a path's names, and for one more that starts at its last byte.
 const PATH_WORDS: usize = 96;
 const NAME_BYTES: usize = 256;
 const MOST_STEPS: u32 = 32;
 
-const SOCKFS_MAGIC: u64 = 0x534f_434b;
 const PIPEFS_MAGIC: u64 = 0x5049_5045;
 const ANON_INODE_FS_MAGIC: u64 = 0x0904_1934;
 
@@ -30,11 +30,7 @@ pub fn emit_path(code: &mut Builder<'_>, path: FilePath<Place>, descriptor: Int)
     code.clear([path.magic, path.reached_root, path.bytes]);
     code.block(|code, done| {
         let task = code.current_task();
-        let table = code.pointee(task, "files.fdt", "fdtable");
-        let count = code.member(table, "max_fds");
-        code.leave_if(descriptor.clone().at_least(count), done);
-        let files = code.member(table, "fd");
-        let file = KernelStruct::probed(code.read_kernel(files + descriptor * 8, 8), "file");
+        let file = file_of(code, task, descriptor, done);
         let inode = code.member(file, "f_inode.i_ino");
         code.set(path.inode, inode);
         let magic = code.member(file, "f_inode.i_sb.s_magic");

@@ -54,3 +54,16 @@ fn a_lock_is_no_queue_if_its_holder_idles_elsewhere_than_its_waiter() {
         brief(&stalls)
     );
 }
+
+#[test]
+fn a_blocking_server_idles_on_its_client_but_not_on_its_database() {
+    require_stage!();
+    for habit in ["keep-alive-tcp", "keep-alive-unix"] {
+        let stalls = stalls_of(habit);
+        assert!(
+            matches!(&stalls[..], [stall] if passes_through(stall, "ask_database")),
+            "{habit}: {}",
+            brief(&stalls)
+        );
+    }
+}
