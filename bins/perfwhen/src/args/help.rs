@@ -14,8 +14,7 @@ pub fn overview(commands: &[Command]) -> String {
     let mut text = format!("{ABOUT}.\n\nUsage: perfwhen COMMAND [OPTION]...\n\nCommands:\n");
     for command in commands {
         let about = Syntax::of(command).about;
-        let first_paragraph = about.description.lines().next().unwrap_or_default();
-        text += &entry(about.name, &prose(first_paragraph), 15);
+        text += &entry(about.name, &first_sentence(about.description), 15);
     }
     text += "\nperf's `diff`, `sched record` and `sched latency` work too.";
     text + "\n`perfwhen COMMAND --help` lists a command's options; -V prints the version.\n"
@@ -87,6 +86,11 @@ pub fn examples(syntax: &Syntax) -> impl Iterator<Item = String> {
         .iter()
         .flat_map(|example| example.lines())
         .map(prose)
+}
+
+/// argh joins the paragraphs of a description, so a summary ends at the first full stop.
+pub fn first_sentence(description: &str) -> String {
+    prose(description.split_inclusive(". ").next().unwrap_or_default())
 }
 
 /// argh keeps descriptions as format strings.

@@ -52,7 +52,7 @@ fn run(args: Args) -> Result<Outcome> {
 
 /// The command as argh would describe it if it were one struct. argh wants static text.
 fn describe(syntax: &Syntax) -> SubCommandInfo {
-    let one_line = |text: &str| &*help::prose(text.lines().next().unwrap_or_default()).leak();
+    let one_line = |text: &str| &*help::first_sentence(text).leak();
     let flags = syntax.visible().map(|flag| FlagInfo {
         kind: match flag.value_name() {
             // The generators paste the name into their scripts unquoted.

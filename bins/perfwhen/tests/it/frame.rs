@@ -16,6 +16,13 @@ fn commands() -> Vec<String> {
 }
 
 #[test]
+fn the_overview_has_one_sentence_for_each_command() {
+    let overview = perfwhen("--help").run().succeeds().stdout;
+    assert!(overview.contains("Report each stall"), "{overview}");
+    assert!(!overview.contains("C expression"), "{overview}");
+}
+
+#[test]
 fn every_command_has_help_a_manual_section_and_completions() {
     let manual = perfwhen("man").run().succeeds().stdout.replace(r"\-", "-");
     let script = perfwhen("completions bash").run().succeeds().stdout;
