@@ -4,9 +4,12 @@ use std::hash::Hash;
 
 use crate::profile::Context;
 use crate::trie::{Node, ROOT, Trie};
-use crate::{EventId, Frame, Map, Profile, ProfileEvent, Set, Task, Unit, Weight};
+use crate::weights::Weights;
+use crate::{EventId, Frame, Profile, ProfileEvent, Set, Task, Unit, Weight};
 
 const RECENT_TASKS: usize = 64;
+/// In place of a location's position, where a truncated stack starts.
+const TRUNCATED: u32 = u32::MAX;
 
 /// One stack and what it stands for.
 #[derive(Clone, Copy, Debug)]
@@ -29,15 +32,13 @@ pub struct Sample<'a, L> {
 pub struct Collector<L> {
     profile: Profile,
     limit: usize,
-    /// Stacks of locations, outermost first. `None` is where a truncated one starts.
-    stacks: Trie<Option<L>>,
+    /// Stacks of positions in `locations`, outermost first.
+    stacks: Trie,
     /// For each of those that has been named, the profile's stack.
     named: Vec<Node>,
     /// Weights by stacks of locations.
-    weights: Map<Context, Weight>,
+    weights: Weights,
     locations: Set<L>,
-    /// For the stacks that are next to be named, where their last location is in `locations`.
-    pending: Vec<Option<u32>>,
     /// The frames of each location that has been named, outermost first, one run after another.
     frames: Vec<u32>,
     /// Where each run starts, and the last one ends.
@@ -59,16 +60,15 @@ impl<L: Copy + Eq + Hash> Collector<L> {
     }
 
     /// A collector for runs without an end. Whenever [`name`](Self::name) finds more than `limit`
-    /// entries of some 100 bytes, it gathers the lightest stacks as `[other]`. Totals stay right.
+    /// entries of up to 60 bytes, it gathers the lightest stacks as `[other]`. Totals stay right.
     pub fn bounded(limit: usize) -> Self {
         Self {
             profile: Profile::default(),
             limit,
             stacks: Trie::default(),
             named: vec![ROOT],
-            weights: Map::default(),
+            weights: Weights::default(),
             locations: Set::default(),
-            pending: Vec::new(),
             frames: Vec::new(),
             bounds: vec![0],
             last: std::array::from_fn(|_| Vec::new()),
@@ -85,6 +85,11 @@ impl<L: Copy + Eq + Hash> Collector<L> {
 
     /// Counts a sample.
     pub fn add(&mut self, sample: Sample<'_, L>) {
+        self.add_counted(sample, 1);
+    }
+
+    /// Counts a sample that stands for `count` of them. Its weight is that of them all.
+    pub fn add_counted(&mut self, sample: Sample<'_, L>, count: u64) {
         let task = self.profile.intern_task(sample.task);
         let mut stack = ROOT;
         let last = &mut self.last[task as usize % RECENT_TASKS];
@@ -99,7 +104,7 @@ impl<L: Copy + Eq + Hash> Collector<L> {
             stack = match last.get(depth) {
                 Some(&(same, node)) if same == key => node,
                 _ => {
-                    let node = self.stacks.child(stack, key);
+                    let node = callee(&mut self.stacks, &mut self.locations, stack, key);
                     last.truncate(depth);
                     last.push((key, node));
                     node
@@ -112,32 +117,23 @@ impl<L: Copy + Eq + Hash> Collector<L> {
             cpu: sample.cpu,
             stack,
         };
-        *self.weights.entry(context).or_default() += Weight {
+        let weight = Weight {
             value: sample.weight,
-            samples: 1,
+            samples: count,
             base: 0,
         };
+        self.weights.add(context, weight);
     }
 
     /// The locations that the next [`name`](Self::name) will ask about, in its order.
     pub fn unnamed(&mut self) -> impl Iterator<Item = L> {
-        self.find_locations();
         self.locations[self.bounds.len() - 1..].iter().copied()
-    }
-
-    fn find_locations(&mut self) {
-        let new = self.named.len() + self.pending.len()..self.stacks.len();
-        let keys = new.filter_map(|node| self.stacks.edge(node as Node));
-        let mut position = |location| self.locations.insert_full(location).0 as u32;
-        self.pending
-            .extend(keys.map(|(_, key)| key.map(&mut position)));
     }
 
     /// Names the locations that are new. `frames` appends a location's frames, innermost first.
     ///
     /// It costs next to nothing if none is, so a live capture calls it while names are still to be had.
     pub fn name(&mut self, mut frames: impl FnMut(L, &mut Vec<Frame>)) {
-        self.find_locations();
         let mut found = Vec::new();
         for &location in &self.locations[self.bounds.len() - 1..] {
             frames(location, &mut found);
@@ -146,17 +142,16 @@ impl<L: Copy + Eq + Hash> Collector<L> {
                 .extend(outermost_first.map(|frame| self.profile.intern_frame(frame)));
             self.bounds.push(self.frames.len() as u32);
         }
-        for position in self.pending.drain(..) {
-            let edge = self.stacks.edge(self.named.len() as Node);
-            self.named.push(match (edge, position) {
-                (Some((parent, _)), Some(position)) => {
+        while let Some(edge) = self.stacks.edge(self.named.len() as Node) {
+            self.named.push(match edge {
+                (_, TRUNCATED) => self.profile.root(Frame::truncated()),
+                (parent, position) => {
                     let [start, end] = [0, 1].map(|n| self.bounds[position as usize + n] as usize);
                     let calls = self.frames[start..end].iter();
                     calls.fold(self.named[parent as usize], |stack, &frame| {
                         self.profile.stacks.child(stack, frame)
                     })
                 }
-                _ => self.profile.root(Frame::truncated()),
             });
         }
         if self.stacks.len() + self.weights.len() > self.limit / 2 {
@@ -177,7 +172,7 @@ impl<L: Copy + Eq + Hash> Collector<L> {
     /// As [`finish`](Self::finish), for a collector that goes on. It copies the profile.
     pub fn so_far(&mut self, frames: impl FnMut(L, &mut Vec<Frame>)) -> Profile {
         self.name(frames);
-        self.with_weights(self.profile.clone())
+        self.with_weights(self.profile.clone(), self.weights.clone())
     }
 
     /// Hands over the samples so far, and goes on with the same events. Locations that
@@ -190,19 +185,41 @@ impl<L: Copy + Eq + Hash> Collector<L> {
 
     fn into_profile(mut self) -> Profile {
         let profile = std::mem::take(&mut self.profile);
-        self.with_weights(profile)
+        let weights = std::mem::take(&mut self.weights);
+        self.with_weights(profile, weights)
     }
 
-    /// Adds the weights that are still held by location to a `profile` that has their named stacks.
-    fn with_weights(&self, mut profile: Profile) -> Profile {
-        profile.weights.reserve(self.weights.len());
-        for (&context, &weight) in &self.weights {
+    /// Adds `weights` by stacks of locations to a `profile` that has their named stacks.
+    fn with_weights(&self, mut profile: Profile, mut weights: Weights) -> Profile {
+        weights.rewrite(|context, weight| {
             let stack = match self.named[context.stack as usize] {
                 ROOT => profile.root(Frame::marker("[no stack]")),
                 stack => stack,
             };
-            profile.add(Context { stack, ..context }, weight);
-        }
+            Some((Context { stack, ..context }, weight))
+        });
+        profile.weights.append(weights);
         profile
+    }
+}
+
+/// The stack in which `callers` lead to `location`. `None` starts a truncated one.
+#[inline]
+fn callee<L: Copy + Eq + Hash>(
+    stacks: &mut Trie,
+    locations: &mut Set<L>,
+    callers: Node,
+    location: Option<L>,
+) -> Node {
+    let Some(location) = location else {
+        return stacks.child(callers, TRUNCATED);
+    };
+    match stacks.next_child(callers) {
+        Some((child, key)) if locations.get_index(key as usize) == Some(&location) => child,
+        _ => {
+            let known = locations.get_index_of(&location);
+            let position = known.unwrap_or_else(|| locations.insert_full(location).0);
+            stacks.child(callers, position as u32)
+        }
     }
 }

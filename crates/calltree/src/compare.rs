@@ -22,14 +22,14 @@ impl Profile {
     /// It has the events that both have. One of an unstated unit pairs with the other side's first.
     pub fn compare(&self, base: &Self) -> Result<Self, NoCommonEvent> {
         let mut new = Cow::Borrowed(self);
-        let mut base = base.clone();
+        let mut base = Cow::Borrowed(base);
         if base.decimals() > self.decimals() {
-            new.to_mut().align_decimals(&mut base);
+            new.to_mut().align_decimals(base.to_mut());
         }
-        new.lay_over(base)
+        new.lay_over(&base)
     }
 
-    fn lay_over(&self, mut base: Self) -> Result<Self, NoCommonEvent> {
+    fn lay_over(&self, base: &Self) -> Result<Self, NoCommonEvent> {
         let ours = self.events();
         let theirs = base.events();
         let pairs: Vec<_> = match (&ours[..], &theirs[..]) {
@@ -68,7 +68,7 @@ impl Profile {
                 }
             };
             return Err(NoCommonEvent {
-                base: names(&base),
+                base: names(base),
                 new: names(self),
             });
         }
@@ -89,29 +89,17 @@ impl Profile {
                 .then_some((context, weight))
         });
         // The base's samples go under the new profile's events.
-
-        let weights = std::mem::take(&mut base.weights);
-        let base_events = std::mem::replace(&mut base.events, self.events.clone());
-        for (mut context, weight) in weights {
-            if let Some(pair) = pairs.iter().find(|pair| pair.1 == context.event) {
-                context.event = pair.0;
-                // Both sides are shown with the new one's decimals.
-                let decimals = self.event(pair.0).unit.decimals();
-                let scale = 10_u64.pow(
-                    decimals
-                        .saturating_sub(base_events[pair.1.0 as usize].unit.decimals())
-                        .into(),
-                );
-                base.add(
-                    context,
-                    Weight {
-                        base: weight.value.saturating_mul(scale),
-                        ..Weight::default()
-                    },
-                );
-            }
-        }
-        both.absorb(&base, &mut rename, |context, weight| {
+        both.absorb_under(&self.events, base, &mut rename, |mut context, weight| {
+            let pair = pairs.iter().find(|pair| pair.1 == context.event)?;
+            context.event = pair.0;
+            // Both sides are shown with the new one's decimals.
+            let decimals = self.event(pair.0).unit.decimals();
+            let base_decimals = base.event(pair.1).unit.decimals();
+            let scale = 10_u64.pow(decimals.saturating_sub(base_decimals).into());
+            let weight = Weight {
+                base: weight.value.saturating_mul(scale),
+                ..Weight::default()
+            };
             Some((context, weight))
         });
         Ok(both)

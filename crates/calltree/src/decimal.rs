@@ -31,6 +31,13 @@ impl Decimal {
         Some(Self(whole.0 + (tenths_of_billionths + 5) / 10))
     }
 
+    /// The whole part, which stops at the largest value, and the rest.
+    pub fn split(self) -> (u64, Self) {
+        let whole = self.0 / step(0);
+        let rest = Self(self.0 - whole * step(0));
+        (u64::try_from(whole).unwrap_or(u64::MAX), rest)
+    }
+
     /// How many decimals it needs.
     pub fn decimals(self) -> u8 {
         let is_enough = |&decimals: &u8| self.0.is_multiple_of(step(decimals));
@@ -87,7 +94,7 @@ impl Profile {
     }
 
     fn set_decimals(&mut self, decimals: u8) {
-        for (context, weight) in &mut self.weights {
+        for (context, weight) in self.weights.iter_mut() {
             if let Unit::Unstated { decimals: old } = self.events[context.event.0 as usize].unit {
                 weight.value = Decimal::new(weight.value, old).scaled(decimals);
                 weight.base = Decimal::new(weight.base, old).scaled(decimals);

@@ -3,11 +3,14 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use crate::outline::{Outline, TaskNames};
+use crate::profile::Context;
 use crate::text::escape;
-use crate::{FrameKind, Map, Profile, Set, Weight};
+use crate::trie::Trie;
+use crate::weights::Weights;
+use crate::{EventId, FrameKind, Profile, Set};
 
 const SCRIPTS: [&str; 7] = [
     include_str!("../viewer/model.js"),
@@ -29,8 +32,24 @@ struct Data<'a> {
     threads: Vec<Thread<'a>>,
     modules: Vec<Cow<'a, str>>,
     labels: Vec<(Cow<'a, str>, usize, &'static str, bool)>,
-    nodes: Vec<u32>,
-    weights: Vec<u64>,
+    #[serde(serialize_with = "nodes")]
+    nodes: &'a Trie,
+    /// Their events and tasks are positions in `events` and `threads`.
+    #[serde(serialize_with = "weights")]
+    weights: Weights,
+}
+
+fn nodes<S: Serializer>(nodes: &Trie, out: S) -> Result<S::Ok, S::Error> {
+    let nodes = nodes.edges().zip(1_u32..);
+    out.collect_seq(nodes.flat_map(|((parent, label), node)| [node - parent, label]))
+}
+
+fn weights<S: Serializer>(weights: &Weights, out: S) -> Result<S::Ok, S::Error> {
+    out.collect_seq(weights.iter().flat_map(|(context, weight)| {
+        let place = [context.event.0, context.task, context.stack].map(u64::from);
+        let sums = [weight.value, weight.samples, weight.base];
+        place.into_iter().chain(sums)
+    }))
 }
 
 #[derive(Serialize)]
@@ -59,23 +78,28 @@ pub fn write(profile: &Profile, out: impl Write) -> io::Result<()> {
         style: include_str!("../viewer/page.css"),
         scripts: &SCRIPTS,
     };
-    page.write(&[("data", &serde_json::to_string(&data)?)], out)
+    page.write_with(out, |blocks| {
+        blocks.write("data", |out| Ok(serde_json::to_writer(out, &data)?))
+    })
 }
 
 fn data<'a>(profile: &'a Profile, outline: &'a Outline<'a>) -> Data<'a> {
     let events = profile.events();
     let mut tasks = Set::default();
     let mut modules = Set::default();
-    let mut weights = Map::<[u64; 3], Weight>::default();
-    for &(context, weight) in &outline.weights {
+    let mut weights = Weights::default();
+    for (context, weight) in outline.weights() {
         let event = events
             .iter()
             .position(|&(id, _)| id == context.event)
             .unwrap_or_default();
-        let thread = tasks.insert_full(context.task).0;
-        *weights
-            .entry([event as u64, thread as u64, context.stack.into()])
-            .or_default() += weight;
+        let context = Context {
+            event: EventId(event as u32),
+            task: tasks.insert_full(context.task).0 as u32,
+            cpu: None,
+            stack: context.stack,
+        };
+        weights.add(context, weight);
     }
     let labels = outline.labels.iter().map(|label| {
         let kind = match label.kind {
@@ -102,7 +126,6 @@ fn data<'a>(profile: &'a Profile, outline: &'a Outline<'a>) -> Data<'a> {
         }
     });
     let threads = tasks.iter().map(|&task| &profile.tasks[task as usize]);
-    let nodes = outline.nodes.edges().zip(1_u32..);
     Data {
         title: escape(&profile.title),
         base: profile.base_title.as_deref().map(escape),
@@ -117,21 +140,7 @@ fn data<'a>(profile: &'a Profile, outline: &'a Outline<'a>) -> Data<'a> {
             .collect(),
         modules: modules.into_iter().map(escape).collect(),
         labels,
-        nodes: nodes
-            .flat_map(|((parent, label), node)| [node - parent, label])
-            .collect(),
-        weights: weights
-            .into_iter()
-            .flat_map(|([event, thread, node], weight)| {
-                [
-                    event,
-                    thread,
-                    node,
-                    weight.value,
-                    weight.samples,
-                    weight.base,
-                ]
-            })
-            .collect(),
+        nodes: &outline.nodes,
+        weights,
     }
 }

@@ -33,6 +33,7 @@ pub mod html;
 mod names;
 mod narrow;
 mod neighbours;
+mod node_weights;
 mod outline;
 mod own_code;
 pub mod place;
@@ -47,6 +48,7 @@ pub mod tree;
 mod trie;
 pub mod waits;
 mod weight;
+mod weights;
 
 pub use collector::{Collector, Sample};
 pub use compare::NoCommonEvent;

@@ -71,12 +71,12 @@ impl Profile {
     pub fn limit_depth(&mut self, depth: usize) {
         let old = std::mem::take(&mut self.stacks);
         let mut frames = Vec::new();
-        for (context, weight) in std::mem::take(&mut self.weights) {
+        self.weights.rewrite(|context, weight| {
             frames.extend(old.upwards(context.stack).take(depth));
             let outermost_first = frames.drain(..).rev();
             let stack = outermost_first.fold(ROOT, |stack, frame| self.stacks.child(stack, frame));
-            self.add(Context { stack, ..context }, weight);
-        }
+            Some((Context { stack, ..context }, weight))
+        });
         self.waits
             .iter_mut()
             .for_each(|place| place.stack.truncate(depth));

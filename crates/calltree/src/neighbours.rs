@@ -32,8 +32,7 @@ impl<'a> Neighbours<'a> {
         // Each sum keeps the last stack that was added to it, so that recursion counts once.
         let mut sides = [Map::<u32, (Weight, u32)>::default(), Map::default()];
         let mut stack = Vec::new();
-        let weights = (0..).zip(outline.own_weights());
-        for (node, weight) in weights.filter(|(_, weight)| *weight != Weight::default()) {
+        for (node, weight) in outline.own_weights().iter() {
             stack.clear();
             stack.extend(outline.nodes.upwards(node));
             match stack.iter().position(|&label| is_function[label as usize]) {

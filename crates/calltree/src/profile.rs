@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use crate::trie::{Copier, Node, ROOT, Trie};
 use crate::waits::WaitPlace;
-use crate::{Frame, Map, Set, Unit, Weight};
+use crate::weights::Weights;
+use crate::{Frame, Set, Unit, Weight};
 
 /// What was sampled. Weights of different events are never added together.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -68,8 +69,8 @@ pub struct Profile {
     pub(crate) tasks: Set<Task>,
     pub(crate) frames: Set<Frame>,
     /// Indices of frames, outermost first.
-    pub(crate) stacks: Trie<u32>,
-    pub(crate) weights: Map<Context, Weight>,
+    pub(crate) stacks: Trie,
+    pub(crate) weights: Weights,
 }
 
 impl Profile {
@@ -142,11 +143,10 @@ impl Profile {
                 end
             }
         });
-        for (context, weight) in std::mem::take(&mut self.weights) {
-            if let Some(stack) = ends[context.stack as usize] {
-                self.add(Context { stack, ..context }, weight);
-            }
-        }
+        self.weights.rewrite(|context, weight| {
+            let stack = ends[context.stack as usize]?;
+            Some((Context { stack, ..context }, weight))
+        });
     }
 
     /// For each stack, whether `wanted` holds for one of its frames.
@@ -191,7 +191,7 @@ impl Profile {
     }
 
     pub(crate) fn add(&mut self, context: Context, weight: Weight) {
-        *self.weights.entry(context).or_default() += weight;
+        self.weights.add(context, weight);
     }
 
     pub(crate) fn note_losses(&mut self, lost: u64, warnings: Vec<String>) {
@@ -207,14 +207,21 @@ impl Profile {
     pub(crate) fn absorb(
         &mut self,
         other: &Self,
+        rename: impl FnMut(&Frame) -> Option<Frame>,
+        select: impl FnMut(Context, Weight) -> Option<(Context, Weight)>,
+    ) {
+        self.absorb_under(&other.events, other, rename, select);
+    }
+
+    /// As [`absorb`](Self::absorb), where the contexts that `select` returns refer to `events`.
+    pub(crate) fn absorb_under(
+        &mut self,
+        events: &Set<ProfileEvent>,
+        other: &Self,
         mut rename: impl FnMut(&Frame) -> Option<Frame>,
         mut select: impl FnMut(Context, Weight) -> Option<(Context, Weight)>,
     ) {
-        let events: Vec<_> = other
-            .events
-            .iter()
-            .map(|event| self.intern_event(event.clone()))
-            .collect();
+        let events = Vec::from_iter(events.iter().map(|event| self.intern_event(event.clone())));
         let mut frames = vec![None; other.frames.len()];
         let mut copier = Copier::new(&other.stacks);
         for (context, weight) in other

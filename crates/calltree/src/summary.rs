@@ -6,6 +6,10 @@ use crate::frame::file_name;
 use crate::weight::counted;
 use crate::{EventId, Frame, Map, Profile, ProfileEvent, Unit, Weight};
 
+/// What can be in doubt about a stack, as bits.
+const IS_CUT: u8 = 1;
+const HAS_UNNAMED: u8 = 2;
+
 /// The totals of one event.
 #[derive(Clone, Debug)]
 pub struct EventTotals<'a> {
@@ -28,16 +32,12 @@ impl Profile {
     /// The totals of `event`.
     pub fn summary(&self, event: EventId) -> EventTotals<'_> {
         let truncated = self.frames.get_index_of(&Frame::truncated());
-        let states = self
-            .stacks
-            .inherit((false, None, false), |(is_cut, unnamed, _), index| {
-                let is_unnamed = self.frames[index as usize].symbol.is_err();
-                (
-                    is_cut || truncated == Some(index as usize),
-                    is_unnamed.then_some(index).or(unnamed),
-                    is_unnamed,
-                )
-            });
+        let is_unnamed = Vec::from_iter(self.frames.iter().map(|frame| frame.symbol.is_err()));
+        let is_unnamed = |&frame: &u32| is_unnamed[frame as usize];
+        let doubts = self.stacks.inherit(0, |above: u8, frame| {
+            let is_cut = truncated == Some(frame as usize);
+            above | (IS_CUT * u8::from(is_cut)) | (HAS_UNNAMED * u8::from(is_unnamed(&frame)))
+        });
         let mut summary = EventTotals {
             profile: self,
             event: self.event(event),
@@ -49,15 +49,18 @@ impl Profile {
         };
         let mut by_frame = Map::<u32, Weight>::default();
         for (context, weight) in self.weights_of(event) {
-            let (is_cut, unnamed, ends_unnamed) = states[context.stack as usize];
+            let doubts = doubts[context.stack as usize];
             summary.whole += weight;
-            if is_cut {
+            if doubts & IS_CUT != 0 {
                 summary.truncated += weight;
             }
-            if ends_unnamed {
-                summary.unnamed += weight;
-            }
-            if let Some(frame) = unnamed {
+            let mut frames = self.stacks.upwards(context.stack).enumerate();
+            if doubts & HAS_UNNAMED != 0
+                && let Some((depth, frame)) = frames.find(|(_, frame)| is_unnamed(frame))
+            {
+                if depth == 0 {
+                    summary.unnamed += weight;
+                }
                 summary.partly_unnamed += weight;
                 *by_frame.entry(frame).or_default() += weight;
             }

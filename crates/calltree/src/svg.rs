@@ -22,13 +22,13 @@ const LEAST_WIDTH: f64 = 0.1;
 /// Draws `event`'s stacks with their roots at the bottom, and siblings in order of name.
 pub fn write(profile: &Profile, event: EventId, mut out: impl Write) -> io::Result<()> {
     let outline = Outline::new(profile, Some(event), TaskNames::IfSeveral);
-    let totals = outline.totals(&outline.own_weights());
-    let whole = totals[ROOT as usize];
-    let width = |node: Node| totals[node as usize].percent(whole) / 100.0 * (WIDTH - 2.0 * MARGIN);
-    let order = outline.walk(|node| width(node) >= LEAST_WIDTH, |_| ());
+    let totals = outline.own_weights().into_totals(&outline.nodes);
+    let whole = totals[ROOT];
+    let width = |node: Node| totals[node].percent(whole) / 100.0 * (WIDTH - 2.0 * MARGIN);
+    let order = Vec::from_iter(outline.walk(|node| width(node) >= LEAST_WIDTH, |_| ()));
     let most_change = order
         .iter()
-        .map(|&(node, ..)| totals[node as usize].change(whole).abs())
+        .map(|&(node, ..)| totals[node].change(whole).abs())
         .fold(1.0, f64::max);
 
     let summary = profile.summary(event);
@@ -46,7 +46,7 @@ pub fn write(profile: &Profile, event: EventId, mut out: impl Write) -> io::Resu
     begin(&profile.title, &notes, bottom + ROW, &mut out)?;
 
     let mut draw = |label: &Label<'_>, node: Node, x: f64, row: usize| {
-        let weight = totals[node as usize];
+        let weight = totals[node];
         let width = width(node);
         let y = bottom - row * ROW - ROW / 2;
         let mut tip = format!(

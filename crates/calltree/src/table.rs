@@ -135,36 +135,34 @@ impl<'a> Table<'a> {
             place
         };
         let frame_places: Vec<u32> = profile.frames.iter().map(place_of).collect();
-        let steps: Vec<(Node, u32)> = profile
-            .stacks
-            .edges()
-            .map(|(parent, frame)| (parent, frame_places[frame as usize]))
-            .collect();
 
         let (groups, stacks, whole) = stacks_by_group(profile, event, keys);
         let mut sums = vec![Sums::default(); places.len()];
         let mut touched = Vec::new();
         let mut rows = Vec::new();
         let mut number = 0;
-        for stacks in stacks.chunk_by(|a, b| a.0 == b.0) {
-            for &(_, stack, weight) in stacks {
+        for stacks in stacks.chunk_by(|a, b| a.group == b.group) {
+            for same in stacks.chunk_by(|a, b| a.stack == b.stack) {
                 number += 1;
-                let mut node = stack;
-                while let Some(&(parent, place)) = steps.get((node as usize).wrapping_sub(1)) {
+                let mut weight = Weight::default();
+                for it in same {
+                    weight += profile.weights.at(it.position).1;
+                }
+                for (depth, frame) in profile.stacks.upwards(same[0].stack).enumerate() {
+                    let place = frame_places[frame as usize];
                     let sums = &mut sums[place as usize];
                     if sums.last_stack == 0 {
                         touched.push(place as usize);
                     }
-                    if node == stack {
+                    if depth == 0 {
                         sums.own += weight;
                     }
                     if std::mem::replace(&mut sums.last_stack, number) != number {
                         sums.total += weight;
                     }
-                    node = parent;
                 }
             }
-            let group = &groups[stacks[0].0];
+            let group = &groups[stacks[0].group as usize];
             for place in touched.drain(..) {
                 let Sums { own, total, .. } = std::mem::take(&mut sums[place]);
                 if let Some((cells, &inline)) = places
@@ -198,17 +196,25 @@ impl<'a> Table<'a> {
 
 type Groups<'a> = Set<Vec<Option<Cell<'a>>>>;
 
+/// One of the profile's weights.
+struct GroupedStack {
+    group: u32,
+    stack: Node,
+    position: u32,
+}
+
 /// The groups of tasks, each group's stacks in a run, and the weight of them all.
 fn stacks_by_group<'a>(
     profile: &'a Profile,
     event: EventId,
     keys: &[Key],
-) -> (Groups<'a>, Vec<(usize, Node, Weight)>, Weight) {
+) -> (Groups<'a>, Vec<GroupedStack>, Weight) {
     let mut groups = Groups::default();
     let mut known = Map::default();
     let mut stacks = Vec::new();
     let mut whole = Weight::default();
-    for (context, weight) in profile.weights_of(event) {
+    let weights = (0..).zip(profile.weights.iter());
+    for (position, (context, &weight)) in weights.filter(|(_, (it, _))| it.event == event) {
         let group = *known.entry((context.task, context.cpu)).or_insert_with(|| {
             let task = &profile.tasks[context.task as usize];
             groups
@@ -219,16 +225,13 @@ fn stacks_by_group<'a>(
                 )
                 .0
         });
-        stacks.push((group, context.stack, weight));
+        stacks.push(GroupedStack {
+            group: group as u32,
+            stack: context.stack,
+            position,
+        });
         whole += weight;
     }
-    stacks.sort_unstable_by_key(|&(group, stack, _)| (group, stack));
-    stacks.dedup_by(|next, kept| {
-        let same = (next.0, next.1) == (kept.0, kept.1);
-        if same {
-            kept.2 += next.2;
-        }
-        same
-    });
+    stacks.sort_unstable_by_key(|it| (it.group, it.stack));
     (groups, stacks, whole)
 }

@@ -72,8 +72,9 @@ pub fn stacks(
 ) -> Vec<(Vec<Label<'_>>, Weight)> {
     let outline = Outline::new(profile, Some(event), TaskNames::Never);
     let mut weights = Map::<Vec<&Label<'_>>, Weight>::default();
-    for (node, weight) in (0..)
-        .zip(outline.own_weights())
+    for (node, weight) in outline
+        .own_weights()
+        .iter()
         .filter(|(_, weight)| weight.samples > 0)
     {
         let labels = outline

@@ -24,32 +24,32 @@ pub struct Line<'a> {
 pub fn callees(profile: &Profile, event: EventId, threshold: f64) -> Vec<Line<'_>> {
     let outline = Outline::new(profile, Some(event), TaskNames::IfSeveral);
     let own = outline.own_weights();
-    let totals = outline.totals(&own);
-    let shown = |node: Node| totals[node as usize].reaches(threshold, totals[ROOT as usize]);
-    let order = outline.walk(shown, |node| Reverse(totals[node as usize].value));
+    let totals = own.clone().into_totals(&outline.nodes);
+    let shown = |node: Node| totals[node].reaches(threshold, totals[ROOT]);
+    let order = outline.walk(shown, |node| Reverse(totals[node].value));
     let line = |(node, label, depth): (Node, u32, usize)| Line {
         depth,
         label: outline.labels[label as usize].clone(),
-        total: totals[node as usize],
-        own: own[node as usize],
+        total: totals[node],
+        own: own[node],
     };
-    order.into_iter().map(line).collect()
+    order.map(line).collect()
 }
 
 /// The innermost functions and what called them, down to `threshold` percent of the whole.
 pub fn callers(profile: &Profile, event: EventId, threshold: f64) -> Vec<Line<'_>> {
     let outline = Outline::new(profile, Some(event), TaskNames::Never);
     let own = outline.own_weights();
-    let whole = outline.totals(&own)[ROOT as usize];
+    let whole = outline.whole();
     // The whole inverted tree can be far larger than the profile, so only what is shown is built:
-    // a line holds its stacks, each at the frame that comes next.
-    let group = |stacks: Vec<(Node, Weight)>, depth: usize| {
+    // a line holds its stacks, each as the frame that comes next and the node that it ends in.
+    let group = |stacks: Vec<(Node, Node)>, depth: usize| {
         let mut groups = Map::<u32, (Weight, Vec<_>)>::default();
-        for (node, weight) in stacks {
+        for (node, end) in stacks {
             if let Some((parent, label)) = outline.nodes.edge(node) {
                 let (total, members) = groups.entry(label).or_default();
-                *total += weight;
-                members.push((parent, weight));
+                *total += own[end];
+                members.push((parent, end));
             }
         }
         let shown = groups
@@ -63,9 +63,7 @@ pub fn callers(profile: &Profile, event: EventId, threshold: f64) -> Vec<Line<'_
         groups.sort_unstable_by_key(|&(label, total, ..)| (total.value, Reverse(label)));
         groups
     };
-    let leaves = (0..)
-        .zip(own.iter().copied())
-        .filter(|(_, weight)| *weight != Weight::default());
+    let leaves = own.iter().map(|(end, _)| (end, end));
     let mut pending = group(leaves.collect(), 0);
     let mut lines = Vec::new();
     while let Some((label, total, depth, members)) = pending.pop() {

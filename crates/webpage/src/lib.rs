@@ -19,7 +19,11 @@
 
 #![forbid(unsafe_code)]
 
+mod blocks;
+
 use std::io::{self, Write};
+
+pub use self::blocks::{BlockWriter, Blocks};
 
 const SHELL: &str = include_str!("../viewer/shell.html");
 const TOOLS: &str = include_str!("../viewer/tools.html");
@@ -51,7 +55,20 @@ pub struct Page<'a> {
 
 impl Page<'_> {
     /// Writes the page. Each of `blocks` is an element's id, and the JSON or Base64 that it holds.
-    pub fn write(&self, blocks: &[(&str, &str)], mut out: impl Write) -> io::Result<()> {
+    pub fn write(&self, blocks: &[(&str, &str)], out: impl Write) -> io::Result<()> {
+        self.write_with(out, |elements| {
+            let mut blocks = blocks.iter();
+            blocks
+                .try_for_each(|(id, text)| elements.write(id, |out| out.write_all(text.as_bytes())))
+        })
+    }
+
+    /// As [`write`](Self::write), for blocks that are too large to hold as text.
+    pub fn write_with(
+        &self,
+        mut out: impl Write,
+        mut blocks: impl FnMut(&mut Blocks<'_>) -> io::Result<()>,
+    ) -> io::Result<()> {
         for part in SHELL.split("@@") {
             match part {
                 "title" => {
@@ -60,24 +77,11 @@ impl Page<'_> {
                 }
                 "style" => write!(out, "{STYLE}{}", self.style)?,
                 "body" => out.write_all(self.body.replace("<!-- tools -->", TOOLS).as_bytes())?,
-                "data" => {
-                    for (id, text) in blocks {
-                        write_block(id, text, &mut out)?;
-                    }
-                }
+                "data" => blocks(&mut Blocks(&mut out))?,
                 "script" => write!(out, "{}{}", SCRIPTS.concat(), self.scripts.concat())?,
                 text => out.write_all(text.as_bytes())?,
             }
         }
         Ok(())
     }
-}
-
-fn write_block(id: &str, text: &str, out: &mut impl Write) -> io::Result<()> {
-    write!(out, r#"<script type="text/plain" id="{id}">"#)?;
-    // JSON can hold a `<` only in a string, where its escape means the same.
-    for (index, piece) in text.split('<').enumerate() {
-        write!(out, "{}{piece}", if index > 0 { r"\u003c" } else { "" })?;
-    }
-    writeln!(out, "</script>")
 }

@@ -8,7 +8,6 @@ pub use self::read::{Error, MAX_LINE_BYTES, read};
 use crate::decimal::Decimal;
 use crate::outline::{Outline, TaskNames};
 use crate::text::escape;
-use crate::trie::ROOT;
 use crate::{EventId, Profile, Weight};
 
 /// Writes `event`'s stacks in order of name, each under its task's name.
@@ -18,7 +17,7 @@ use crate::{EventId, Profile, Weight};
 pub fn write(profile: &Profile, event: EventId, mut out: impl Write) -> io::Result<()> {
     let outline = Outline::new(profile, Some(event), TaskNames::Always);
     let own = outline.own_weights();
-    let whole = outline.totals(&own)[ROOT as usize];
+    let whole = outline.whole();
     let names: Vec<String> = outline
         .labels
         .iter()
@@ -32,7 +31,7 @@ pub fn write(profile: &Profile, event: EventId, mut out: impl Write) -> io::Resu
         line.truncate(ends[depth]);
         line.extend([if depth == 0 { "" } else { ";" }, &names[label as usize]]);
         ends.push(line.len());
-        let weight = own[node as usize];
+        let weight = own[node];
         if weight == Weight::default() {
             continue;
         }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::decimal::Decimal;
 use crate::profile::Context;
 use crate::trie::{Node, ROOT};
-use crate::{Frame, FrameKind, Map, Profile, ProfileEvent, Task, Unit, Weight};
+use crate::{EventId, Frame, FrameKind, Map, Profile, ProfileEvent, Task, Unit, Weight};
 
 /// The longest line that is read.
 pub const MAX_LINE_BYTES: usize = 64 << 20;
@@ -75,8 +75,9 @@ struct FoldedStacks {
     last_names: String,
     /// The last line's stacks, each with the end of its last name.
     last_nodes: Vec<(usize, Node)>,
-    /// The sum of the lines that have one count.
-    counts: Map<Node, Decimal>,
+    /// The profile holds the whole parts of the counts. These are the sums of the base's and the
+    /// new fractions, for the stacks that have any.
+    fractions: FxHashMap<Node, [Decimal; 2]>,
     /// While every line has had two counts: by callers and the leaf's name with the first count
     /// still on it, the sum of each count. Only the last line can prove that it is one.
     pairs: Map<(Node, Box<str>), [Decimal; 2]>,
@@ -89,7 +90,7 @@ impl FoldedStacks {
         }
         let (names, word) = split_last_word(line);
         let count = Decimal::parse(word).ok_or_else(|| fault_of_count(word))?;
-        if self.counts.is_empty()
+        if self.profile.is_empty()
             && let Some(base) = Decimal::parse(split_last_word(names).1)
         {
             let (callers, leaf) = match names.rsplit_once(';') {
@@ -101,15 +102,37 @@ impl FoldedStacks {
             sums[1].0 += count.0;
             return Ok(());
         }
-        if self.counts.is_empty() {
+        if self.profile.is_empty() {
             for ((callers, leaf), [_, count]) in std::mem::take(&mut self.pairs) {
                 let stack = self.callee(callers, &leaf);
-                self.counts.entry(stack).or_default().0 += count.0;
+                self.add(stack, [Decimal(0), count]);
             }
         }
         let stack = self.stack(names);
-        self.counts.entry(stack).or_default().0 += count.0;
+        self.add(stack, [Decimal(0), count]);
         Ok(())
+    }
+
+    fn add(&mut self, stack: Node, counts: [Decimal; 2]) {
+        let [(base, base_fraction), (value, fraction)] = counts.map(Decimal::split);
+        // `finish` declares the only event and task.
+        let context = Context {
+            event: EventId(0),
+            task: 0,
+            cpu: None,
+            stack,
+        };
+        let weight = Weight {
+            value,
+            samples: 0,
+            base,
+        };
+        self.profile.add(context, weight);
+        if [base_fraction, fraction] != [Decimal(0); 2] {
+            let sums = self.fractions.entry(stack).or_default();
+            sums[0].0 += base_fraction.0;
+            sums[1].0 += fraction.0;
+        }
     }
 
     fn stack(&mut self, names: &str) -> Node {
@@ -142,47 +165,44 @@ impl FoldedStacks {
     }
 
     fn finish(mut self, host: &str) -> Profile {
-        let counts = std::mem::take(&mut self.counts).into_iter();
-        let mut lines: Vec<_> = counts
-            .map(|(stack, count)| (stack, [Decimal(0), count]))
-            .collect();
         if !self.pairs.is_empty() {
             self.profile.base_title = Some("the first column".into());
         }
         for ((callers, leaf), counts) in std::mem::take(&mut self.pairs) {
-            lines.push((self.callee(callers, split_last_word(&leaf).0), counts));
+            let stack = self.callee(callers, split_last_word(&leaf).0);
+            self.add(stack, counts);
         }
-        let counts = || lines.iter().flat_map(|line| line.1);
-        let wanted = counts().map(Decimal::decimals).max().unwrap_or(0);
-        let decimals = Decimal(counts().map(|count| count.0).sum()).fitting_decimals(wanted);
-
-        let mut profile = self.profile;
-        let event = profile.intern_event(ProfileEvent {
+        let decimals = self.add_fractions();
+        self.profile.intern_event(ProfileEvent {
             name: "stacks".into(),
             unit: Unit::Unstated { decimals },
         });
-        let task = profile.intern_task(&Task {
+        self.profile.intern_task(&Task {
             host: host.into(),
             ..Task::default()
         });
-        profile.weights.reserve(lines.len());
-        for (stack, counts) in lines {
-            let [base, value] = counts.map(|count| count.scaled(decimals));
-            profile.add(
-                Context {
-                    event,
-                    task,
-                    cpu: None,
-                    stack,
-                },
-                Weight {
-                    value,
-                    samples: 0,
-                    base,
-                },
-            );
+        self.profile
+    }
+
+    /// Returns how many of the weights' last digits have become their fractions.
+    fn add_fractions(&mut self) -> u8 {
+        if self.fractions.is_empty() {
+            return 0;
         }
-        profile
+        let exact = |context: &Context, weight: &Weight| {
+            let fractions = self.fractions.get(&context.stack);
+            let [base, value] = fractions.copied().unwrap_or_default();
+            [(weight.base, base), (weight.value, value)]
+                .map(|(whole, fraction)| Decimal(Decimal::new(whole, 0).0 + fraction.0))
+        };
+        let weights = &mut self.profile.weights;
+        let counts = || weights.iter().flat_map(|(context, it)| exact(context, it));
+        let wanted = counts().map(Decimal::decimals).max().unwrap_or(0);
+        let decimals = Decimal(counts().map(|count| count.0).sum()).fitting_decimals(wanted);
+        for (context, weight) in weights.iter_mut() {
+            [weight.base, weight.value] = exact(context, weight).map(|it| it.scaled(decimals));
+        }
+        decimals
     }
 }
 
