@@ -18,6 +18,8 @@
 #![forbid(unsafe_code)]
 
 mod builder;
+mod code;
+mod entries;
 mod event;
 pub mod html;
 mod log;
@@ -25,8 +27,10 @@ mod model;
 mod note;
 pub mod perfetto;
 mod track;
+mod varint;
 
 pub use builder::{Selection, TimelineBuilder, TimelineOptions};
+pub use code::TrackValue;
 pub use event::{Action, Departure, Named, TimelineEvent, Wake};
 pub use log::{FieldsId, Frame, FrameId, KindId, StackId};
 pub use model::{Cpu, Interrupt, Mark, Occupant, Stall, StallThread, State, Task, Timeline};

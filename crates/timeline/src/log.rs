@@ -1,8 +1,9 @@
-//! Every event, in 16 bytes each: what repeats is stored once.
+//! Every event, in a few bytes each: what repeats is stored once.
 
 use std::fmt::Write;
 
-use crate::{Occupant, Set};
+use crate::entries::Entries;
+use crate::{Occupant, Set, TrackValue};
 
 /// Stands for a number in a template.
 pub(crate) const PLACEHOLDER: char = '\0';
@@ -34,13 +35,6 @@ pub struct Frame {
     pub place: String,
     /// Whether it is the kernel's.
     pub kernel: bool,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Entry {
-    pub time_ns: u64,
-    pub shape: u32,
-    pub fields: FieldsId,
 }
 
 /// What an event does to its other task.
@@ -78,17 +72,6 @@ impl std::hash::Hash for Shape {
 }
 
 impl Occupant {
-    /// The number that stands for it in the page.
-    #[inline]
-    pub(crate) fn code(self) -> u32 {
-        match self {
-            Self::Unknown => 0,
-            Self::Idle => 1,
-            Self::Other => 2,
-            Self::Task(index) => index + 3,
-        }
-    }
-
     #[inline]
     pub(crate) fn task(self) -> Option<usize> {
         match self {
@@ -100,7 +83,7 @@ impl Occupant {
 
 #[derive(Debug, Default)]
 pub(crate) struct Log {
-    pub entries: Vec<Entry>,
+    pub entries: Entries,
     pub shapes: Set<Shape>,
     pub kinds: Set<String>,
     pub interrupts: Set<String>,

@@ -13,7 +13,8 @@ use rustc_hash::FxHashMap;
 use self::cpus::{CpuState, Runner};
 pub use self::finish::Selection;
 use self::threads::{Thread, ThreadId};
-use crate::log::{Entry, Role, Shape, intern};
+use crate::entries::Entry;
+use crate::log::{Role, Shape, intern};
 use crate::{
     Action, FieldsId, Frame, FrameId, KindId, Mark, Named, StackId, Timeline, TimelineEvent,
 };

@@ -3,14 +3,16 @@
 //! Nearly every change of a track happens at an event, and follows from that event's shape. So
 //! an event is stored as a *step*, which is a shape with the changes that it makes, and a time.
 
-use prost::encoding::encode_varint;
-
+use super::pending::Pending;
 use crate::log::{Shape, Texts};
-use crate::{FieldsId, Interrupt, Occupant, Set, StackId, State, Timeline, Track};
+use crate::varint::put;
+use crate::{FieldsId, Occupant, Set, StackId, Timeline, TrackValue};
 
 const SAME_FIELDS: u64 = 0;
 const NEW_FIELDS: u64 = 1;
 const NO_TRACK: usize = usize::MAX;
+/// The columns that grow with the events are handed on in parts of about this size.
+const PART_BYTES: usize = 1 << 17;
 
 /// Numbers what the page uses in the order of first use, so that the rest stays out of it.
 #[derive(Default)]
@@ -38,6 +40,18 @@ pub(super) struct Columns {
     pub loose: Vec<u8>,
     /// For each task: how many stays in a CPU's queue follow, and the end and the CPU of each.
     pub queues: Vec<u8>,
+    /// What has not been handed on yet.
+    part: EventColumns,
+    pub step_count: usize,
+    pub fields_count: u32,
+    pub number_count: usize,
+    /// The task and stack of each mark.
+    pub marks: Vec<(u32, usize)>,
+}
+
+/// The columns for a run of events.
+#[derive(Default)]
+pub(super) struct EventColumns {
     /// For each event: its step.
     pub events: Vec<u8>,
     /// For each event: the time since the one before.
@@ -46,71 +60,16 @@ pub(super) struct Columns {
     pub fields: Vec<u8>,
     /// For new fields: the template, and how its numbers differ from the step's last.
     pub numbers: Vec<u8>,
-    pub step_count: usize,
-    pub fields_count: u32,
-    pub number_count: usize,
-    /// The task and stack of each mark.
-    pub marks: Vec<(u32, usize)>,
-}
-
-/// A track while it is being written.
-#[derive(Default)]
-struct Pending<'a> {
-    times_ns: &'a [u64],
-    codes: Vec<u32>,
-    next: usize,
-    loose: Vec<usize>,
-}
-
-impl<'a> Pending<'a> {
-    fn new<T: Copy>(track: &'a Track<T>, is_shown: bool, code: impl FnMut(T) -> u32) -> Self {
-        let length = if is_shown { track.values.len() } else { 0 };
-        Self {
-            times_ns: &track.times_ns[..length],
-            codes: track.values[..length].iter().copied().map(code).collect(),
-            ..Self::default()
-        }
-    }
-
-    /// The code of the change at `time_ns`, plus one; 0 if there is none.
-    #[inline(always)]
-    fn take(&mut self, time_ns: u64) -> u32 {
-        while let Some(&change_ns) = self.times_ns.get(self.next).filter(|&&it| it <= time_ns) {
-            self.next += 1;
-            if change_ns == time_ns {
-                return self.codes[self.next - 1] + 1;
-            }
-            self.loose.push(self.next - 1);
-        }
-        0
-    }
-
-    fn write_loose(mut self, mut last_ns: u64, out: &mut Vec<u8>) {
-        self.loose.extend(self.next..self.codes.len());
-        put(out, [self.codes.len() as u64, self.loose.len() as u64]);
-        let mut last = 0;
-        for index in self.loose {
-            let time_ns = self.times_ns[index].max(last_ns);
-            put(
-                out,
-                [
-                    (index - last) as u64,
-                    time_ns - last_ns,
-                    self.codes[index].into(),
-                ],
-            );
-            last = index;
-            last_ns = time_ns;
-        }
-    }
 }
 
 impl Columns {
-    pub fn new(timeline: &Timeline) -> Self {
+    /// `hand_on` gets the events' columns, part by part.
+    pub fn new(timeline: &Timeline, mut hand_on: impl FnMut(EventColumns)) -> Self {
         let log = &timeline.log;
         let mut columns = Self::default();
         columns.used.stacks.insert(StackId::default());
-        let mut tracks = tracks(timeline, &mut columns.used);
+        let occupants = number_tasks(timeline, &mut columns.used);
+        let mut tracks = tracks(timeline, &occupants);
         let first_task = 2 * timeline.cpus.len();
         let track_of = |who: Occupant| who.task().map_or(NO_TRACK, |task| first_task + task);
         let mut steps = Set::<(u32, [u32; 4])>::default();
@@ -120,7 +79,7 @@ impl Columns {
         sent_fields[0] = Some(0);
         // By shape: the last changes that it made, and their step.
         let mut last_steps = vec![None; log.shapes.len()];
-        for entry in &log.entries {
+        for entry in log.entries.iter() {
             let shape = &log.shapes[entry.shape as usize];
             let cpu = 2 * usize::from(shape.cpu);
             let mut take =
@@ -142,8 +101,8 @@ impl Columns {
                     last.insert((changes, step)).1
                 }
             };
-            put(&mut columns.events, [step as u64]);
-            put(&mut columns.times, [entry.time_ns - last_ns]);
+            put(&mut columns.part.events, [step as u64]);
+            put(&mut columns.part.times, [entry.time_ns - last_ns]);
             last_ns = entry.time_ns;
             let before = std::mem::replace(&mut last_fields[step], entry.fields);
             let code = match &mut sent_fields[entry.fields.0 as usize] {
@@ -154,8 +113,12 @@ impl Columns {
                     NEW_FIELDS
                 }
             };
-            put(&mut columns.fields, [code]);
+            put(&mut columns.part.fields, [code]);
+            if columns.part.times.len() >= PART_BYTES {
+                hand_on(std::mem::take(&mut columns.part));
+            }
         }
+        hand_on(std::mem::take(&mut columns.part));
         for mark in &timeline.marks {
             let used = &mut columns.used;
             columns.marks.push((
@@ -169,8 +132,7 @@ impl Columns {
             .iter()
             .map(|&task| first_task + task as usize);
         for track in (0..first_task).chain(task_tracks) {
-            std::mem::take(&mut tracks[track])
-                .write_loose(timeline.span_ns.start, &mut columns.loose);
+            std::mem::take(&mut tracks[track]).write_loose(&mut columns.loose);
         }
         for &task in &columns.used.tasks {
             let queues = &timeline.tasks[task as usize].queues;
@@ -209,7 +171,7 @@ impl Columns {
         let (template, numbers) = texts.parts(fields).unwrap_or_default();
         let bases = texts.parts(before).filter(|it| it.0 == template);
         put(
-            &mut self.numbers,
+            &mut self.part.numbers,
             [self.used.templates.insert_full(template).0 as u64],
         );
         for (index, &number) in numbers.iter().enumerate() {
@@ -217,7 +179,7 @@ impl Columns {
                 .wrapping_sub(bases.map_or(0, |it| it.1[index]))
                 .cast_signed();
             put(
-                &mut self.numbers,
+                &mut self.part.numbers,
                 [(change << 1 ^ change >> 63).cast_unsigned()],
             );
         }
@@ -227,17 +189,15 @@ impl Columns {
     }
 }
 
-/// Each CPU's occupants and interrupts, and then each task's states.
-fn tracks<'a>(timeline: &'a Timeline, used: &mut Used) -> Vec<Pending<'a>> {
-    let mut tracks = Vec::new();
-    let interrupt = |it: Option<Interrupt>| {
-        it.map_or(0, |it| 1 + 2 * u32::from(it.name) + u32::from(it.is_soft))
-    };
-    for cpu in &timeline.cpus {
-        tracks.push(Pending::new(&cpu.occupants, cpu.is_selected, |who| {
-            used.occupant(who)
-        }));
-        tracks.push(Pending::new(&cpu.interrupts, cpu.is_selected, interrupt));
+/// Numbers the tasks that have a track or appear in one. Returns the page's code for each occupant's.
+fn number_tasks(timeline: &Timeline, used: &mut Used) -> Vec<u32> {
+    let mut codes = vec![0; Occupant::Task(timeline.tasks.len() as u32).code() as usize];
+    for cpu in timeline.cpus.iter().filter(|cpu| cpu.is_selected) {
+        for (_, code) in cpu.occupants.codes() {
+            if codes[code as usize] == 0 {
+                codes[code as usize] = used.occupant(Occupant::from_code(code));
+            }
+        }
     }
     for (index, task) in (0..).zip(&timeline.tasks) {
         // A victim may sleep through all of a snapshot.
@@ -245,29 +205,21 @@ fn tracks<'a>(timeline: &'a Timeline, used: &mut Used) -> Vec<Pending<'a>> {
         if task.is_active() || task.is_selected && involved.any(|thread| thread.tid == task.tid) {
             used.tasks.insert(index);
         }
-        tracks.push(Pending::new(&task.states, task.is_selected, state_code));
+    }
+    codes
+}
+
+/// Each CPU's occupants and interrupts, and then each task's states.
+fn tracks<'a>(timeline: &'a Timeline, occupants: &'a [u32]) -> Vec<Pending<'a>> {
+    let start_ns = timeline.span_ns.start;
+    let mut tracks = Vec::new();
+    for cpu in &timeline.cpus {
+        let occupants = Pending::new(&cpu.occupants, start_ns).recoded(occupants);
+        let both = [occupants, Pending::new(&cpu.interrupts, start_ns)];
+        tracks.extend(both.map(|track| track.shown_if(cpu.is_selected)));
+    }
+    for task in &timeline.tasks {
+        tracks.push(Pending::new(&task.states, start_ns).shown_if(task.is_selected));
     }
     tracks
-}
-
-fn state_code(state: State) -> u32 {
-    match state {
-        State::Absent => 0,
-        State::Unknown => 1,
-        State::Waiting => 2,
-        State::Sleeping => 3,
-        State::Blocked => 4,
-        State::Throttled => 5,
-        State::Running(cpu) => 6 + u32::from(cpu),
-    }
-}
-
-#[inline(always)]
-fn put<const N: usize>(out: &mut Vec<u8>, values: [u64; N]) {
-    for value in values {
-        match u8::try_from(value) {
-            Ok(byte @ ..0x80) => out.push(byte),
-            _ => encode_varint(value, out),
-        }
-    }
 }

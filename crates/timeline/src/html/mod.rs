@@ -2,20 +2,24 @@
 
 mod columns;
 mod description;
+mod pending;
 
 use std::io::{self, Write};
+use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread;
 
 use base64::engine::general_purpose::STANDARD;
-use base64::write::EncoderStringWriter;
+use base64::write::EncoderWriter;
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
 
-use self::columns::Columns;
+use self::columns::{Columns, EventColumns};
 use crate::Timeline;
 
 /// The most events that a page may hold. A browser needs about 40 bytes for each.
 pub const MOST_EVENTS: usize = 50_000_000;
+
+const PARTS_IN_FLIGHT: usize = 4;
 
 const SCRIPTS: [&str; 15] = [
     include_str!("../../viewer/track.js"),
@@ -38,37 +42,61 @@ const SCRIPTS: [&str; 15] = [
 /// Writes the page, with every event. All that comes from the recording is packed, so none of
 /// it can be taken for markup.
 pub fn write(timeline: &Timeline, out: impl Write) -> io::Result<()> {
-    let columns = Columns::new(timeline);
-    let description = serde_json::to_vec(&description::describe(timeline, &columns))?;
-    let blocks = [
-        ("description", &description),
-        ("steps", &columns.steps),
-        ("loose", &columns.loose),
-        ("queues", &columns.queues),
-        ("events", &columns.events),
-        ("times", &columns.times),
-        ("fields", &columns.fields),
-        ("numbers", &columns.numbers),
-    ];
-    let texts = thread::scope(|scope| {
-        let packers =
-            blocks.map(|(_, bytes)| thread::Builder::new().spawn_scoped(scope, || pack(bytes)));
-        packers.map(|packer| packer?.join().expect("packing does not panic"))
-    });
-    let texts = texts.into_iter().collect::<io::Result<Vec<_>>>()?;
-    let ids = blocks.map(|(name, _)| format!("block-{name}"));
-    let blocks = ids.iter().zip(&texts).map(|(id, text)| (&**id, &**text));
+    // The events' columns are packed while they are made, so that they are never whole in memory.
+    let blocks = thread::scope(|scope| {
+        let (sender, parts) = sync_channel(PARTS_IN_FLIGHT);
+        let packer = thread::Builder::new().spawn_scoped(scope, || pack_parts(parts))?;
+        // Sending fails only if the packer has, which `join` tells.
+        let columns = Columns::new(timeline, move |part| drop(sender.send(part)));
+        let description = serde_json::to_vec(&description::describe(timeline, &columns))?;
+        let mut blocks = vec![
+            ("description", pack(&description)?),
+            ("steps", pack(&columns.steps)?),
+            ("loose", pack(&columns.loose)?),
+            ("queues", pack(&columns.queues)?),
+        ];
+        blocks.extend(packer.join().expect("packing does not panic")?);
+        io::Result::Ok(blocks)
+    })?;
     let page = webpage::Page {
         title: "Timeline",
         body: include_str!("../../viewer/page.html"),
         style: include_str!("../../viewer/page.css"),
         scripts: &SCRIPTS,
     };
-    page.write(&blocks.collect::<Vec<_>>(), out)
+    page.write_with(out, |elements| {
+        blocks.iter().try_for_each(|(name, packed)| {
+            elements.write(&format!("block-{name}"), |out| {
+                let mut text = EncoderWriter::new(out, &STANDARD);
+                text.write_all(packed)?;
+                text.finish().map(drop)
+            })
+        })
+    })
 }
 
-fn pack(bytes: &[u8]) -> io::Result<String> {
-    let mut packer = ZlibEncoder::new(EncoderStringWriter::new(&STANDARD), Compression::fast());
+fn packer() -> ZlibEncoder<Vec<u8>> {
+    ZlibEncoder::new(Vec::new(), Compression::fast())
+}
+
+fn pack(bytes: &[u8]) -> io::Result<Vec<u8>> {
+    let mut packer = packer();
     packer.write_all(bytes)?;
-    Ok(packer.finish()?.into_inner())
+    packer.finish()
+}
+
+fn pack_parts(parts: Receiver<EventColumns>) -> io::Result<[(&'static str, Vec<u8>); 4]> {
+    let [mut events, mut times, mut fields, mut numbers] = std::array::from_fn(|_| packer());
+    for part in parts {
+        events.write_all(&part.events)?;
+        times.write_all(&part.times)?;
+        fields.write_all(&part.fields)?;
+        numbers.write_all(&part.numbers)?;
+    }
+    Ok([
+        ("events", events.finish()?),
+        ("times", times.finish()?),
+        ("fields", fields.finish()?),
+        ("numbers", numbers.finish()?),
+    ])
 }

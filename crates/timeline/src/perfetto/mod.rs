@@ -9,7 +9,8 @@ use prost::Message;
 use rustc_hash::FxHashMap;
 
 use self::schema::{Body, FtraceEvent, Packet};
-use crate::log::{Entry, Role};
+use crate::entries::{Entries, Entry};
+use crate::log::Role;
 use crate::{Cpu, Occupant, State, Timeline};
 
 const EVENTS_PER_BUNDLE: usize = 1024;
@@ -24,9 +25,13 @@ pub fn write(timeline: &Timeline, out: impl Write) -> io::Result<()> {
         tracks: 0,
     };
     writer.processes()?;
-    let mut entries = vec![Vec::new(); timeline.cpus.len()];
-    for entry in &timeline.log.entries {
-        entries[usize::from(timeline.log.shapes[entry.shape as usize].cpu)].push(entry);
+    let mut entries = vec![Entries::default(); timeline.cpus.len()];
+    for entry in timeline.log.entries.iter() {
+        let shape = &timeline.log.shapes[entry.shape as usize];
+        // Switches come from the tracks.
+        if shape.role != Role::Switch {
+            entries[usize::from(shape.cpu)].push(entry);
+        }
     }
     for (index, (cpu, entries)) in timeline.cpus.iter().zip(entries).enumerate() {
         if cpu.is_selected {
@@ -75,13 +80,13 @@ impl<W: Write> Writer<'_, W> {
         self.packet(|packet| (packet.timestamp, packet.process_tree) = (Some(start_ns), Some(tree)))
     }
 
-    fn cpu(&mut self, index: usize, cpu: &Cpu, entries: &[&Entry]) -> io::Result<()> {
+    fn cpu(&mut self, index: usize, cpu: &Cpu, entries: &Entries) -> io::Result<()> {
         let timeline = self.timeline;
         let number = cpu.number.unwrap_or(0);
         let mut switches = switches(timeline, cpu).peekable();
         let mut others = entries
             .iter()
-            .filter_map(|entry| event(timeline, cpu, entry))
+            .map(|entry| event(timeline, cpu, entry))
             .peekable();
         let merged = std::iter::from_fn(|| match (switches.peek(), others.peek()) {
             (Some(switch), Some(other)) if other.timestamp <= switch.timestamp => others.next(),
@@ -242,16 +247,15 @@ fn switches(timeline: &Timeline, cpu: &Cpu) -> impl Iterator<Item = FtraceEvent>
         })
 }
 
-fn event(timeline: &Timeline, cpu: &Cpu, entry: &Entry) -> Option<FtraceEvent> {
+fn event(timeline: &Timeline, cpu: &Cpu, entry: Entry) -> FtraceEvent {
     let log = &timeline.log;
     let shape = &log.shapes[entry.shape as usize];
     let body = match shape.role {
-        Role::Switch => return None,
         Role::Wake => {
             let (pid, comm) = identity(timeline, cpu, shape.other);
             Body::Waking(schema::Subject { comm, pid })
         }
-        Role::Plain => {
+        Role::Plain | Role::Switch => {
             let frames = log.stack(shape.stack).iter();
             let frames: Vec<_> = frames
                 .map(|&it| log.frames[it as usize].name.as_str())
@@ -271,11 +275,11 @@ fn event(timeline: &Timeline, cpu: &Cpu, entry: &Entry) -> Option<FtraceEvent> {
         }
     };
     let pid = shape.task.task().map_or(0, |task| timeline.tasks[task].tid);
-    Some(FtraceEvent {
+    FtraceEvent {
         timestamp: entry.time_ns,
         pid,
         body: Some(body),
-    })
+    }
 }
 
 /// Ends a thread just before another takes its id, or Perfetto would join the two.
@@ -283,7 +287,7 @@ fn reused_ids(timeline: &Timeline) -> Vec<FtraceEvent> {
     let mut latest = FxHashMap::default();
     let mut events = Vec::new();
     for task in timeline.tasks.iter().filter(|task| task.is_selected) {
-        if let Some(&start_ns) = task.states.times_ns.first()
+        if let Some((start_ns, _)) = task.states.changes().next()
             && latest
                 .insert(task.tid, task.thread)
                 .is_some_and(|it| it != task.thread)
