@@ -67,6 +67,8 @@ pub struct PerCpuVariable {
     pub id: u32,
     /// Its offset within the per-CPU section.
     pub offset: u32,
+    /// Its size in bytes.
+    pub size: u32,
 }
 
 /// How much of the type information is kept in memory.
@@ -248,7 +250,7 @@ impl Btf {
             .flat_map(|(_, section)| section.entries());
         let found = entries.filter(|&[id, _, _]| self.get(id).is_some_and(is_wanted));
         unanimous(
-            found.map(|[id, offset, _]| PerCpuVariable { id, offset }),
+            found.map(|[id, offset, size]| PerCpuVariable { id, offset, size }),
             name,
         )
     }
@@ -448,7 +450,8 @@ mod tests {
             btf.per_cpu_variable("runqueues").unwrap(),
             PerCpuVariable {
                 id: 11,
-                offset: 640
+                offset: 640,
+                size: 8
             }
         );
     }

@@ -49,6 +49,35 @@ pub fn kernel_release() -> (u32, u32) {
     (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
 }
 
+/// The position of `TIF_NEED_RESCHED` in `thread_info.flags`, if it is known.
+///
+/// The flag is a macro, which BTF does not describe. Linux 6.18 began to move architectures to
+/// common numbers, x86 first; a later arm64 kernel's configuration says whether it has followed.
+pub fn need_resched_bit() -> Option<u32> {
+    const COMMON: u32 = 4;
+    let has_common_numbers = || {
+        let uname = rustix::system::uname();
+        let path = format!("/boot/config-{}", uname.release().to_string_lossy());
+        let config = std::fs::read_to_string(path).ok()?;
+        Some(config.contains("CONFIG_HAVE_GENERIC_TIF_BITS=y"))
+    };
+    match (std::env::consts::ARCH, kernel_release() >= (6, 18)) {
+        ("x86_64", true) => Some(COMMON),
+        ("x86_64", false) => Some(3),
+        ("aarch64", true) => has_common_numbers().map(|common| if common { COMMON } else { 1 }),
+        ("aarch64", false) => Some(1),
+        _ => None,
+    }
+}
+
+/// Whether tasks have the same ids here as in the kernel's own structs.
+pub fn in_first_pid_namespace() -> bool {
+    /// The kernel's `PROC_PID_INIT_INO`.
+    const FIRST: u64 = 0xefff_fffc;
+    // A kernel without the file has no other namespace.
+    rustix::fs::stat("/proc/self/ns/pid").map_or(true, |namespace| namespace.st_ino == FIRST)
+}
+
 /// On a kernel that counts BPF as locked memory, raises this process's limit as far as it may.
 pub fn raise_memlock_limit() {
     if kernel_release() >= CHARGES_THE_CGROUP {

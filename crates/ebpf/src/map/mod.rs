@@ -1,6 +1,7 @@
 //! Maps, each with its operations for user space and for a program.
 
 mod bell;
+mod overwrite;
 mod programs;
 pub(crate) mod raw;
 
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub use self::bell::Bell;
+pub use self::overwrite::OverwriteRings;
 pub use self::programs::ProgramSlot;
 pub use self::raw::Host;
 pub(crate) use self::raw::RawMap;

@@ -2,7 +2,7 @@
 
 use ebpf::btf::{self, Btf};
 use ebpf::{Builder, Helper, Host, Int, KernelStruct, Test, Value};
-use session::bpf::kernel_release;
+use session::bpf::{kernel_release, need_resched_bit};
 
 use super::state::CpuState;
 use crate::Context;
@@ -179,24 +179,5 @@ pub fn read_preceding_code(code: &mut Builder<'_>, state: CpuState) {
     if let Some(registers) = REGISTERS {
         code.comment("the code that was interrupted");
         code.copy_from_kernel(state.tick.code, code.context().at(registers.ip) - 16);
-    }
-}
-
-/// The flag is a macro, which BTF does not describe. Linux 6.18 began to move architectures to
-/// common numbers, x86 first; a later arm64 kernel's configuration says whether it has followed.
-fn need_resched_bit() -> Option<u32> {
-    const COMMON: u32 = 4;
-    let has_common_numbers = || {
-        let uname = rustix::system::uname();
-        let path = format!("/boot/config-{}", uname.release().to_string_lossy());
-        let config = std::fs::read_to_string(path).ok()?;
-        Some(config.contains("CONFIG_HAVE_GENERIC_TIF_BITS=y"))
-    };
-    match (std::env::consts::ARCH, kernel_release() >= (6, 18)) {
-        ("x86_64", true) => Some(COMMON),
-        ("x86_64", false) => Some(3),
-        ("aarch64", true) => has_common_numbers().map(|common| if common { COMMON } else { 1 }),
-        ("aarch64", false) => Some(1),
-        _ => None,
     }
 }

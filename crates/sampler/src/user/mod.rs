@@ -7,6 +7,8 @@ mod judge;
 pub(crate) use deltas::Deltas;
 pub use judge::Judge;
 
+use session::bpf::in_first_pid_namespace;
+
 use crate::Context;
 
 /// Why a sample cannot tell `context`, if it cannot.
@@ -20,11 +22,4 @@ pub(crate) fn why_unavailable(context: Context, per_thread: bool) -> Option<&'st
         }
         _ => None,
     }
-}
-
-fn in_first_pid_namespace() -> bool {
-    /// The kernel's `PROC_PID_INIT_INO`.
-    const FIRST: u64 = 0xefff_fffc;
-    // A kernel without the file has no other namespace.
-    rustix::fs::stat("/proc/self/ns/pid").map_or(true, |namespace| namespace.st_ino == FIRST)
 }
