@@ -38,7 +38,9 @@ pub use build::{THREAD_POINTER, UserRegisters};
 pub use compile::Code;
 pub use error::Error;
 pub use helper::Helper;
-pub use map::{Array, Bell, Constant, HashMap, Host, OverwriteRings, PerfEventArray, ProgramSlot, TaskStorage};
+pub use map::{
+    Array, Bell, Constant, HashMap, Host, OverwriteRings, PerfEventArray, ProgramSlot, TaskStorage,
+};
 pub use program::{Link, Program, ProgramType};
 pub use record::{Record, Word};
 pub use sys::loaded_functions;

@@ -67,6 +67,19 @@ impl DebugInfo {
         Self::try_new(Store::default(), |store| Units::new(store, elf, supplement))
     }
 
+    /// An estimate. Parsed units take about as much as the blocks that they were read from.
+    pub fn held_bytes(&self) -> usize {
+        self.with_dependent(|_, units| {
+            let sections = units
+                .others
+                .iter()
+                .map(|it| it.1.section)
+                .chain([units.info]);
+            let blocks: usize = sections.map(|it| it.footprint().total()).sum();
+            2 * blocks + size_of_val(&*units.ranges)
+        })
+    }
+
     /// The functions at `address`, innermost first.
     pub fn calls(&mut self, address: u64, open: OpenSplit<'_>) -> gimli::Result<Vec<Call>> {
         self.with_dependent_mut(|store, units| units.calls(store, address, open))

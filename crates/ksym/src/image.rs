@@ -9,6 +9,7 @@ use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 use crate::dwarf::{Call, Calls, DebugInfo};
 use crate::elf::{Elf, SignalReturn, Stubs, Symbols};
 use crate::files::Files;
+use crate::footprint::Footprint;
 use crate::go::GoTable;
 use crate::open::Source;
 use crate::wanted::Wanted;
@@ -265,4 +266,45 @@ pub(crate) fn mini_debug_info(elf: &Elf) -> Option<Elf> {
         .read_to_end(&mut bytes)
         .ok()?;
     Elf::parse(Source::Memory(bytes, None))
+}
+
+impl Image {
+    pub fn footprint(&self) -> Footprint {
+        let symbols = self
+            .symbols
+            .iter()
+            .flatten()
+            .flatten()
+            .map(Symbols::footprint);
+        let go = self.go.iter().flatten().map(|it| it.bytes.footprint());
+        let debug_info = self.debug_info.iter().flatten().map(DebugInfo::held_bytes);
+        let parts = symbols
+            .chain(go)
+            .chain(debug_info.map(Footprint::of_tables));
+        #[cfg(feature = "unwind")]
+        let parts = parts.chain([self.call_frames.footprint()]);
+        parts.sum()
+    }
+
+    /// Frees [`Footprint::caches`].
+    pub fn clear_caches(&mut self) {
+        let symbols = self.symbols.iter_mut().flatten().flatten();
+        symbols.for_each(Symbols::clear_caches);
+        let go = self.go.iter_mut().flatten();
+        go.for_each(|it| it.bytes.clear_caches());
+        #[cfg(feature = "unwind")]
+        self.call_frames.clear_caches();
+    }
+
+    /// Frees what was read. The files stay open, since they may be deleted or out of reach by now.
+    pub fn unload(&mut self) {
+        self.symbols = None;
+        self.stubs = None;
+        self.go = None;
+        self.debug_info = None;
+        #[cfg(feature = "unwind")]
+        {
+            self.call_frames = CallFrames::default();
+        }
+    }
 }

@@ -11,6 +11,7 @@ mod elf;
 mod elf_file;
 mod embedded;
 mod files;
+mod footprint;
 mod frame;
 mod go;
 mod identity;

@@ -1,4 +1,4 @@
-//! The modules that stacks have touched, of which only the most recent are kept open.
+//! The modules that stacks have touched, of which only the most recent are kept open and loaded.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -7,6 +7,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::code::Code;
 use crate::files::{Files, display};
+use crate::footprint::{Footprint, MemoryLimit};
 use crate::image::Image;
 use crate::module_id::{Binding, ModuleId};
 use crate::open::Stamp;
@@ -17,6 +18,8 @@ use crate::{BuildId, Identity, Reason, Warning};
 const MAX_OPEN: usize = 192;
 /// For a live symbolizer. Each takes about 300 bytes.
 const MAX_KNOWN: usize = 4096;
+/// How many uses of modules may pass before their memory is measured.
+const USES_PER_MEASUREMENT: u64 = 32;
 
 pub(crate) enum Module {
     File(Box<FileModule>),
@@ -92,6 +95,22 @@ impl FileModule {
 struct Slot {
     module: Module,
     last_used: u64,
+    /// When it was last measured.
+    footprint: Footprint,
+}
+
+impl Slot {
+    fn image(&mut self) -> Option<&mut Image> {
+        match &mut self.module {
+            Module::File(file) => file.image.as_mut()?.as_deref_mut().ok(),
+            Module::Function(_) => None,
+        }
+    }
+
+    fn measure(&mut self, limit: &mut MemoryLimit) {
+        let footprint = self.image().map(|it| it.footprint());
+        limit.update(&mut self.footprint, footprint.unwrap_or_default());
+    }
 }
 
 /// A file overwritten in place keeps its inode, but not its stamp.
@@ -111,9 +130,20 @@ pub(crate) struct Modules {
     /// Uses that may have opened a file since the open ones were last counted.
     maybe_opened: usize,
     idle_before: u64,
+    limit: Option<MemoryLimit>,
+    /// The clock at the last measurement, and the modules that have been used since.
+    measured_at: u64,
+    unmeasured: Vec<ModuleId>,
 }
 
 impl Modules {
+    pub fn new(max_bytes: Option<usize>) -> Self {
+        Self {
+            limit: max_bytes.map(MemoryLimit::new),
+            ..Self::default()
+        }
+    }
+
     pub fn get(&self, id: ModuleId) -> Option<&Module> {
         Some(&self.slots.get(&id)?.module)
     }
@@ -122,6 +152,9 @@ impl Modules {
     #[inline]
     pub fn touch(&mut self, id: ModuleId) -> Option<&mut Module> {
         let slot = self.slots.get_mut(&id)?;
+        if slot.last_used <= self.measured_at {
+            self.unmeasured.push(id);
+        }
         self.clock += 1;
         slot.last_used = self.clock;
         self.maybe_opened +=
@@ -254,8 +287,12 @@ impl Modules {
             Slot {
                 module,
                 last_used: self.clock,
+                footprint: Footprint::default(),
             },
         );
+        if self.limit.is_some() {
+            self.unmeasured.push(id);
+        }
         id
     }
 
@@ -278,8 +315,50 @@ impl Modules {
                 self.slots.values().map(|slot| slot.last_used).collect(),
                 MAX_KNOWN / 2,
             );
+            self.close_before(oldest);
             self.slots.retain(|_, slot| slot.last_used >= oldest);
             self.by_file.retain(|_, id| self.slots.contains_key(id));
+        }
+        if self.limit.is_some() && self.clock - self.measured_at >= USES_PER_MEASUREMENT {
+            self.limit_memory();
+        }
+    }
+
+    /// Measures the modules that were used lately, and frees what the least recently used ones
+    /// hold beyond the limit.
+    pub fn limit_memory(&mut self) {
+        let Some(limit) = &mut self.limit else {
+            return;
+        };
+        self.measured_at = self.clock;
+        for id in self.unmeasured.drain(..) {
+            if let Some(slot) = self.slots.get_mut(&id) {
+                slot.measure(limit);
+            }
+        }
+        let mut excess = limit.excess();
+        if excess.total() == 0 {
+            return;
+        }
+        let mut loaded = Vec::from_iter(
+            self.slots
+                .values_mut()
+                .filter(|it| it.footprint.total() > 0),
+        );
+        loaded.sort_unstable_by_key(|slot| slot.last_used);
+        for slot in loaded {
+            let held = slot.footprint;
+            if excess.tables > 0 {
+                slot.image().into_iter().for_each(Image::unload);
+                limit.note_unloaded(held.tables);
+                excess.tables = excess.tables.saturating_sub(held.tables);
+            } else if excess.caches > 0 {
+                slot.image().into_iter().for_each(Image::clear_caches);
+            } else {
+                break;
+            }
+            excess.caches = excess.caches.saturating_sub(held.caches);
+            slot.measure(limit);
         }
     }
 
@@ -298,6 +377,7 @@ impl Modules {
             if let Module::File(file) = &mut slot.module {
                 file.close();
             }
+            self.limit.iter_mut().for_each(|limit| slot.measure(limit));
         }
     }
 }

@@ -76,6 +76,10 @@ impl Symbolizer {
             .map(|run| (run[0].0, known(run[0].0)))
             .collect();
         self.name_in_files(&mut named);
+        for run in named.chunk_by(|a, b| a.0.module == b.0.module) {
+            self.modules.touch(run[0].0.module);
+        }
+        self.modules.limit_memory();
         let mut all = vec![None; locations.len()];
         for (run, (location, frames)) in distinct.zip(named) {
             let frames = frames.unwrap_or_else(|| self.name(location));

@@ -20,6 +20,10 @@ pub struct Options {
     /// Whether to have a live JVM write its perf map when names are needed. That signals it once,
     /// through its attach mechanism, and waits for up to a second each time.
     pub ask_jvms: bool,
+    /// About how much memory the symbols, unwind tables and debug info of all files may take. Beyond
+    /// it, the least recently used are freed, and read again when needed. The default is 256 MB
+    /// live, and no limit for a recording.
+    pub max_file_bytes: Option<usize>,
     /// Lists the code of the loaded BPF programs, whose sizes kallsyms leaves out. The default lists none.
     pub bpf_functions: fn() -> Vec<Range<u64>>,
     /// Connects to the running kernel, which spares reading its list of symbols. The default does not.
@@ -36,6 +40,7 @@ impl Default for Options {
             debuginfod_urls,
             debuginfod_time_limit: None,
             ask_jvms: false,
+            max_file_bytes: None,
             bpf_functions: Vec::new,
             running_kernel: || None,
         }

@@ -21,6 +21,7 @@ use crate::{BuildId, Change, JitProcesses, Mapping, Options, Recording, Task, Wa
 
 /// A live symbolizer closes a file that no stack has touched for this long, or up to twice that.
 const IDLE_NS: u64 = 300_000_000_000;
+const MAX_LIVE_FILE_BYTES: usize = 256 << 20;
 
 /// Follows processes, and turns their addresses into frames. See the [crate's example](crate).
 ///
@@ -88,7 +89,11 @@ impl Symbolizer {
             processes: Processes::new(live),
             kernel,
             recent: Default::default(),
-            modules: Modules::default(),
+            modules: Modules::new(
+                options
+                    .max_file_bytes
+                    .or(live.then_some(MAX_LIVE_FILE_BYTES)),
+            ),
             names: Names::default(),
             embedded: Embedded::default(),
             interpreted: InterpretedFrames::default(),

@@ -12,10 +12,13 @@ use crate::reporter::State;
 use crate::snapshots::Snapshots;
 use crate::{Error, Hook, Listener, Report, SnapshotOptions, Totals, Trigger};
 
+/// A watch runs beside the programs that it watches, and sees few stacks.
+const MAX_FILE_BYTES: usize = 24 << 20;
+
 /// What a watch does around its trigger.
 #[derive(Debug, Default)]
 pub struct WatchOptions {
-    /// Where names come from.
+    /// Where names come from. Its `max_file_bytes` is 24 MB by default.
     pub symbols: ksym::Options,
     /// Keeps the whole profile, and not just enough for a summary.
     pub whole_profile: bool,
@@ -74,7 +77,10 @@ impl<T: Trigger> Watch<T> {
         Ok(Self {
             trigger,
             state,
-            resolver: Resolver::live(options.symbols),
+            resolver: Resolver::live(ksym::Options {
+                max_file_bytes: options.symbols.max_file_bytes.or(Some(MAX_FILE_BYTES)),
+                ..options.symbols
+            }),
             metrics: metrics.map_err(Error::Create)?,
             listener_is_done: false,
         })

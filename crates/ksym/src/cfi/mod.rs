@@ -14,9 +14,12 @@ pub use self::registers::{Arch, Registers};
 pub(crate) use self::startup::{direct_calls, follows_call};
 use crate::Location;
 use crate::elf::{Elf, Reader, Section, SignalReturn, Stubs};
+use crate::footprint::Footprint;
 use crate::go::GoTable;
 
 const MAX_CACHED_STEPS: usize = 100_000;
+/// A step that restores a few registers, with its place in a map.
+const USUAL_STEP_BYTES: usize = 256;
 /// The dynamic loader's entry point calls out twice within this many bytes, and has no tables.
 const ENTRY_BYTES: u64 = 128;
 
@@ -107,6 +110,29 @@ impl CallFrames {
             self.steps.insert(key, step);
         }
         &self.steps[&key]
+    }
+
+    pub(crate) fn footprint(&self) -> Footprint {
+        let tables = [&self.eh_frame, &self.debug_frame]
+            .into_iter()
+            .flatten()
+            .flatten();
+        Footprint::of_caches(self.steps.len() * USUAL_STEP_BYTES)
+            + tables.map(Table::footprint).sum()
+    }
+
+    pub(crate) fn clear_caches(&mut self) {
+        self.steps = FxHashMap::default();
+        for table in [&mut self.eh_frame, &mut self.debug_frame]
+            .into_iter()
+            .flatten()
+            .flatten()
+        {
+            table.section.clear_caches();
+            if let Index::Header(header) = &mut table.index {
+                header.clear_caches();
+            }
+        }
     }
 
     /// Whether `location` is where a C library on x86-64 calls `main` or a thread's function.
@@ -210,6 +236,16 @@ enum Index {
 }
 
 impl Table {
+    fn footprint(&self) -> Footprint {
+        let index = match &self.index {
+            Index::Header(header) => header.footprint(),
+            Index::EhFrame(index) | Index::DebugFrame(index) => {
+                Footprint::of_tables(size_of_val(&**index))
+            }
+        };
+        self.section.footprint() + index
+    }
+
     fn eh_frame(elf: &Elf, arch: Arch) -> Option<Self> {
         Self::from_header(elf).or_else(|| {
             let header = elf.header(".eh_frame")?;

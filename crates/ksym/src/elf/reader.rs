@@ -10,7 +10,7 @@ use super::Section;
 /// A range of a section. Most reads only shorten the window, as they would a slice.
 #[derive(Clone, Copy)]
 pub(crate) struct Reader<'a> {
-    section: &'a Section,
+    pub section: &'a Section,
     /// What is at hand of the range's first bytes.
     window: &'a [u8],
     /// How many bytes of the range follow the window.

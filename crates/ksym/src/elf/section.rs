@@ -6,6 +6,7 @@
 use std::borrow::Cow;
 use std::io::Read;
 use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use gimli::{Error, RunTimeEndian};
@@ -13,6 +14,7 @@ use object::{Endianness, elf};
 
 use super::zlib::Zlib;
 use super::{Elf, Reader};
+use crate::footprint::Footprint;
 use crate::open::{MAX_READ_BYTES, Source};
 
 const BLOCK: usize = 8 << 10;
@@ -24,6 +26,7 @@ pub(crate) struct Section {
     len: usize,
     pub(super) endian: RunTimeEndian,
     contents: Contents,
+    loaded_blocks: AtomicUsize,
 }
 
 /// `None` inside once a read has failed.
@@ -111,6 +114,7 @@ impl Section {
             len,
             endian,
             contents,
+            loaded_blocks: AtomicUsize::new(0),
         }
     }
 
@@ -169,13 +173,38 @@ impl Section {
         }
     }
 
+    pub fn footprint(&self) -> Footprint {
+        match &self.contents {
+            Contents::Whole(bytes) => Footprint::of_tables(bytes.len()),
+            Contents::Blocks { blocks, zlib, .. } => {
+                let zlib = zlib.as_ref().and_then(|it| it.lock().ok());
+                Footprint {
+                    caches: self.loaded_blocks.load(Relaxed) * BLOCK,
+                    tables: size_of_val(&**blocks) + zlib.map_or(0, |it| it.held_bytes()),
+                }
+            }
+        }
+    }
+
+    /// Frees the blocks that have been read.
+    pub fn clear_caches(&mut self) {
+        if let Contents::Blocks { blocks, .. } = &mut self.contents
+            && std::mem::take(self.loaded_blocks.get_mut()) > 0
+        {
+            blocks.fill_with(OnceLock::new);
+        }
+    }
+
     /// From `position` to the end of its block.
     pub(super) fn bytes_at(&self, position: usize) -> gimli::Result<&[u8]> {
         match &self.contents {
             Contents::Whole(bytes) => Ok(&bytes[position..]),
             Contents::Blocks { blocks, .. } => {
                 let index = position / BLOCK;
-                let block = blocks[index].get_or_init(|| self.load(index).map(Into::into));
+                let block = blocks[index].get_or_init(|| {
+                    self.loaded_blocks.fetch_add(1, Relaxed);
+                    self.load(index).map(Into::into)
+                });
                 Ok(&block.as_ref().ok_or(Error::Io)?[position % BLOCK..])
             }
         }

@@ -8,12 +8,15 @@ use rustc_hash::FxHashMap;
 
 use super::{Elf, Elf32, Elf64, Header, Section};
 use crate::demangle::demangle;
+use crate::footprint::Footprint;
 use crate::open::MAX_READ_BYTES;
 use crate::table::{self, Entry};
 
 const SYMBOLS_PER_READ: u64 = 2048;
 /// Identical code folding can put thousands of names on one address.
 const MAX_ALIASES: usize = 32;
+/// A demangled name of C++ or Rust, with its place in a map.
+const USUAL_NAME_BYTES: usize = 200;
 
 struct Function {
     entry: Entry,
@@ -45,6 +48,19 @@ impl Symbols {
             strings,
             names: FxHashMap::default(),
         })
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        let own = Footprint {
+            caches: self.names.len() * USUAL_NAME_BYTES,
+            tables: size_of_val(&*self.functions),
+        };
+        own + self.strings.footprint()
+    }
+
+    pub fn clear_caches(&mut self) {
+        self.names = FxHashMap::default();
+        self.strings.clear_caches();
     }
 
     /// The start and name of the function that covers `address`.

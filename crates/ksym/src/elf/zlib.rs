@@ -7,8 +7,9 @@ use sirocco::inflate::Decoder;
 
 use crate::open::Source;
 
-/// A stream can be resumed this often, in bytes of output, for 62 kB of memory each time.
+/// A stream can be resumed this often, in bytes of output, for so much memory each time.
 const CHECKPOINT: usize = 512 << 10;
+const CHECKPOINT_BYTES: usize = 62 << 10;
 /// Deflate's 32 kB of history, and room to decode into.
 const BUFFER: usize = 96 << 10;
 /// The checksum at the other end is left out too, since most streams are never read that far.
@@ -61,6 +62,10 @@ impl Zlib {
         let bytes = stream.buffer[start..][..wanted.len()].to_vec();
         self.latest = Some(stream);
         Some(bytes)
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.checkpoints.len() * CHECKPOINT_BYTES + self.latest.as_ref().map_or(0, |_| BUFFER)
     }
 
     /// The stream that has the least to decode before `position`.

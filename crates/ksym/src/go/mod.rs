@@ -37,7 +37,7 @@ enum Version {
 
 pub(crate) struct GoTable {
     /// From the table's header on.
-    bytes: Section,
+    pub bytes: Section,
     version: Version,
     /// The unit of code offsets.
     quantum: u64,

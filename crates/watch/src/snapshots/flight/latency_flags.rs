@@ -26,8 +26,11 @@ pub(super) fn read(code: &mut Builder<'_>, current: KernelStruct, irqs_off: Test
         code.set(count, count | softirqs);
     }
     // Kernels that count how often interrupts are disabled keep that where hardirqs used to be.
-    let has_disable_count =
-        code.ask(|btf| Ok(btf.per_cpu_variable("local_interrupt_disable_state").is_ok()));
+    let has_disable_count = code.ask(|btf| {
+        Ok(btf
+            .per_cpu_variable("local_interrupt_disable_state")
+            .is_ok())
+    });
     let in_hardirq = count.has_any(0xf << if has_disable_count { 24 } else { 16 });
     let thread_flags = code.member(current, "thread_info.flags");
     let need_resched = session::bpf::need_resched_bit().map_or(0, |bit| 1 << bit);
@@ -44,7 +47,10 @@ pub(super) fn read(code: &mut Builder<'_>, current: KernelStruct, irqs_off: Test
     }
     let pinned = code.member(current, "migration_disabled");
     let digit = |depth: Int| depth.signed_min(15);
-    [flags, code.keep(digit(count & DEPTH_MASK) | digit(pinned.into()) << 4)]
+    [
+        flags,
+        code.keep(digit(count & DEPTH_MASK) | digit(pinned.into()) << 4),
+    ]
 }
 
 /// The count, and whether its inverted `PREEMPT_NEED_RESCHED` bit is clear.

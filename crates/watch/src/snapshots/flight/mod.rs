@@ -13,7 +13,8 @@ use std::time::Duration;
 
 use evspec::{Catalog, CpuSet};
 use perfring::{
-    Attr, AttrFlags, Layout, OverwriteRing, RawRecord, Record, Records, SampleId, SampleType, Scope, page_size,
+    Attr, AttrFlags, Layout, OverwriteRing, RawRecord, Record, Records, SampleId, SampleType,
+    Scope, page_size,
 };
 use recorder::SCHED_EVENTS;
 use session::{Closer, RingKind, RingPlan, RingSet, RingSize};
@@ -69,7 +70,12 @@ impl FlightRecorder {
         Self::open_with(cpus, span, closer, true)
     }
 
-    fn open_with(cpus: &CpuSet, span: Duration, closer: Closer, may_use_bpf: bool) -> Result<Self, session::Error> {
+    fn open_with(
+        cpus: &CpuSet,
+        span: Duration,
+        closer: Closer,
+        may_use_bpf: bool,
+    ) -> Result<Self, session::Error> {
         let catalog = Catalog::new();
         let events = catalog.events(SCHED_EVENTS)?;
         let tracing = TracingData::capture(
@@ -108,7 +114,8 @@ impl FlightRecorder {
         };
         let cpus = Vec::from_iter(cpus.iter());
         let program_bytes = (size.pages - small_size.pages) * page_size();
-        let attach = || SchedulerPrograms::attach(&cpus, program_bytes, &events, &mut stored, closer);
+        let attach =
+            || SchedulerPrograms::attach(&cpus, program_bytes, &events, &mut stored, closer);
         let mut flight = Self {
             programs: may_use_bpf.then(attach).flatten(),
             small_rings: rings_of(small_size),
@@ -174,20 +181,26 @@ impl FlightRecorder {
         let to_ns = to_ns.min(ksym::now_ns());
         let mut from_programs = RingCopy::default();
         let mut from_events = RingCopy::default();
-        for (id, ring) in self.small_rings.iter_mut().chain(self.whole_rings.iter_mut()) {
+        for (id, ring) in self
+            .small_rings
+            .iter_mut()
+            .chain(self.whole_rings.iter_mut())
+        {
             let history = histories.entry(id.cpu).or_default();
             let after_ns = history.until_ns.unwrap_or(from_ns);
             match self.programs.as_ref().filter(|it| it.covers(id.cpu)) {
                 Some(programs) => {
                     let out = &mut from_programs.records;
-                    from_programs.has_older = programs.snapshot(id.cpu, after_ns, &self.layout, out);
+                    from_programs.has_older =
+                        programs.snapshot(id.cpu, after_ns, &self.layout, out);
                 }
                 None => from_programs = RingCopy::default(),
             }
             from_events.has_older = ring.snapshot(&mut from_events.records);
 
             let mut new = Vec::new();
-            let gaps = [&from_programs, &from_events].map(|it| it.add_to(&mut new, after_ns, &self.layout));
+            let gaps = [&from_programs, &from_events]
+                .map(|it| it.add_to(&mut new, after_ns, &self.layout));
             new.sort_by_key(|(time_ns, _)| *time_ns);
             if let Some(gap_end_ns) = gaps.into_iter().flatten().max() {
                 new.retain(|(time_ns, _)| *time_ns >= gap_end_ns);
@@ -199,7 +212,10 @@ impl FlightRecorder {
                     ..SampleId::default()
                 };
                 // How many were overwritten is not known. The record is far too short to fail.
-                let lost = Record::Lost { id: event_id, count: 1 };
+                let lost = Record::Lost {
+                    id: event_id,
+                    count: 1,
+                };
                 let _ = self.layout.encode(&lost, &trailer, &mut history.records);
             }
             for &(time_ns, record) in new.iter().filter(|(time_ns, _)| *time_ns <= to_ns) {
@@ -221,12 +237,19 @@ struct RingCopy {
 impl RingCopy {
     /// Appends the records after `after_ns` with their times, oldest first. If some of those have
     /// been overwritten, returns the time from which none is missing.
-    fn add_to<'a>(&'a self, out: &mut Vec<(u64, RawRecord<'a>)>, after_ns: u64, layout: &Layout) -> Option<u64> {
+    fn add_to<'a>(
+        &'a self,
+        out: &mut Vec<(u64, RawRecord<'a>)>,
+        after_ns: u64,
+        layout: &Layout,
+    ) -> Option<u64> {
         let first = out.len();
         let mut timed = Records::new(&self.records)
             .map(|record| (layout.time_ns(record).unwrap_or(0), record))
             .peekable();
-        out.extend(std::iter::from_fn(|| timed.next_if(|(time_ns, _)| *time_ns > after_ns)));
+        out.extend(std::iter::from_fn(|| {
+            timed.next_if(|(time_ns, _)| *time_ns > after_ns)
+        }));
         out[first..].reverse();
         let oldest_ns = out.get(first).map_or(u64::MAX, |(time_ns, _)| *time_ns);
         (self.has_older && timed.peek().is_none()).then_some(oldest_ns)

@@ -53,7 +53,9 @@ impl SchedulerPrograms {
             let position = specs.iter().position(|it| kind_of(it) == Some(kind))?;
             let encoder = SampleEncoder::new(specs[position].format()?, id)?;
             programs.encoders.push(encoder);
-            programs.links.push(attach(kind, &programs.rings, &btf).ok()?);
+            programs
+                .links
+                .push(attach(kind, &programs.rings, &btf).ok()?);
             positions.push(position);
         }
         for (id, position) in (FIRST_ID..).zip(positions) {

@@ -16,7 +16,9 @@ fn open(span: Duration, may_use_bpf: bool) -> FlightRecorder {
 }
 
 fn can_use_programs() -> bool {
-    testkit::is_root() && session::bpf::in_first_pid_namespace() && session::bpf::kernel_release() >= (5, 18)
+    testkit::is_root()
+        && session::bpf::in_first_pid_namespace()
+        && session::bpf::kernel_release() >= (5, 18)
 }
 
 fn move_to(cpu: u32) {
@@ -50,24 +52,43 @@ fn ping_pong(cpu: u32, round_trips: usize) {
 }
 
 /// The samples in which thread `tid` leaves a CPU, is woken or is moved, as sorted text.
-fn samples_about(tid: u32, flight: &FlightRecorder, histories: &BTreeMap<u32, History>) -> Vec<String> {
+fn samples_about(
+    tid: u32,
+    flight: &FlightRecorder,
+    histories: &BTreeMap<u32, History>,
+) -> Vec<String> {
     let mut lines = Vec::new();
     for record in histories.values().flat_map(|it| Records::new(&it.records)) {
         let Record::Sample(sample) = flight.layout.decode(record).unwrap() else {
             continue;
         };
         let id = flight.layout.sample_id(record);
-        let event = flight.events.iter().position(|it| it.ids.contains(&id.id.unwrap()));
+        let event = flight
+            .events
+            .iter()
+            .position(|it| it.ids.contains(&id.id.unwrap()));
         let spec = &flight.specs[event.unwrap()];
         let format = spec.format().unwrap();
         let number = |name| format.field(name)?.integer(sample.raw(), Abi::NATIVE);
-        if !SchedulerPrograms::records(spec) || number("prev_pid").or(number("pid")) != Some(tid.into()) {
+        if !SchedulerPrograms::records(spec)
+            || number("prev_pid").or(number("pid")) != Some(tid.into())
+        {
             continue;
         }
         assert_eq!(number("common_type"), Some(format.id as i64));
-        let mut line = format!("{} cpu={:?} by={:?}", format.name, id.cpu, number("common_pid"));
-        line += &format!(" context={}", number("common_flags").unwrap() & HARDIRQ_OR_SOFTIRQ);
-        if number("common_pid") == Some(tid.into()) && number("prev_state").is_some_and(|it| it < 0x10) {
+        let mut line = format!(
+            "{} cpu={:?} by={:?}",
+            format.name,
+            id.cpu,
+            number("common_pid")
+        );
+        line += &format!(
+            " context={}",
+            number("common_flags").unwrap() & HARDIRQ_OR_SOFTIRQ
+        );
+        if number("common_pid") == Some(tid.into())
+            && number("prev_state").is_some_and(|it| it < 0x10)
+        {
             assert_eq!((id.pid, id.tid), (Some(std::process::id()), Some(tid)));
         }
         for field in format.own_fields() {
@@ -85,13 +106,20 @@ fn samples_about(tid: u32, flight: &FlightRecorder, histories: &BTreeMap<u32, Hi
 
 #[test]
 fn programs_record_the_same_samples_as_perf_events() {
-    testkit::require!(can_use_programs(), "root outside a pid namespace, on Linux 5.18");
+    testkit::require!(
+        can_use_programs(),
+        "root outside a pid namespace, on Linux 5.18"
+    );
     let mut flights = [true, false].map(|may_use_bpf| open(Duration::from_secs(16), may_use_bpf));
     assert!(flights[0].programs.is_some());
     let allowed = rustix::thread::sched_getaffinity(None).unwrap();
     let tid = in_thread("fifteen letters", move || {
         let cpus = CpuSet::online().unwrap();
-        for cpu in cpus.iter().filter(|&cpu| allowed.is_set(cpu as usize)).take(2) {
+        for cpu in cpus
+            .iter()
+            .filter(|&cpu| allowed.is_set(cpu as usize))
+            .take(2)
+        {
             ping_pong(cpu, 50);
             (0..20).for_each(|_| std::thread::sleep(Duration::from_micros(500)));
         }
@@ -108,15 +136,22 @@ fn programs_record_the_same_samples_as_perf_events() {
         assert!(unmatched.any(|it| it == line), "{line} is not in {ours:#?}");
     }
     for wanted in ["prev_comm=fifteen letters", "prev_state=1", "sched_waking"] {
-        assert!(theirs.iter().any(|it| it.contains(wanted)), "{wanted}: {theirs:#?}");
+        assert!(
+            theirs.iter().any(|it| it.contains(wanted)),
+            "{wanted}: {theirs:#?}"
+        );
     }
-    let is_from_timer = |line: &String| line.starts_with("sched_waking") && !line.contains("context=0");
+    let is_from_timer =
+        |line: &String| line.starts_with("sched_waking") && !line.contains("context=0");
     assert!(ours.iter().any(is_from_timer), "{ours:#?}");
 }
 
 #[test]
 fn a_lost_record_marks_what_was_overwritten_and_a_second_copy_goes_on_from_the_first() {
-    testkit::require!(can_use_programs(), "root outside a pid namespace, on Linux 5.18");
+    testkit::require!(
+        can_use_programs(),
+        "root outside a pid namespace, on Linux 5.18"
+    );
     let cpu = rustix::thread::sched_getcpu() as u32;
     for may_use_bpf in [true, false] {
         let mut flight = open(Duration::ZERO, may_use_bpf);
@@ -127,22 +162,33 @@ fn a_lost_record_marks_what_was_overwritten_and_a_second_copy_goes_on_from_the_f
             flight.copy(0, u64::MAX, &mut histories);
         }
         let records = Vec::from_iter(Records::new(&histories[&cpu].records));
-        assert!(matches!(flight.layout.decode(records[0]), Ok(Record::Lost { .. })));
+        assert!(matches!(
+            flight.layout.decode(records[0]),
+            Ok(Record::Lost { .. })
+        ));
         assert!(records.len() > 1000);
         assert!(records.is_sorted_by_key(|record| flight.time_ns(*record)));
-        assert!(records.windows(2).all(|pair| pair[0].bytes() != pair[1].bytes()));
+        assert!(
+            records
+                .windows(2)
+                .all(|pair| pair[0].bytes() != pair[1].bytes())
+        );
         assert!(!samples_about(last_tid, &flight, &histories).is_empty());
     }
 }
 
 #[test]
 fn a_cpu_that_programs_do_not_cover_gets_perf_events() {
-    testkit::require!(can_use_programs(), "root outside a pid namespace, on Linux 5.18");
+    testkit::require!(
+        can_use_programs(),
+        "root outside a pid namespace, on Linux 5.18"
+    );
     let ours = rustix::thread::sched_getcpu() as u32;
     let other = CpuSet::online().unwrap().iter().find(|&cpu| cpu != ours);
     testkit::require!(other.is_some(), "two CPUs");
     let cpus = CpuSet::from_iter(other);
-    let mut flight = FlightRecorder::open(&cpus, Duration::from_secs(4), Closer::default()).unwrap();
+    let mut flight =
+        FlightRecorder::open(&cpus, Duration::from_secs(4), Closer::default()).unwrap();
     flight.open_cpu(ours).unwrap();
     let tid = in_thread("latecomer", move || ping_pong(ours, 50));
     let mut histories = BTreeMap::new();
