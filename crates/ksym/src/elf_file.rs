@@ -91,6 +91,7 @@ impl ElfFile {
             files: Files {
                 live: true,
                 lines: true,
+                functions_only: false,
                 asks_jvms: false,
                 symfs: None,
                 build_id_cache: None,

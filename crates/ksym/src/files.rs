@@ -29,6 +29,7 @@ const VDSO: &str = "[vdso]";
 pub(crate) struct Files {
     pub live: bool,
     pub lines: bool,
+    pub functions_only: bool,
     pub asks_jvms: bool,
     pub symfs: Option<PathBuf>,
     /// perf's copies of the files that it recorded.

@@ -29,6 +29,12 @@ impl Location {
         self.is_return
     }
 
+    /// Whether the address is known to lie in a file, a function or the kernel.
+    #[inline]
+    pub fn has_module(self) -> bool {
+        self.module.reason().is_none()
+    }
+
     /// An offset inside the instruction meant: what follows a call may be another line or function.
     #[inline]
     pub(crate) fn probe(self) -> u64 {

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 
-use crate::dwarf::{Call, Calls, DebugInfo};
+use crate::dwarf::{Call, Calls, DebugInfo, Query};
 use crate::elf::{Elf, SignalReturn, Stubs, Symbols};
 use crate::files::Files;
 use crate::footprint::Footprint;
@@ -94,7 +94,9 @@ impl Image {
             let may_be_root = location.is_return && is_library || cfi::is_entry(&self.elf, address);
             return (!may_be_root).then_some(WalkEnd::Early);
         };
-        let is_root = matches!(self.step(location, arch, files), Step::Root);
+        let has_caller =
+            self.go().is_none() && self.call_frames.always_has_caller(address, arch, &self.elf);
+        let is_root = !has_caller && matches!(self.step(location, arch, files), Step::Root);
         Some(match is_root {
             true if self.go().is_some() => WalkEnd::GoRoot,
             true => WalkEnd::Root,
@@ -169,7 +171,12 @@ impl Image {
             symbol = Some(next);
             probe = address;
         }
-        let mut calls = self.source_calls(probe, files);
+        let query = Query {
+            address: probe,
+            has_symbol: symbol.is_some(),
+            wants_lines: !files.functions_only,
+        };
+        let mut calls = self.source_calls(query, files);
         if (calls.is_empty() || symbol.is_none())
             && let Some(go) = self.go.get_or_insert_with(|| GoTable::find(&self.elf))
             && let Some((start, in_go)) = go.calls(&self.elf, probe, files.lines)
@@ -219,7 +226,7 @@ impl Image {
             .collect()
     }
 
-    fn source_calls(&mut self, address: u64, files: &Files) -> Vec<Call> {
+    fn source_calls(&mut self, query: Query, files: &Files) -> Vec<Call> {
         if self.debug_info.is_none() && files.lines {
             let (debug, path) = self.debug(files);
             let read = debug.debug_header(".debug_info").map(|_| {
@@ -233,7 +240,7 @@ impl Image {
         let Some(Some(debug_info)) = &mut self.debug_info else {
             return Vec::new();
         };
-        let calls = debug_info.calls(address, &|split| files.open_split(split, &self.wanted));
+        let calls = debug_info.calls(query, &|split| files.open_split(split, &self.wanted));
         self.usable(calls, files).unwrap_or_default()
     }
 

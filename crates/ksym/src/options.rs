@@ -9,6 +9,9 @@ use std::time::{Duration, SystemTime};
 pub struct Options {
     /// Whether to read debug info, for inlined calls, files and lines.
     pub lines: bool,
+    /// Whether only functions matter, inlined or not, which is faster. Frames may then lack their
+    /// files and lines, and the addresses that lie in no module share one location.
+    pub functions_only: bool,
     /// A folder that is searched first, as if it were the root of the profiled machine.
     pub symfs: Option<PathBuf>,
     /// A copy of the profiled machine's `/proc/kallsyms`, or its `System.map`.
@@ -35,6 +38,7 @@ impl Default for Options {
         let debuginfod_urls = std::env::var("DEBUGINFOD_URLS").ok();
         Self {
             lines: true,
+            functions_only: false,
             symfs: None,
             kallsyms: None,
             debuginfod_urls,

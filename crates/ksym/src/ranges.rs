@@ -42,6 +42,11 @@ impl<T: Clone> RangeMap<T> {
         (*end > range.start).then_some((start..*end, value))
     }
 
+    #[cfg(feature = "unwind")]
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn values(&self) -> impl Iterator<Item = &T> {
         self.0.values().map(|(_, value)| value)
     }

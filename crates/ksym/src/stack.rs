@@ -338,10 +338,14 @@ impl StackBuilder<'_> {
                 return self;
             }
         }
-        let span = match self.symbolizer.interpreted.get(value) {
+        let mut span = match self.symbolizer.interpreted.get(value) {
             Some(_) => Span::new(0..0, 0, ModuleId::INTERPRETED),
             None => self.look_up(probe),
         };
+        // A walk that strays ends at another address each time, which would make each stack distinct.
+        if self.symbolizer.files.functions_only && span.module.reason().is_some() {
+            span.bias = value;
+        }
         self.push(address, span, false);
         self
     }

@@ -78,6 +78,7 @@ impl Symbolizer {
             files: Files {
                 live,
                 lines: options.lines,
+                functions_only: options.functions_only,
                 asks_jvms: live && options.ask_jvms,
                 symfs: options.symfs,
                 build_id_cache: home.map(|home| Path::new(&home).join(".debug")),

@@ -4,10 +4,13 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use interpreter::{Activity, CallStack, Interpreters};
-use ksym::{Interpreted, Runtime, Stack, Task};
+use ksym::{Interpreted, Location, Runtime, Stack, Task};
 use perfring::Sample;
 
 use crate::Resolver;
+
+/// Forgetting which locations are in the loop only costs repeats.
+const MAX_REMEMBERED: usize = 14_000;
 
 impl Resolver {
     /// The note under an interpreter's frames whose places among the native ones are not known.
@@ -51,13 +54,22 @@ impl Resolver {
         self.interpreters.as_ref()?.frames_of_sleeper(task.tid)
     }
 
+    fn is_in_loop(&mut self, location: Location) -> bool {
+        if self.in_loop.len() >= MAX_REMEMBERED {
+            self.in_loop.clear();
+        }
+        location.has_module()
+            && *self.in_loop.entry(location).or_insert_with(|| {
+                let function = self.symbolizer.frames(location).last();
+                function.is_some_and(|it| it.symbol.as_deref().is_ok_and(is_interpreter_loop))
+            })
+    }
+
     pub(crate) fn insert_calls(&mut self, calls: &CallStack, stack: &mut Stack) {
         let locations = stack.locations();
         let first_user = locations.partition_point(|it| it.is_kernel());
-        let mut loops = Vec::from_iter((first_user..locations.len()).filter(|&index| {
-            let function = self.symbolizer.frames(locations[index]).last();
-            function.is_some_and(|it| it.symbol.as_deref().is_ok_and(is_interpreter_loop))
-        }));
+        let user = first_user..locations.len();
+        let mut loops = Vec::from_iter(user.filter(|&index| self.is_in_loop(locations[index])));
         let is_in_loop = loops.first() == Some(&first_user);
         // A call of the loop that is just starting or ending has no frame.
         if loops.len() == calls.loops + 1 && loops[0] <= first_user + 1 && !stack.is_truncated() {

@@ -16,6 +16,7 @@ use std::sync::Arc;
 use interpreter::Interpreters;
 use ksym::{Arch, Frame, Location, Options, Recording, Stack, Symbolizer, Task, Warning};
 use perfring::{Attr, AttrFlags, Record, Sample, SampleType};
+use rustc_hash::FxHashMap;
 
 pub use self::call_graph::{CallGraph, CallGraphError, Unwinding};
 use self::change::Change;
@@ -57,6 +58,8 @@ pub struct Resolver {
     arch: Option<Arch>,
     max_stack: usize,
     interpreters: Option<Arc<Interpreters>>,
+    /// For some locations, whether they are in an interpreter's loop.
+    in_loop: FxHashMap<Location, bool>,
     idle_name: Arc<str>,
     /// Stands in for samples that have no time.
     latest_ns: u64,
@@ -94,6 +97,7 @@ impl Resolver {
             arch,
             max_stack: DEFAULT_MAX_STACK,
             interpreters: None,
+            in_loop: FxHashMap::default(),
             idle_name: "swapper".into(),
             latest_ns: 0,
         }

@@ -91,8 +91,10 @@ fn run(
     if args.offcpu && !filters.event.is_empty() {
         return Err(Failure::usage("--offcpu chooses the event: leave out -e"));
     }
+    let is_pprof = settings.format == Format::Pprof;
     let options = ksym::Options {
         lines: !args.no_inline || rows.needs_lines(),
+        functions_only: !(is_pprof || args.offcpu || rows.needs_lines()),
         ..symbols.options()
     };
     let request = ProfileRequest {
@@ -101,7 +103,6 @@ fn run(
         than_ns: args.than.map_or(0, |time| time.as_nanos() as u64),
         no_inline: args.no_inline,
     };
-    let is_pprof = settings.format == Format::Pprof;
     let merge = |paths: &[&Path]| -> Result<Profile> {
         paths
             .iter()

@@ -1,6 +1,7 @@
 //! Finds the rules that recover a caller's registers, in `.eh_frame` or `.debug_frame`.
 
 mod registers;
+mod roots;
 mod startup;
 
 use gimli::{
@@ -16,10 +17,12 @@ use crate::Location;
 use crate::elf::{Elf, Reader, Section, SignalReturn, Stubs};
 use crate::footprint::Footprint;
 use crate::go::GoTable;
+use crate::ranges::RangeMap;
 
 const MAX_CACHED_STEPS: usize = 100_000;
 /// A step that restores a few registers, with its place in a map.
 const USUAL_STEP_BYTES: usize = 256;
+const USUAL_RANGE_BYTES: usize = 40;
 /// The dynamic loader's entry point calls out twice within this many bytes, and has no tables.
 const ENTRY_BYTES: u64 = 128;
 
@@ -83,6 +86,8 @@ pub(crate) struct CallFrames {
     eh_frame: Option<Option<Table>>,
     debug_frame: Option<Option<Table>>,
     steps: FxHashMap<(u64, bool), Step>,
+    /// For the code of some functions, whether all of it has a caller.
+    with_caller: RangeMap<bool>,
 }
 
 impl CallFrames {
@@ -117,12 +122,14 @@ impl CallFrames {
             .into_iter()
             .flatten()
             .flatten();
-        Footprint::of_caches(self.steps.len() * USUAL_STEP_BYTES)
-            + tables.map(Table::footprint).sum()
+        let answers =
+            self.steps.len() * USUAL_STEP_BYTES + self.with_caller.len() * USUAL_RANGE_BYTES;
+        Footprint::of_caches(answers) + tables.map(Table::footprint).sum()
     }
 
     pub(crate) fn clear_caches(&mut self) {
         self.steps = FxHashMap::default();
+        self.with_caller = RangeMap::default();
         for table in [&mut self.eh_frame, &mut self.debug_frame]
             .into_iter()
             .flatten()

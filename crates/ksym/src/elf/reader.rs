@@ -28,12 +28,6 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Reads `bytes` in place of the first bytes.
-    pub fn overlaid(mut self, bytes: &'a [u8]) -> Self {
-        self.show(bytes, self.left());
-        self
-    }
-
     pub fn bytes(&self) -> gimli::Result<Cow<'a, [u8]>> {
         let mut reader = *self;
         reader.fill()?;
