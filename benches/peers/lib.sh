@@ -12,7 +12,8 @@ trap 'kill $(jobs -p) 2>/dev/null || true; wait; rm -rf "$WORK"' EXIT
 cd "$WORK"
 mkdir bin
 ln -s "$PERFWHEN" bin/perfwhen
-export LC_ALL=C PATH=$WORK/bin:$PATH DEBUGINFOD_URLS=
+PATH=$WORK/bin:$PATH:$(printf '%s\n' /usr/lib/postgresql/*/bin | tail -n 1)
+export LC_ALL=C DEBUGINFOD_URLS=
 
 report() { (IFS=$'\t' && echo "$*") | tee -a "${ROWS:-/dev/null}" >&2; }
 figure() { awk -v x="$1" 'BEGIN { printf (x >= 100 ? "%.0f" : "%.3g"), x }'; }
@@ -82,6 +83,17 @@ criterion_ns() {
 
 # program NAME [FLAG]... <SOURCE: compiles C into a program on the PATH.
 program() { cc -x c - -o "$WORK/bin/$1" "${@:2}"; }
+
+# Starts a PostgreSQL with pgbench's tables on a unix socket, and points its clients there.
+start_postgresql() {
+    local as_nobody=(setpriv --reuid 65534 --regid 65534 --clear-groups)
+    chmod 755 . && install -d -o 65534 database
+    "${as_nobody[@]}" initdb -D database -U bench --auth trust --no-sync >/dev/null
+    "${as_nobody[@]}" postgres -D database -k "$WORK/database" -c listen_addresses= -c fsync=off 2>/dev/null &
+    export PGHOST=$WORK/database PGUSER=bench PGDATABASE=postgres
+    until pg_isready -q; do sleep 0.1; done
+    pgbench -q -i -s 2 2>/dev/null
+}
 
 # have PROGRAM...: whether all are installed. If not, the table says so.
 have() {

@@ -35,14 +35,7 @@ if have stress-ng; then
     compare "many threads" stress-ng --pthread 2 --pthread-max 1000 --timeout 2
 fi
 
-PATH=$PATH:$(printf '%s\n' /usr/lib/postgresql/*/bin | tail -n 1)
 if have pgbench initdb setpriv; then
-    as_nobody=(setpriv --reuid 65534 --regid 65534 --clear-groups)
-    chmod 755 . && install -d -o 65534 database
-    "${as_nobody[@]}" initdb -D database -U bench --auth trust --no-sync >/dev/null
-    "${as_nobody[@]}" postgres -D database -k "$WORK/database" -c listen_addresses= -c fsync=off 2>/dev/null &
-    export PGHOST=$WORK/database PGUSER=bench PGDATABASE=postgres
-    until pg_isready -q; do sleep 0.1; done
-    pgbench -q -i -s 2 2>/dev/null
+    start_postgresql
     compare PostgreSQL pgbench -c 4 -T 2
 fi
