@@ -1,6 +1,7 @@
 // Servers whose idle waits are easy to mistake. Requests come every 5 ms, with two long pauses.
-// usage: habits queue-lock | first-thread | timed-wait | idle-holder | keep-alive-tcp | keep-alive-unix
+// usage: habits queue-lock | first-thread | timed-wait | idle-holder | keep-alive-tcp | keep-alive-unix | busy-poll
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <linux/futex.h>
 #include <netinet/in.h>
 #include <poll.h>
@@ -120,6 +121,16 @@ static void keep_alive(int family) {
     }
 }
 
+// Its poll finds work for a long time before it first has to wait.
+static void busy_poll(void) {
+    struct pollfd watched[] = {{.fd = requests[0], .events = POLLIN}, {.fd = open("/dev/zero", O_RDONLY)}};
+    for (char request;;) {
+        watched[1].events = clock() < CLOCKS_PER_SEC * 6 / 10 ? POLLIN : 0;
+        poll(watched, 2, -1);
+        if (watched[0].revents && read(requests[0], &request, 1) != 1) _exit(0);
+    }
+}
+
 int main(int count, char **words) {
     if (count != 2 || pipe(requests)) return 1;
     if (!strcmp(words[1], "keep-alive-tcp")) keep_alive(AF_INET);
@@ -131,6 +142,7 @@ int main(int count, char **words) {
         for (int i = 0; i < 4; i++) pthread_create(&(pthread_t){0}, NULL, worker, NULL);
         pause();
     }
+    if (!strcmp(words[1], "busy-poll")) busy_poll();
     if (!strcmp(words[1], "idle-holder")) pthread_create(&(pthread_t){0}, NULL, refresh, NULL);
     int poller = epoll_create1(0);
     epoll_ctl(poller, EPOLL_CTL_ADD, requests[0], &(struct epoll_event){.events = EPOLLIN});

@@ -55,6 +55,18 @@ fn is_handshake(place: WaitingPlace<Place>, other: WaitingPlace<Place>) -> Test 
         & !is_deeper(other.sp, place.sp)
 }
 
+/// Whether the thread is a busy event loop, and `place` is not the call that it loops through.
+fn interrupts_a_loop(habits: Habits<Place>, place: WaitingPlace<Place>) -> Test {
+    habits.passes.at_least(LOOP_PASSES)
+        & rank(place).below(LOOPING)
+        & habits.last_pass.differs(pass_through(place.call, place.sp))
+}
+
+/// Stands for one call at one depth, in [`Habits::last_pass`].
+pub fn pass_through(call: impl Into<ebpf::Int>, sp: impl Into<ebpf::Int>) -> ebpf::Int {
+    call.into() ^ sp.into() << 16
+}
+
 impl Hook<'_> {
     /// Describes the wait that a target thread has blocked in, and decides whether it is idle.
     pub fn learn_wait(&self, code: &mut Builder<'_>, thread: Thread<Place>, task: KernelStruct) {
@@ -144,7 +156,7 @@ impl Hook<'_> {
         code.add(habits.waits_elsewhere, 1);
         let is_established = place.visits.at_least(ESTABLISHING_VISITS)
             & (self.now - place.known_since_ns).at_least(ESTABLISHING_NS)
-            & (habits.passes.below(LOOP_PASSES) | rank(place).equals(LOOPING));
+            & !interrupts_a_loop(habits, place);
         let is_as_frequent = (place.visits * 4).at_least(main.visits);
         let has_taken_over =
             place.visits.at_least(main.visits * 8) & place.waited_ns.above(main.waited_ns);
@@ -183,8 +195,7 @@ impl Hook<'_> {
             let fills_its_life = (place.waited_ns * 4).above(observed_ns * 3)
                 & place.waited_ns.at_least(place.visits * (5 * MS));
             code.leave_if(habits.place.is_zero() | fills_its_life, idle);
-            let interrupts_a_loop =
-                habits.passes.at_least(LOOP_PASSES) & rank(place).below(LOOPING);
+            let interrupts_a_loop = interrupts_a_loop(habits, place);
             code.when(
                 habits.has_main_place.is_zero() & !interrupts_a_loop.clone(),
                 |code| {

@@ -5,6 +5,7 @@ use ebpf::{Builder, KernelStruct, Place, UserRegisters, Value, Var};
 use super::deadlines::NOTHING_OVERDUE;
 use super::hook::{Budget, Hook, Plan};
 use super::maps::Output;
+use super::places::pass_through;
 use super::state::{
     Observation, PLACES, Stay, Thread, activity, doubt, message, span_kind, wait_kind,
 };
@@ -180,7 +181,7 @@ impl Hook<'_> {
                     code.when(
                         habits
                             .last_pass
-                            .equals(call_of(registers, syscall) ^ registers.sp() << 16),
+                            .equals(pass_through(call_of(registers, syscall), registers.sp())),
                         |code| {
                             self.abandon_turn(code, thread);
                         },

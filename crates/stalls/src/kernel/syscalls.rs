@@ -5,7 +5,7 @@
 use ebpf::{Builder, Place, UserRegisters, Value};
 
 use super::hook::{Hook, MS, Plan};
-use super::places::{is_idle_call, may_loop};
+use super::places::{is_idle_call, may_loop, pass_through};
 use super::state::{Thread, message};
 use super::waits::{call_of, kind_of};
 
@@ -43,7 +43,7 @@ pub fn enter(code: &mut Builder<'_>, plan: Plan<'_>) {
         });
         code.add(habits.passes, 1);
         code.set(habits.fruitless_ticks, 0);
-        code.set(habits.last_pass, call ^ sp << 16);
+        code.set(habits.last_pass, pass_through(call, sp));
         hook.end_turn(code, thread, task);
         hook.begin_turn(code, thread, task);
     });

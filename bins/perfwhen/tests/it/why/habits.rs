@@ -32,6 +32,13 @@ fn a_loop_keeps_its_idle_place_when_the_process_starts_its_first_thread() {
 }
 
 #[test]
+fn a_busy_loop_around_poll_is_idle_when_that_call_blocks_at_last() {
+    require_stage!();
+    let stalls = stalls_of("busy-poll");
+    assert!(stalls.is_empty(), "{}", brief(&stalls));
+}
+
+#[test]
 fn a_handlers_wait_that_times_out_is_a_stall() {
     require_stage!();
     let stalls = stalls_of("timed-wait");
