@@ -68,6 +68,8 @@ pub(crate) struct Counter {
     pub cpu: Option<u32>,
     pub descriptor: perfring::Event,
     is_leader: bool,
+    /// Some tracepoints count for a thread that is asleep, such as its wake-up.
+    counts_only_while_running: bool,
 }
 
 /// The counters of one thread, or of one CPU.
@@ -177,6 +179,7 @@ impl Plan {
                 cpu,
                 descriptor: EventSpec::dummy().open(&attr, on(cpu), None)?,
                 is_leader: true,
+                counts_only_while_running: true,
             });
         }
         set.0.append(&mut counting.0);
@@ -245,6 +248,7 @@ impl Plan {
                         cpu,
                         descriptor,
                         is_leader,
+                        counts_only_while_running: planned.event.kind == Kind::Software,
                     });
                 }
                 Err(error)
@@ -371,6 +375,20 @@ impl Counter {
             cpu: self.cpu,
         }
     }
+
+    fn read(&mut self) -> io::Result<Tally> {
+        match self.descriptor.read() {
+            Ok(reading) => Ok(Tally {
+                raw: reading.counts[0].value,
+                enabled_ns: reading.enabled_ns.unwrap_or(0),
+                running_ns: reading.running_ns.unwrap_or(0),
+            }),
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => Err(io::Error::other(
+                "a pinned event (:D) found no room on the PMU; pin fewer",
+            )),
+            Err(error) => Err(error),
+        }
+    }
 }
 
 impl CounterSet {
@@ -389,20 +407,17 @@ impl CounterSet {
 
     /// Adds the counts to `tallies`, as those of `thread`.
     pub fn read(&mut self, thread: Option<Thread>, tallies: &mut Tallies) -> io::Result<()> {
-        for counter in self.0.iter_mut().rev() {
-            let tally = match counter.descriptor.read() {
-                Ok(reading) => Tally {
-                    raw: reading.counts[0].value,
-                    enabled_ns: reading.enabled_ns.unwrap_or(0),
-                    running_ns: reading.running_ns.unwrap_or(0),
-                },
-                Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
-                    let message = "a pinned event (:D) found no room on the PMU; pin fewer";
-                    return Err(io::Error::other(message));
-                }
-                Err(error) => return Err(error),
-            };
-            add(tallies, counter.key(thread), tally);
+        for group in self.0.chunk_by_mut(|_, next| !next.is_leader).rev() {
+            // Most threads of a large pool never run, and then their leaders speak for the group.
+            let mut is_unused = false;
+            for counter in group {
+                let tally = match is_unused && counter.counts_only_while_running {
+                    true => Tally::default(),
+                    false => counter.read()?,
+                };
+                is_unused |= counter.is_leader && tally == Tally::default();
+                add(tallies, counter.key(thread), tally);
+            }
         }
         Ok(())
     }

@@ -209,10 +209,19 @@ pub fn sysctl(name: &str) -> Option<i64> {
     text.trim().parse().ok()
 }
 
+/// The text of `/proc/TASK/NAME`. Bytes that are not UTF-8 become U+FFFD.
+pub fn task_file(task: impl std::fmt::Display, name: &str) -> Option<String> {
+    use std::io::Read;
+    // These files claim to be empty, so `fs::read` would begin with 32 bytes and take seven reads.
+    let mut bytes = Vec::with_capacity(4096);
+    let file = std::fs::File::open(format!("/proc/{task}/{name}")).ok()?;
+    file.take(u64::MAX).read_to_end(&mut bytes).ok()?;
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
 /// One value of `/proc/TASK/status`, whose `key` ends with its colon.
 pub fn task_status(task: impl std::fmt::Display, key: &str) -> Option<String> {
-    let status = std::fs::read(format!("/proc/{task}/status")).ok()?;
-    let status = String::from_utf8_lossy(&status);
+    let status = task_file(task, "status")?;
     let value = status.lines().find_map(|line| line.strip_prefix(key))?;
     Some(value.trim().to_owned())
 }

@@ -5,7 +5,7 @@
 
 use std::ffi::CString;
 use std::io::{self, PipeWriter};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, IntoRawFd, OwnedFd, RawFd};
 use std::time::Duration;
 use std::{mem, ptr, thread};
 
@@ -82,7 +82,7 @@ pub fn close_in_background(events: Vec<perfring::Event>) {
         events.iter().for_each(|event| drop(event.disable()));
         thread::sleep(LINGER);
     });
-    drop(events);
+    close_all(events.into_iter().map(OwnedFd::from));
     drop(pipe);
 }
 
@@ -122,9 +122,18 @@ fn detached(mut kept: Vec<RawFd>, last_act: impl FnOnce()) -> io::Result<PipeWri
     Ok(writer)
 }
 
+/// Closes each run of neighbours with one system call.
+fn close_all(descriptors: impl Iterator<Item = OwnedFd>) {
+    let mut numbers = Vec::from_iter(descriptors.map(IntoRawFd::into_raw_fd));
+    numbers.sort_unstable();
+    for run in numbers.chunk_by(|one, next| one + 1 == *next) {
+        close_between(run[0], run[run.len() - 1] + 1);
+    }
+}
+
 /// Closes `first..end`.
 fn close_between(first: RawFd, end: RawFd) {
-    // SAFETY: only children call this, and they never return to the descriptors' owners.
+    // SAFETY: the caller owns them all, or is a child that never returns to their owners.
     unsafe {
         // close_range came with Linux 5.9.
         if first < end && libc::syscall(libc::SYS_close_range, first, end - 1, 0) != 0 {

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use evspec::Refusal;
 
+use super::family::FamilyTree;
 use super::markers::{Inherited, Markers};
 use super::{Tasks, Thread};
 use crate::{Error, Warning};
@@ -94,7 +95,8 @@ impl Tasks {
         inherit: bool,
         open: &mut impl FnMut(Thread) -> Result<T, Error>,
     ) -> Result<Attached<T>, Error> {
-        let present = self.threads();
+        let mut tree = FamilyTree::default();
+        let present = self.threads_in(&mut tree);
         let mut attached = Attached::new();
         for &thread in &present {
             attached.add(self, thread, open(thread))?;
@@ -102,7 +104,11 @@ impl Tasks {
         if inherit && !self.is_suspended {
             std::thread::sleep(SETTLE);
             let is_new = |thread: &Thread| present.binary_search(thread).is_err();
-            attached.uncertain = self.threads().into_iter().filter(is_new).count();
+            attached.uncertain = self
+                .threads_in(&mut tree)
+                .into_iter()
+                .filter(is_new)
+                .count();
         }
         Ok(attached)
     }

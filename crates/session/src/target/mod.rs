@@ -3,6 +3,7 @@
 mod attach;
 mod cgroup;
 mod exits;
+mod family;
 mod markers;
 mod procfs;
 mod tasks;

@@ -1,10 +1,9 @@
 //! Processes and threads, as `/proc` shows them.
 
-use std::collections::{BTreeSet, HashMap};
 use std::fs;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
 
-use evspec::explain::task_status;
+use evspec::explain::{task_file, task_status};
 use perfring::Scope;
 
 use crate::Error;
@@ -42,8 +41,7 @@ impl Thread {
     }
 
     fn read(self, file: &str) -> Option<String> {
-        let bytes = fs::read(format!("/proc/{}/task/{}/{file}", self.pid, self.tid)).ok()?;
-        Some(String::from_utf8_lossy(&bytes).into_owned())
+        task_file(format_args!("{}/task/{}", self.pid, self.tid), file)
     }
 
     /// The threads of process `pid`.
@@ -70,7 +68,7 @@ impl Thread {
     }
 
     /// The running processes that it has started.
-    fn children(self) -> Vec<u32> {
+    pub(super) fn children(self) -> Vec<u32> {
         let list = self.read("children").unwrap_or_default();
         let children = list.split_whitespace();
         children.filter_map(|child| child.parse().ok()).collect()
@@ -99,7 +97,14 @@ pub(super) fn check_proc() -> Result<(), Error> {
 }
 
 pub(super) fn other_processes() -> impl Iterator<Item = u32> {
-    numbered("/proc").filter(|&pid| pid != std::process::id())
+    let own_pid = std::process::id();
+    numbered("/proc").filter(move |&pid| pid != own_pid)
+}
+
+/// How many threads process `pid` has. It is far quicker than listing them.
+pub(super) fn thread_count(pid: u32) -> usize {
+    let folder = fs::metadata(format!("/proc/{pid}/task"));
+    folder.map_or(0, |it| it.nlink().saturating_sub(2) as usize)
 }
 
 /// The other processes whose name, or whose program's file name, is `name`.
@@ -114,58 +119,7 @@ pub(super) fn processes_named(name: &str) -> impl Iterator<Item = u32> {
     })
 }
 
-/// `roots`, and the descendants of those and of `threads`. This process and its own are left out,
-/// unless it is a root.
-pub(super) fn with_descendants(roots: &[u32], threads: &[Thread]) -> BTreeSet<u32> {
-    // Each thread lists its own children, given CONFIG_PROC_CHILDREN. Asking every process for its
-    // parent needs none, and is quicker where the roots have more threads than there are processes.
-    let root_threads = roots
-        .iter()
-        .flat_map(|&pid| Thread::of_process(pid))
-        .count();
-    let has_many_threads = root_threads > 64 && root_threads > other_processes().count();
-    let lists_children = Path::new("/proc/thread-self/children").exists();
-    let by_parent = (has_many_threads || !lists_children).then(children_by_parent);
-    let mut found = BTreeSet::new();
-    let mut unvisited = roots.to_vec();
-    unvisited.extend(threads.iter().flat_map(|thread| thread.children()));
-    while let Some(pid) = unvisited.pop() {
-        let is_left_out = pid == std::process::id() && !roots.contains(&pid);
-        if is_left_out || !found.insert(pid) {
-            continue;
-        }
-        match &by_parent {
-            Some(by_parent) => unvisited.extend(by_parent.get(&pid).into_iter().flatten()),
-            None => unvisited.extend(Thread::of_process(pid).flat_map(Thread::children)),
-        }
-    }
-    found
-}
-
-fn children_by_parent() -> HashMap<u32, Vec<u32>> {
-    let mut children = HashMap::<_, Vec<_>>::new();
-    for pid in other_processes() {
-        if let Some(parent) = task_status(pid, "PPid:").and_then(|it| it.parse().ok()) {
-            children.entry(parent).or_default().push(pid);
-        }
-    }
-    children
-}
-
 fn numbered(folder: &str) -> impl Iterator<Item = u32> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten();
     entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn children_are_found_without_the_kernels_lists() {
-        let sleep = std::process::Command::new("sleep").arg("100").spawn();
-        let mut child = sleep.unwrap();
-        let by_parent = super::children_by_parent();
-        child.kill().unwrap();
-        child.wait().unwrap();
-        assert!(by_parent[&std::process::id()].contains(&child.id()));
-    }
 }

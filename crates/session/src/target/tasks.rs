@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
 
+use super::family::FamilyTree;
 use super::procfs::{self, Thread, check_proc};
 use crate::Error;
 
@@ -105,7 +106,7 @@ impl Tasks {
 
     /// Every process that is a target at this moment, or has a thread that is one, in order.
     pub fn processes(&self) -> Vec<u32> {
-        let mut pids = self.whole_processes();
+        let mut pids = self.whole_processes(&mut FamilyTree::default());
         pids.extend(
             self.threads
                 .iter()
@@ -117,20 +118,24 @@ impl Tasks {
 
     /// The threads that are there at this moment, in order.
     pub fn threads(&self) -> Vec<Thread> {
+        self.threads_in(&mut FamilyTree::default())
+    }
+
+    pub(super) fn threads_in(&self, tree: &mut FamilyTree) -> Vec<Thread> {
         if self.is_suspended {
             return Vec::from_iter(self.pids.iter().map(|&pid| Thread { pid, tid: pid }));
         }
         let whole = self
-            .whole_processes()
+            .whole_processes(tree)
             .into_iter()
             .flat_map(Thread::of_process);
         let single = self.threads.iter().chain(&self.followed).copied();
         Vec::from_iter(BTreeSet::from_iter(whole.chain(single)))
     }
 
-    fn whole_processes(&self) -> BTreeSet<u32> {
+    fn whole_processes(&self, tree: &mut FamilyTree) -> BTreeSet<u32> {
         match self.has_descendants && !self.is_suspended {
-            true => procfs::with_descendants(&self.pids, &self.threads),
+            true => tree.with_descendants(&self.pids, &self.threads),
             false => self.pids.iter().copied().collect(),
         }
     }
@@ -153,8 +158,9 @@ impl Tasks {
     }
 }
 
-fn is_running(pid: &u32) -> bool {
-    Thread::of_process(*pid).any(Thread::is_alive)
+fn is_running(&pid: &u32) -> bool {
+    // Its first thread may have exited before the others.
+    Thread { pid, tid: pid }.is_alive() || Thread::of_process(pid).any(Thread::is_alive)
 }
 
 fn items(lists: &[String]) -> impl Iterator<Item = &str> {
