@@ -22,8 +22,9 @@ pub enum Point {
 /// A program at its point, until this is dropped.
 #[derive(Debug)]
 pub struct Attachment {
-    // A probe can be removed only once its events are closed.
-    _events: Vec<Event>,
+    // They close in this order. A probe can be removed only once its events are closed.
+    _breakpoints: Vec<Event>,
+    _holder: Event,
     _defined: EventSpec,
 }
 
@@ -76,41 +77,42 @@ impl Point {
         let on_tasks = target
             .filter(|_| self.is_in_user_space())
             .and_then(|target| {
-                let open = |tid, inherit| {
+                let open = |scope, flags| {
                     let mut attr = attr;
-                    attr.flags.set(AttrFlags::INHERIT, inherit);
-                    defined.open(&attr, Scope::Thread { tid, cpu: None }, None)
+                    attr.flags |= flags;
+                    defined.open(&attr, scope, None)
                 };
-                let open_inherited =
-                    |thread: session::Thread| Ok(open(thread.tid, target.inherit)?);
+                let mut inherit = AttrFlags::empty();
+                inherit.set(AttrFlags::INHERIT, target.inherit);
+                let open_inherited = |session::Thread { tid, .. }| {
+                    Ok(open(Scope::Thread { tid, cpu: None }, inherit)?)
+                };
                 let attached = target
                     .tasks()?
                     .attach(target.inherit, open_inherited)
                     .ok()?;
-                // An inherited copy of the program's event would detach the program when its task exits.
-                let holder = open(attached.threads.keys().next()?.tid, false).ok()?;
+                // The program gets an event of its own, since an inherited copy would detach it when
+                // its task exits. Detaching takes some 70 ms, so that event is not on the target, whose
+                // breakpoints can then go at once. With this flag the kernel puts none into our process.
+                let holder = open(Scope::THIS_THREAD, AttrFlags::ENABLE_ON_EXEC).ok()?;
                 let is_complete = attached.warnings().is_empty();
-                is_complete.then(|| {
-                    [holder]
-                        .into_iter()
-                        .chain(attached.threads.into_values())
-                        .collect()
-                })
+                is_complete.then(|| (Vec::from_iter(attached.threads.into_values()), holder))
             });
-        let mut events = match on_tasks {
+        let (breakpoints, mut holder) = match on_tasks {
             Some(events) => events,
             None => {
                 let cpu = CpuSet::online()?.iter().next().unwrap_or(0);
-                vec![defined.open(&attr, Scope::Cpu(cpu), None)?]
+                (Vec::new(), defined.open(&attr, Scope::Cpu(cpu), None)?)
             }
         };
-        let attached = events[0].set_bpf(program.as_fd());
+        let attached = holder.set_bpf(program.as_fd());
         attached.map_err(|cause| Error::Attach {
             event: defined.name.clone(),
             cause,
         })?;
         Ok(Attachment {
-            _events: events,
+            _breakpoints: breakpoints,
+            _holder: holder,
             _defined: defined,
         })
     }

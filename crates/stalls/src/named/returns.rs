@@ -20,6 +20,7 @@ use crate::kernel::state::message;
 
 const REQUESTS: usize = 256;
 const KNOWN_ADDRESSES: usize = 4096;
+const FIRST_ADDRESSES: usize = 256;
 pub const MOST_SITES: usize = 1024;
 /// Each batch takes a descriptor for each thread, and a tenth of a second to remove.
 const MOST_BATCHES: usize = 16;
@@ -46,6 +47,9 @@ ebpf::record! {
         wake_at: u64,
         requested: u64,
         requests: [Request; REQUESTS],
+        /// The first known key of each hash. They spare most calls the look-up, and are never written
+        /// again, so that CPUs do not pass them back and forth.
+        first_known: [u64; FIRST_ADDRESSES],
     }
 }
 
@@ -97,6 +101,12 @@ impl ReturnSites {
             code.leave_if(shared.is_learning.is_zero(), done);
             let host_pid = code.member(hit.task, "tgid");
             let key = code.keep(address ^ host_pid << 42);
+            let first = code.element(
+                &shared.first_known,
+                (key ^ key >> 8 ^ key >> 42) & (FIRST_ADDRESSES - 1),
+            );
+            code.leave_if(first.equals(key), done);
+            code.when(first.is_zero(), |code| code.set(first, key));
             code.block(|code, missing| {
                 self.known.get(code, key, missing);
                 code.leave(done);
