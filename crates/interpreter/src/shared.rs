@@ -95,6 +95,16 @@ ebpf::record! {
         thread: u64,
     }
 
+    /// A function that a walk has copied.
+    pub struct SeenFunction {
+        /// The walk's number.
+        walk: u64,
+        code: u64,
+        /// What a frame of it holds, but for its instruction.
+        function: CopiedFrame,
+        instructions: u64,
+    }
+
     /// The variables of the search for a thread's state.
     pub struct Search {
         /// The two keys that the process may be known by.
@@ -135,10 +145,8 @@ ebpf::record! {
         cframe: u64,
         /// An earlier frame, at which the walk arrives again if the frames form a circle.
         landmark: u64,
-        /// The last code object, and what a frame of it holds but for its instruction.
-        code: u64,
-        function: CopiedFrame,
-        instructions: u64,
+        /// That of the current frame.
+        current: SeenFunction,
         ends_at_entry: u64,
         chunks_read: u64,
         trailer: Trailer,
@@ -147,6 +155,8 @@ ebpf::record! {
         /// With a word to spare, for a field that begins at the last byte.
         object: [u64; OBJECT_BYTES / 8 + 1],
         hints: [Hint; 64],
+        /// By a hash of the code object's address.
+        seen: [SeenFunction; 32],
         /// The caller's payload lies at the end of this, and the trailer after the last frame.
         payload: [u64; MAX_PAYLOAD_WORDS],
         frames: [CopiedFrame; MAX_FRAMES + 2],

@@ -1,9 +1,9 @@
 //! Follows a thread's frames from the innermost to the outermost.
 
-use ebpf::{Block, Builder, Value, Var};
+use ebpf::{Block, Builder, Place, Value, Var};
 
 use super::{Walk, low_half};
-use crate::shared::{MAX_FRAMES, frame_flag, stack_flag};
+use crate::shared::{self, MAX_FRAMES, SeenFunction, frame_flag, stack_flag};
 
 /// Bounds the time that one walk takes, to some 0.3 ms.
 const MAX_CHUNKS: usize = 4096;
@@ -15,12 +15,8 @@ impl Walk<'_> {
     /// wrong link, those before it are in doubt too.
     pub(super) fn copy_all_frames(&self, code: &mut Builder<'_>, broken: Block) {
         let scratch = &self.scratch;
-        code.clear([
-            scratch.landmark,
-            scratch.code,
-            scratch.ends_at_entry,
-            scratch.chunks_read,
-        ]);
+        code.clear([scratch.landmark, scratch.ends_at_entry, scratch.chunks_read]);
+        code.add(scratch.current.walk, 1);
         self.repeat(code, MAX_FRAMES, |code, walk, end| {
             walk.copy_frame(code, end)
         });
@@ -62,10 +58,10 @@ impl Walk<'_> {
             |code| code.add(copy.details, frame_flag::HIDDEN),
             |code| {
                 let instruction = self.copy_code(code);
-                code.set(copy.hash, scratch.function.hash);
+                code.set(copy.hash, scratch.current.function.hash);
                 code.set(
                     copy.details,
-                    copy.details | scratch.function.details | instruction,
+                    copy.details | scratch.current.function.details | instruction,
                 );
             },
         );
@@ -107,20 +103,36 @@ impl Walk<'_> {
         let object = code.keep(reference & !TAG_BITS);
         let instruction = self.field(code, layout.frame_instruction, 8);
         let copy_index = self.field(code, layout.frame_copy, 4);
-        // The thread does not run meanwhile, so the same address is the same function.
-        code.when(object.differs(scratch.code) | object.is_zero(), |code| {
-            code.set(scratch.code, object);
-            code.set(scratch.instructions, object + layout.code_instructions);
-            code.when(layout.code_copies.is_set(), |code| {
-                let copies = self.read(code, object + layout.code_copies);
-                let own = self.read(code, copies + copy_index * 8 + 8);
-                code.set(scratch.instructions, own);
-            });
-            self.copy_function(code);
-        });
+        let current = scratch.current;
+        code.set(current.code, object);
+        // The thread does not run meanwhile, so the same address is the same function. Recursion,
+        // decorators and middleware repeat a few functions many times.
+        let seen = self.seen(code);
+        code.branch(
+            seen.walk.equals(current.walk) & seen.code.equals(object),
+            |code| code.copy(current, seen),
+            |code| {
+                code.set(current.instructions, object + layout.code_instructions);
+                code.when(layout.code_copies.is_set(), |code| {
+                    let copies = self.read(code, object + layout.code_copies);
+                    let own = self.read(code, copies + copy_index * 8 + 8);
+                    code.set(current.instructions, own);
+                });
+                self.copy_function(code);
+                let seen = self.seen(code);
+                code.copy(seen, current);
+            },
+        );
         code.when(layout.code_instructions.is_set(), |code| {
-            code.set(instruction, instruction - scratch.instructions);
+            code.set(instruction, instruction - current.instructions);
         });
         code.keep(low_half(instruction))
+    }
+
+    /// Where the current function is kept, if this walk has met it.
+    fn seen(&self, code: &mut Builder<'_>) -> SeenFunction<Place> {
+        let seen = &self.scratch.seen;
+        let hash = shared::extend_hash(code, 0, [self.scratch.current.code]);
+        code.element(seen, (hash >> 48) & (seen.len() - 1))
     }
 }

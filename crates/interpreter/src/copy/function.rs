@@ -16,7 +16,7 @@ impl Walk<'_> {
     pub(super) fn copy_function(&self, code: &mut Builder<'_>) {
         let scratch = &self.scratch;
         let copying = scratch.copying;
-        code.clear(scratch.function);
+        code.clear(scratch.current.function);
         code.block(|code, unreadable| {
             self.find_texts(code, unreadable);
             let hash = shared::extend_hash(code, 0, copying.header.words());
@@ -31,13 +31,13 @@ impl Walk<'_> {
                 unreadable,
             );
             code.set(
-                scratch.function.details,
+                scratch.current.function.details,
                 (copying.unreadable >> LINES) * frame_flag::NO_LINE,
             );
             let position = self.find_or_log(code, unreadable);
-            code.set(scratch.function.hash, copying.hash);
+            code.set(scratch.current.function.hash, copying.hash);
             code.add(
-                scratch.function.details,
+                scratch.current.function.details,
                 (position & (LOG_CHUNKS - 1)) << 32,
             );
         });
@@ -48,7 +48,12 @@ impl Walk<'_> {
         let layout = self.scratch.layout;
         let copying = self.scratch.copying;
         let header = copying.header;
-        self.fetch_object(code, self.scratch.code, layout.code_bytes, unreadable);
+        self.fetch_object(
+            code,
+            self.scratch.current.code,
+            layout.code_bytes,
+            unreadable,
+        );
         code.set(copying.unreadable, 0);
         code.set(header.minor_version, layout.minor_version);
         let first_line = self.field(code, layout.code_first_line, 4);
