@@ -4,8 +4,10 @@ source "$(dirname "$0")/lib.sh"
 have funclatency bpftrace cc || exit 0
 
 # It waits for a line, warms up while the probes settle, and prints the CPU time of one call in nanoseconds.
+# With COLD set it does not warm up.
 program caller -O2 <<'EOF'
 #include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 #include <unistd.h>
 static volatile int sink;
@@ -14,7 +16,7 @@ __attribute__((noipa)) int handle(int n) { return inner(n) + inner(n + 1) + n; }
 int main(int argc, char **argv) {
     struct timespec start, end;
     getchar();
-    for (int n = 0; n < 100000; n++) argv[1][0] == 'h' ? handle(n) : getppid();
+    for (int n = getenv("COLD") ? 100000 : 0; n < 100000; n++) argv[1][0] == 'h' ? handle(n) : getppid();
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
     for (int n = 0; n < 100000; n++) argv[1][0] == 'h' ? handle(n) : getppid();
     clock_gettime(CLOCK_THREAD_CPUTIME_ID, &end);
@@ -46,6 +48,8 @@ timing() { echo "$1 { @s[tid] = nsecs } $2 /@s[tid]/ { @ = hist(nsecs - @s[tid])
 alone=$(echo | "$caller" handle)
 ours=$(added_ns handle perfwhen why -p PID --in handle)
 row "why --in, added to a call" 1 ns "$ours" funclatency "$(added_ns handle funclatency "$caller:handle")"
+cold=$(COLD=1 ROUNDS=1 added_ns handle perfwhen why -p PID --in handle)
+measured "why --in, added before the probes move to the callers" ms "$(calculate "($cold - $ours) / 10")"
 script=$(timing "uprobe:$caller:handle" "uretprobe:$caller:handle")
 row "why --in, added to a call" 1 ns "$ours" bpftrace "$(added_ns handle bpftrace -p PID -e "$script")"
 
