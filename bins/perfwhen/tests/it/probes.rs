@@ -177,3 +177,33 @@ fn a_name_that_is_missing_ambiguous_or_inlined_gets_the_candidates() {
     refusal("shop::tax", "only inlined").exits(2, "bill(int)");
     refusal("strlen", "picks an implementation");
 }
+
+#[test]
+fn timing_a_function_of_libc_puts_no_breakpoint_into_perfwhen() {
+    require_uprobes!();
+    // A copy of its own, which no other test probes.
+    let folder = testkit::scratch();
+    let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+    let mut words = maps.split_whitespace();
+    let libc = words.find(|it| it.ends_with("/libc.so.6"));
+    testkit::require!(libc.is_some(), "glibc");
+    std::fs::copy(libc.unwrap(), folder.path().join("libc.so.6")).unwrap();
+    perfwhen_in(
+        folder.path(),
+        "why --no-inherit --in getuid@./libc.so.6 -- sh -c",
+    )
+    .arg("cat /proc/$$/smaps >target; cat /proc/$PPID/smaps >perfwhen; true")
+    .env("LD_LIBRARY_PATH", folder.path())
+    .run()
+    .succeeds();
+
+    // A breakpoint makes a private copy of its page.
+    let has_breakpoints = |process: &str| {
+        let smaps = std::fs::read_to_string(folder.path().join(process)).unwrap();
+        let is_code = |line: &str| line.contains(" r-xp ") && line.ends_with("/libc.so.6");
+        let mut lines = smaps.lines().skip_while(|line| !is_code(line));
+        let copied = lines.find_map(|line| line.strip_prefix("Anonymous:"));
+        copied.unwrap().trim() != "0 kB"
+    };
+    assert_eq!(["target", "perfwhen"].map(has_breakpoints), [true, false]);
+}

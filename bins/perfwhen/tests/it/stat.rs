@@ -201,6 +201,18 @@ fn a_running_process_is_counted_with_present_and_later_threads() {
 }
 
 #[test]
+fn a_group_whose_first_event_counts_nothing_still_has_the_others() {
+    let bench = bench!();
+    let mut running = bench.waiting("-p 1000 -t 3 5");
+    let pid = running.pid();
+    let words = format!("-e emulation-faults,task-clock -p {pid}");
+    let mut stat = bench.stat(&format!("--json {words} -- sh -c"));
+    let script = format!("kill -USR1 {pid}; exec sleep 60");
+    let counts = counts(&stat.arg(script).run().succeeds().json("count"));
+    assert!(counts[0] == 0 && counts[1] > 0, "{counts:?}");
+}
+
+#[test]
 fn a_target_may_be_one_thread_or_a_name() {
     let bench = bench!();
     let mut running = bench.waiting("10 200");
