@@ -28,6 +28,8 @@ pub(crate) struct Occurrence {
 #[derive(Default)]
 pub(crate) struct Grouping {
     groups: Vec<(Key<'static>, Group)>,
+    /// The hosts of each group, which get their order at the end.
+    group_hosts: Vec<FxHashSet<Arc<str>>>,
     positions: FxHashMap<Vec<u8>, usize>,
     hosts: FxHashSet<Arc<str>>,
     key_bytes: Vec<u8>,
@@ -86,6 +88,7 @@ impl Grouping {
         let position = self.groups.len();
         self.positions.insert(self.key_bytes.clone(), position);
         self.groups.push((key.shortened(), group));
+        self.group_hosts.push(FxHashSet::default());
         position
     }
 
@@ -104,7 +107,10 @@ impl Grouping {
         group.max_ns = group.max_ns.max(incident.length_ns);
         group.first_unix_ns = group.first_unix_ns.min(incident.start_unix_ns);
         group.last_unix_ns = group.last_unix_ns.max(incident.start_unix_ns);
-        group.hosts.extend(incident.host.clone());
+        let hosts = &mut self.group_hosts[incident.group];
+        if let Some(host) = incident.host.as_ref().filter(|it| !hosts.contains(*it)) {
+            hosts.insert(host.clone());
+        }
         let bucket = Bucket {
             count: 1,
             total_ns: incident.length_ns,
@@ -119,6 +125,9 @@ impl Grouping {
 
     /// The groups, the costliest first.
     pub fn finish(mut self) -> Vec<Group> {
+        for ((_, group), hosts) in self.groups.iter_mut().zip(self.group_hosts) {
+            group.hosts = hosts.into_iter().collect();
+        }
         self.groups.retain(|(_, group)| group.count > 0);
         let merger = Merger::new(self.groups.iter().map(|(key, group)| (key, group.count)));
         let mut merged = BTreeMap::<Key<'_>, Group>::new();

@@ -12,6 +12,7 @@
 //! ```
 #![forbid(unsafe_code)]
 
+mod chunks;
 mod digest;
 mod error;
 mod grouping;
@@ -22,6 +23,8 @@ mod inputs;
 mod ledger;
 mod log;
 mod merger;
+mod record;
+mod relay;
 mod site;
 mod snapshot;
 
