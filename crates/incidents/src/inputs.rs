@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use ksym::OpenFiles;
 use recording::{Input, ReadError, ReadWarning};
 use tracefile::{Kind, Source};
 use walkdir::WalkDir;
@@ -81,6 +82,7 @@ fn files(path: &Path) -> Vec<Result<PathBuf, Error>> {
 pub struct DigestBuilder<'w> {
     ledger: Ledger,
     digest: Digest,
+    binaries: OpenFiles,
     has_read_any: bool,
     warn: &'w mut dyn FnMut(Warning),
 }
@@ -91,6 +93,7 @@ impl<'w> DigestBuilder<'w> {
         Self {
             ledger: Ledger::new(span_unix_ns),
             digest: Digest::default(),
+            binaries: OpenFiles::default(),
             has_read_any: false,
             warn,
         }
@@ -111,9 +114,15 @@ impl<'w> DigestBuilder<'w> {
         let path = Arc::new(path.to_owned());
         let mut warnings = Vec::new();
         let input = Input::new(name.clone(), source);
-        snapshot::read(input, &name, &mut warnings, |incident| {
-            self.ledger.add_saved(incident, &path);
-        })?;
+        snapshot::read(
+            input,
+            &name,
+            &mut self.binaries,
+            &mut warnings,
+            |incident| {
+                self.ledger.add_saved(incident, &path);
+            },
+        )?;
         self.has_read_any = true;
         // Lost scheduler events matter only to its timeline, which shows them.
         warnings.retain(|warning| matches!(warning, ReadWarning::Incomplete(_)));

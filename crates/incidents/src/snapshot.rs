@@ -5,7 +5,7 @@
 
 use std::cmp::Reverse;
 
-use ksym::Stack;
+use ksym::{OpenFiles, Stack};
 use recording::tracks::{HIT_EVENT, INCIDENT_EVENT};
 use recording::{Input, Item, ReadError, ReadObserver, Recording};
 use resolve::Resolver;
@@ -41,10 +41,11 @@ pub(crate) fn symbols() -> ksym::Options {
     }
 }
 
-/// Gives `sink` each incident in `input`.
+/// Gives `sink` each incident in `input`. `files` are the binaries of the snapshots before it.
 pub(crate) fn read(
     input: Input,
     name: &str,
+    files: &mut OpenFiles,
     observer: &mut dyn ReadObserver,
     mut sink: impl FnMut(&Incident<'_>),
 ) -> Result<(), Error> {
@@ -53,6 +54,8 @@ pub(crate) fn read(
     if !events.any(|event| event.name == INCIDENT_EVENT) {
         return Err(Error::NotASnapshot(name.into()));
     }
+    let symbolizer = recording.resolver().symbolizer();
+    symbolizer.reuse_files(std::mem::take(files));
     let marks = Marks::read(&mut recording, observer)?;
     let header = recording.header().clone();
     let causes = StoredCause::all_in(&header);
@@ -77,6 +80,7 @@ pub(crate) fn read(
         }
         sink(&incident);
     }
+    *files = resolver.symbolizer().take_files();
     Ok(())
 }
 

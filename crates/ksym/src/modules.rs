@@ -12,7 +12,7 @@ use crate::image::Image;
 use crate::module_id::{Binding, ModuleId};
 use crate::open::Stamp;
 use crate::wanted::Wanted;
-use crate::{BuildId, Identity, Reason, Warning};
+use crate::{BuildId, Identity, OpenFiles, Reason, Warning};
 
 /// Each holds a descriptor or two, and its symbols.
 const MAX_OPEN: usize = 192;
@@ -124,6 +124,8 @@ pub(crate) struct Modules {
     by_inode: FxHashMap<Identity, ModuleId>,
     /// Paths, each with its identity as a mapping gave it and as its module has it.
     pub aliases: FxHashSet<(PathBuf, Identity, Identity)>,
+    /// From earlier recordings.
+    pub inherited: OpenFiles,
     issued: u32,
     /// Advances with each use.
     clock: u64,
@@ -251,6 +253,9 @@ impl Modules {
             key.1 = fresh.wanted.identity;
             key.2 = fresh.stamp.filter(|_| fresh.build_id().is_none());
             self.note_alias(key.0.clone(), mapped, key.1);
+        } else if let Some(image) = self.inherited.take(&fresh.wanted) {
+            fresh.image = Some(Ok(image));
+            self.maybe_opened += 1;
         }
         match self.find(&key) {
             // What a failed module's locations were called must not change, so it is not revived.
@@ -360,6 +365,19 @@ impl Modules {
             excess.caches = excess.caches.saturating_sub(held.caches);
             slot.measure(limit);
         }
+    }
+
+    pub fn take_files(&mut self) -> OpenFiles {
+        let mut files = std::mem::take(&mut self.inherited);
+        for slot in self.slots.values_mut() {
+            if let Module::File(file) = &mut slot.module
+                && let Some(Ok(image)) = file.image.take_if(|image| image.is_ok())
+            {
+                files.add(*image);
+            }
+            self.limit.iter_mut().for_each(|limit| slot.measure(limit));
+        }
+        files
     }
 
     /// Closes the files unused since the last call, which would block an unmount or hold disk space.
