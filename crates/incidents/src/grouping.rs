@@ -144,8 +144,7 @@ impl Grouping {
         let mut groups = Vec::from_iter(merged.into_values());
         for group in &mut groups {
             group.history.match_width(&whole);
-            group.inner_places.sort();
-            group.inner_places.sort_by_key(|(_, ns)| Reverse(*ns));
+            group.rank_inner_places();
         }
         groups.sort_by_key(|group| Reverse(group.total_ns));
         groups
@@ -196,11 +195,17 @@ impl Group {
         }
         let snapshots = [self.snapshot.take(), other.snapshot].into_iter();
         self.snapshot = snapshots.flatten().max_by_key(SnapshotPath::rank);
-        for (name, added_ns) in other.inner_places {
-            match self.inner_places.iter_mut().find(|it| it.0 == name) {
-                Some((_, total_ns)) => *total_ns = total_ns.saturating_add(added_ns),
-                None => self.inner_places.push((name, added_ns)),
-            }
+        self.inner_places.append(&mut other.inner_places);
+    }
+
+    /// Adds up the times of each inner place, and puts the costliest first.
+    fn rank_inner_places(&mut self) {
+        let mut totals = BTreeMap::<String, u64>::new();
+        for (name, added_ns) in self.inner_places.drain(..) {
+            let total_ns = totals.entry(name).or_default();
+            *total_ns = total_ns.saturating_add(added_ns);
         }
+        self.inner_places.extend(totals);
+        self.inner_places.sort_by_key(|(_, ns)| Reverse(*ns));
     }
 }

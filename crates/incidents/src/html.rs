@@ -5,6 +5,7 @@ use std::path::Path;
 
 use recording::tracks::TimelineRequest;
 use recording::{Input, ReadError};
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use crate::{Digest, Error, Group, Party, Warning, snapshot};
@@ -25,6 +26,25 @@ const PAGE: webpage::Page<'_> = webpage::Page {
     ],
 };
 
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Data<'a> {
+    bucket_ms: u64,
+    /// Each with the position of its timeline.
+    #[serde(serialize_with = "groups")]
+    groups: Vec<(&'a Group, Option<usize>)>,
+    notes: &'a [String],
+}
+
+/// One group at a time, since a `Value` takes ten times the memory of its text.
+fn groups<S: Serializer>(groups: &[(&Group, Option<usize>)], out: S) -> Result<S::Ok, S::Error> {
+    out.collect_seq(
+        groups
+            .iter()
+            .map(|&(group, timeline)| describe(group, timeline)),
+    )
+}
+
 /// Writes the page. `notes` are shown at its top, and `warn` hears of snapshots that give no timeline.
 pub fn write(
     digest: &Digest,
@@ -36,19 +56,20 @@ pub fn write(
     let groups = digest.groups.iter().map(|group| {
         let snapshot = group.snapshot.as_ref().filter(|it| it.is_here);
         let timeline = snapshot.and_then(|it| timelines.position(&it.path, warn));
-        describe(group, timeline)
+        (group, timeline)
     });
     let first = digest.groups.first();
-    let data = json!({
-        "groups": Value::from_iter(groups),
-        "bucketMs": first.map_or(1000, |group| milliseconds(group.history.width_ns())),
-        "notes": notes,
-    });
-    let blocks = [
-        ("data", &*data.to_string()),
-        ("timelines", &*serde_json::to_string(&timelines.pages)?),
-    ];
-    PAGE.write(&blocks, out)
+    let data = Data {
+        bucket_ms: first.map_or(1000, |group| milliseconds(group.history.width_ns())),
+        groups: groups.collect(),
+        notes,
+    };
+    PAGE.write_with(out, |blocks| {
+        blocks.write("data", |out| Ok(serde_json::to_writer(out, &data)?))?;
+        blocks.write("timelines", |out| {
+            Ok(serde_json::to_writer(out, &timelines.pages)?)
+        })
+    })
 }
 
 fn milliseconds(nanoseconds: u64) -> u64 {
