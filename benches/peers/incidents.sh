@@ -49,5 +49,4 @@ for hits in 4 0; do
     jq_seconds=$(/usr/bin/time -f %e jq -nc -f group.jq log.json 2>&1 >/dev/null)
     row "incidents in $label" 10 ms "$ours" jq "$(calculate "1000 * $jq_seconds")"
 done
-peak_kb=$(/usr/bin/time -f %M perfwhen incidents log.json 2>&1 >/dev/null)
-limit "memory for $label" '<= 32' MB "$(calculate "$peak_kb / 1024")"
+limit "memory for $label" '<= 32' MB "$(command_peak_mb perfwhen incidents log.json)"

@@ -63,6 +63,12 @@ cpu_ms() { awk '{ ns += $1 } END { print ns / 1e6 }' /proc/"$1"/task/*/schedstat
 wakeups() { awk '/^voluntary_ctxt_switches/ { n += $2 } END { print n }' /proc/"$1"/task/*/status; }
 peak_mb() { awk '/^VmHWM/ { print $2 / 1024 }' /proc/"$1"/status; }
 
+# command_peak_mb COMMAND...: its peak resident memory.
+command_peak_mb() {
+    /usr/bin/time -o peak.kb -f %M "$@" </dev/null >/dev/null
+    calculate "$(<peak.kb) / 1024"
+}
+
 # own_cpu_ms RECORDER COMMAND...: a recorder's CPU time from its start to its exit, less COMMAND's.
 own_cpu_ms() {
     local TIMEFORMAT='%3U + %3S' recorder total

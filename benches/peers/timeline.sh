@@ -3,7 +3,7 @@
 # SWITCHES=10000000 measures ten million, which needs 4 GB of disk.
 # shellcheck source=benches/peers/lib.sh
 source "$(dirname "$0")/lib.sh"
-have perf node chromium || exit 0
+have perf node chromium /usr/bin/time || exit 0
 
 switches=${SWITCHES:-1000000}
 label="$((switches / 1000000))M switches"
@@ -32,3 +32,12 @@ EOF
 read -r open_ms redraw_ms < <(node "$ROOT/.ci/browser.js" page.html measure.mjs)
 limit "opening the page of $label" "<= $((2000 * switches / 1000000))" ms "$open_ms"
 limit "slowest redraw of $label" '<= 50' ms "$redraw_ms"
+
+# Small rings, since the reader holds two rounds of them besides the timeline.
+rm perf.data
+perf sched record -q -o perf.data -m 4M --no-bpf-event -B -N -- \
+    taskset -c 0 perf bench sched pipe -l $((switches / 2)) >/dev/null
+for format in html perfetto; do
+    limit "memory for $label as $format" "<= $((25 + 50 * switches / 1000000))" MB \
+        "$(command_peak_mb perfwhen timeline -q --format $format)"
+done

@@ -54,3 +54,41 @@ fn copies_of_one_build_keep_their_names() {
     let work = Ok("work".to_owned());
     assert_eq!(names([&[], &[]], &[1, 1]), [work.clone(), work]);
 }
+
+#[test]
+fn a_file_of_an_earlier_recording_serves_only_its_own_build() {
+    require_programs!("cc", "objcopy");
+    for has_build_id in [true, false] {
+        let folder = scratch();
+        let path = folder.path().join("app");
+        let build_id = |number: u8| match has_build_id {
+            true => format!("-Wl,--build-id=0x{}", format!("{number:02}").repeat(20)),
+            false => "-Wl,--build-id=none".into(),
+        };
+        let mut files = ksym::OpenFiles::default();
+        let mut name = |running: &Running, number: u8| {
+            let mut symbolizer = Symbolizer::recorded(options(), Recording::default());
+            symbolizer.reuse_files(std::mem::take(&mut files));
+            let mut mapping = running.mappings().remove(0);
+            mapping.path = path.clone();
+            if has_build_id {
+                mapping.identity = Identity::BuildId(BuildId([number; 20]));
+            }
+            symbolizer.map(task(NO_SUCH_PID), mapping, 0);
+            let name = name_at(&mut symbolizer, task(NO_SUCH_PID), 1, running.work);
+            files = symbolizer.take_files();
+            name.unwrap()
+        };
+        let first = Running::start(&build(folder.path(), "app", &[&build_id(1)]));
+        assert_eq!(name(&first, 1), "work");
+        fs::remove_file(&path).unwrap();
+        let other = build(folder.path(), "other", &[&build_id(2)]);
+        shell(folder.path(), "objcopy --redefine-sym work=toil other app");
+        fs::set_permissions(&path, fs::metadata(other).unwrap().permissions()).unwrap();
+        assert_eq!(name(&Running::start(&path), 2), "toil");
+        if has_build_id {
+            // Its file is gone, so this name can only come from the first recording's.
+            assert_eq!(name(&first, 1), "work");
+        }
+    }
+}

@@ -170,3 +170,26 @@ fn incidents_only_leaves_the_hits_out_and_keeps_each_stack() {
     let recorded_on = ran.json("incident")[0]["host"].to_string();
     assert!(recorded_on.len() > 2 && info.stdout.contains(&recorded_on));
 }
+
+#[test]
+fn a_long_log_keeps_its_order_and_its_line_numbers() {
+    let mut text = String::new();
+    for second in 0..6000 {
+        // Each end must find its announcement, whichever thread parsed it.
+        let fields = json!({"type": "stall_open", "end_ns": null, "parts": {"blocked": MS}});
+        let announced = with(stall(second, 0, "lock", "a < b"), fields);
+        text += &lines(&[announced, stall(second, 2, "lock", "a < b")]);
+        match second {
+            2999 => text += "Restarting\n",
+            4000 => text += &lines(&[incident(0, 7, &["deep"; 20_000].join(" < "))]),
+            5000 => text += &lines(&[incident(1, 7, &"x".repeat(17 << 20))]),
+            _ => {}
+        }
+    }
+    let folder = testkit::scratch();
+    fs::write(folder.path().join("log"), text).unwrap();
+    let ran = run_in(folder.path(), "--json log").exits(0, "skipped 2 lines");
+    let ran = ran.exits(0, "from line 6001 on");
+    assert_eq!(rows(&ran), ["a 6000 12000", "deep 1 7"]);
+    assert_eq!(ran.json("group")[0]["unfinished"], 0);
+}
