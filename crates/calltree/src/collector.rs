@@ -3,6 +3,7 @@
 use std::hash::Hash;
 
 use crate::profile::Context;
+use crate::shrink::{NODE_BYTES, WEIGHT_BYTES};
 use crate::trie::{Node, ROOT, Trie};
 use crate::weights::Weights;
 use crate::{EventId, Frame, Profile, ProfileEvent, Set, Task, Unit, Weight};
@@ -60,7 +61,8 @@ impl<L: Copy + Eq + Hash> Collector<L> {
     }
 
     /// A collector for runs without an end. Whenever [`name`](Self::name) finds more than `limit`
-    /// entries of up to 60 bytes, it gathers the lightest stacks as `[other]`. Totals stay right.
+    /// entries of some 60 bytes, it gathers the lightest calls as `[other]` under their callers, and
+    /// the lightest threads by name. Totals stay right, and the profile gets a warning.
     pub fn bounded(limit: usize) -> Self {
         Self {
             profile: Profile::default(),
@@ -154,13 +156,19 @@ impl<L: Copy + Eq + Hash> Collector<L> {
                 }
             });
         }
-        if self.stacks.len() + self.weights.len() > self.limit / 2 {
-            let mut profile = std::mem::replace(self, Self::bounded(self.limit)).into_profile();
-            if profile.size() > self.limit / 2 {
-                profile.shrink_to(self.limit / 4);
-            }
-            self.profile = profile;
+        let max_bytes = self.limit.saturating_mul(WEIGHT_BYTES);
+        if self.bytes() > max_bytes {
+            let profile = std::mem::replace(self, Self::bounded(self.limit)).into_profile();
+            self.profile = match profile.bytes() > max_bytes / 3 * 2 {
+                true => profile.shrunk(max_bytes / 2),
+                false => profile,
+            };
         }
+    }
+
+    fn bytes(&self) -> usize {
+        let entries = self.weights.len() + self.locations.len();
+        self.profile.bytes() + self.stacks.len() * NODE_BYTES + entries * WEIGHT_BYTES
     }
 
     /// Names what is left, as [`name`](Self::name) does, and returns the profile.

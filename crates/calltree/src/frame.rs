@@ -54,6 +54,10 @@ impl Frame {
         }
     }
 
+    pub(crate) fn is_marker(&self, text: &str) -> bool {
+        self.kind == FrameKind::Marker && self.symbol.as_deref() == Ok(text)
+    }
+
     /// The root of the stacks whose outer frames are missing.
     pub(crate) fn truncated() -> Self {
         Self::marker("[truncated]")

@@ -39,6 +39,7 @@ mod own_code;
 pub mod place;
 pub mod pprof;
 mod profile;
+mod shrink;
 mod summary;
 pub mod svg;
 pub mod table;

@@ -1,6 +1,5 @@
 //! The calling-context tree, with each stack's weight by event, task and CPU.
 
-use std::cmp::Reverse;
 use std::sync::Arc;
 
 use crate::trie::{Copier, Node, ROOT, Trie};
@@ -247,58 +246,4 @@ impl Profile {
             );
         }
     }
-
-    pub(crate) fn size(&self) -> usize {
-        self.stacks.len() + self.weights.len()
-    }
-
-    /// Keeps the heaviest samples within about `size` entries, and gathers the rest as `[other]`.
-    pub(crate) fn shrink_to(&mut self, size: usize) {
-        let mut old = std::mem::take(self);
-        old.weights
-            .sort_by_cached_key(|_, weight| Reverse(weight.value));
-        let mut kept = vec![false; old.stacks.len()];
-        let mut used = 0;
-        let mut dropped = vec![None; old.events.len()];
-        self.absorb(
-            &old,
-            |frame| Some(frame.clone()),
-            |context, weight| {
-                if used >= size {
-                    *dropped[context.event.0 as usize].get_or_insert_default() += weight;
-                    return None;
-                }
-                let mut node = context.stack;
-                while let Some((parent, _)) = old.stacks.edge(node).filter(|_| !kept[node as usize])
-                {
-                    kept[node as usize] = true;
-                    node = parent;
-                    used += 1;
-                }
-                used += 1;
-                Some((context, weight))
-            },
-        );
-        let task = self.intern_task(&Task {
-            comm: OTHER.into(),
-            ..Task::default()
-        });
-        let stack = self.root(Frame::marker(OTHER));
-        for (event, weight) in (0..).map(EventId).zip(dropped) {
-            if let Some(weight) = weight {
-                self.add(
-                    Context {
-                        event,
-                        task,
-                        cpu: None,
-                        stack,
-                    },
-                    weight,
-                );
-            }
-        }
-    }
 }
-
-/// The task and the stack that stand for what a bounded collector let go.
-pub(crate) const OTHER: &str = "[other]";

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use crate::outline::{Label, Outline, TaskNames};
 use crate::place::{self, Call};
-use crate::profile::OTHER;
+use crate::shrink::OTHER;
 use crate::{EventId, FrameKind, Map, Profile, Task, Weight};
 
 /// Up to `count` threads, heaviest first.
@@ -16,9 +16,7 @@ pub fn tasks(profile: &Profile, event: EventId, count: usize) -> Vec<(&Task, Wei
     let tasks = weights
         .into_iter()
         .map(|(task, weight)| (&profile.tasks[task as usize], weight));
-    let mut tasks: Vec<_> = tasks
-        .filter(|(task, _)| task.tid.is_some() || &*task.comm != OTHER)
-        .collect();
+    let mut tasks: Vec<_> = tasks.filter(|(task, _)| task.tid.is_some()).collect();
     tasks.sort_unstable_by_key(|&(task, weight)| (Reverse(weight.value), task));
     tasks.truncate(count);
     tasks
@@ -63,7 +61,7 @@ fn call<'l>(label: &'l Label<'_>) -> Call<'l> {
 }
 
 /// Up to `count` stacks, heaviest first, each cut to `depth` and leaf first. Stacks that agree that
-/// far count as one. Samples that have no stack are left out.
+/// far count as one. Samples that have no stack are left out, and so are the [`unranked`].
 pub fn stacks(
     profile: &Profile,
     event: EventId,
@@ -81,6 +79,13 @@ pub fn stacks(
             .nodes
             .upwards(node)
             .map(|label| &outline.labels[label as usize]);
+        let mut labels = labels.peekable();
+        if labels
+            .next_if(|leaf| leaf.kind == FrameKind::Marker && leaf.name == OTHER)
+            .is_some()
+        {
+            continue;
+        }
         let labels = Vec::from_iter(labels.filter(|label| label.kind != FrameKind::Marker));
         *weights.entry(depth.cut(labels.into_iter())).or_default() += weight;
     }
@@ -92,4 +97,14 @@ pub fn stacks(
     heaviest
         .map(|(labels, weight)| (labels.into_iter().cloned().collect(), weight))
         .collect()
+}
+
+/// The samples whose innermost calls a [bounded](crate::Collector::bounded) collector has let go.
+pub fn unranked(profile: &Profile, event: EventId) -> Weight {
+    let mut sum = Weight::default();
+    let cut = profile
+        .weights_of(event)
+        .filter(|it| profile.is_cut(it.0.stack));
+    cut.for_each(|(_, weight)| sum += weight);
+    sum
 }

@@ -111,11 +111,4 @@ impl Weights {
     pub fn retain(&mut self, mut wanted: impl FnMut(&Context, &Weight) -> bool) {
         self.rewrite(|context, weight| wanted(&context, &weight).then_some((context, weight)));
     }
-
-    pub fn sort_by_cached_key<K: Ord>(&mut self, mut key: impl FnMut(&Context, &Weight) -> K) {
-        let mut sorted = Vec::from_iter(self.iter().map(|(&context, &weight)| (context, weight)));
-        sorted.sort_by_cached_key(|(context, weight)| key(context, weight));
-        let mut sorted = sorted.into_iter();
-        self.rewrite(|_, _| sorted.next());
-    }
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use resolve::Resolver;
 
 use crate::metrics::MetricsFile;
-use crate::reporter::State;
+use crate::reporter::{ProfileUse, State};
 use crate::snapshots::Snapshots;
 use crate::{Error, Hook, Listener, Report, SnapshotOptions, Totals, Trigger};
 
@@ -20,7 +20,7 @@ const MAX_FILE_BYTES: usize = 24 << 20;
 pub struct WatchOptions {
     /// Where names come from. Its `max_file_bytes` is 24 MB by default.
     pub symbols: ksym::Options,
-    /// Keeps the whole profile, and not just enough for a summary.
+    /// Keeps a profile that is fit to be the main result, and not just enough for a summary.
     pub whole_profile: bool,
     /// Saves the scheduler's events around each incident.
     pub snapshots: Option<SnapshotOptions>,
@@ -68,7 +68,11 @@ impl<T: Trigger> Finished<T> {
 impl<T: Trigger> Watch<T> {
     /// Opens everything. It starts nothing, and replaces no file.
     pub fn open(trigger: T, options: WatchOptions) -> Result<Self, Error> {
-        let mut state = State::new(options.whole_profile, unix_offset_ns());
+        let profile_use = match options.whole_profile {
+            true => ProfileUse::LiveDocument,
+            false => ProfileUse::Summary,
+        };
+        let mut state = State::new(profile_use, unix_offset_ns());
         state.hook = options.hook;
         if let Some(snapshots) = options.snapshots {
             state.snapshots = Some(Snapshots::open(snapshots, &trigger)?);

@@ -11,9 +11,26 @@ use resolve::Resolver;
 use crate::snapshots::Snapshots;
 use crate::{Hook, Incident, Lengths, Listener, Report, Tally, Thread, Totals, Trigger};
 
-/// How many distinct frames of stacks the profile keeps, for a summary and for a document.
-const SUMMARY_NODES: usize = 10_000;
-const DOCUMENT_NODES: usize = 2_000_000;
+/// What a profile is for, which decides how large it may get.
+#[derive(Clone, Copy)]
+pub(crate) enum ProfileUse {
+    Summary,
+    /// The main result of a watch, which may run for weeks.
+    LiveDocument,
+    /// That of a replay, which has an end.
+    ReplayDocument,
+}
+
+impl ProfileUse {
+    /// In entries of some 60 bytes.
+    fn limit(self) -> usize {
+        match self {
+            Self::Summary => 40_000,
+            Self::LiveDocument => 160_000,
+            Self::ReplayDocument => 8_000_000,
+        }
+    }
+}
 
 /// What a watch keeps between two reports. Live watches and replays share it.
 pub(crate) struct State<T: Trigger> {
@@ -32,12 +49,8 @@ pub(crate) struct State<T: Trigger> {
 }
 
 impl<T: Trigger> State<T> {
-    /// `whole_profile` asks for a profile that is fit to be the run's main result.
-    pub fn new(whole_profile: bool, unix_offset_ns: u64) -> Self {
-        let mut collector = Collector::bounded(match whole_profile {
-            true => DOCUMENT_NODES,
-            false => SUMMARY_NODES,
-        });
+    pub fn new(profile_use: ProfileUse, unix_offset_ns: u64) -> Self {
+        let mut collector = Collector::bounded(profile_use.limit());
         let (name, unit) = T::PROFILE_EVENT;
         Self {
             unix_offset_ns,

@@ -242,6 +242,62 @@ fn a_bounded_collector_keeps_the_leaders_and_the_total() {
 }
 
 #[test]
+fn a_bounded_collector_gives_up_only_rare_calls_and_thread_ids() {
+    let mut collector = Collector::bounded(2000);
+    let event = collector.event("hits", Unit::Samples);
+    let name =
+        |location: u32, frames: &mut Vec<Frame>| frames.push(Frame::named(&format!("f{location}")));
+    let mut add = |comm: &str, tid, stack: &[u32]| {
+        let task = &Task {
+            comm: comm.into(),
+            tid: Some(tid),
+            ..Task::default()
+        };
+        collector.add(Sample {
+            event,
+            task,
+            cpu: Some(tid % 4),
+            weight: 1,
+            stack,
+            truncated: false,
+        });
+        collector.name(name);
+    };
+    for turn in 1000..31_000 {
+        add("server", 1, &[turn, 1, 0]);
+        add("cc", turn, &[3, 2, 0]);
+        if turn >= 30_000 {
+            add("late", 2, &[5, 4, 0]);
+        }
+    }
+    let profile = collector.finish(name);
+    assert!(profile.frames().count() < 500);
+    assert!(profile.warnings[0].contains("[other]"));
+
+    let mut folded = Vec::new();
+    calltree::folded::write(&profile, event, &mut folded).unwrap();
+    let folded = String::from_utf8(folded).unwrap();
+    let under = |start: &str| -> u64 {
+        let lines = folded.lines().filter(|line| line.starts_with(start));
+        lines
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap())
+            .sum()
+    };
+    let sums = ["server;f0;f1;", "cc;f0;f2;f3 ", "late;f0;f4;f5 "].map(under);
+    assert_eq!(sums, [30_000, 30_000, 1000]);
+    assert_eq!(
+        top::unranked(&profile, event).samples,
+        under("server;f0;f1;[other] ")
+    );
+    let tasks = top::tasks(&profile, event, 2);
+    let tasks = Vec::from_iter(tasks.iter().map(|it| (it.0.tid, it.1.value)));
+    assert_eq!(tasks, [(Some(1), 30_000), (Some(2), 1000)]);
+    let stacks = top::stacks(&profile, event, 2, top::Depth { own: 5, kernel: 0 });
+    let leaves = Vec::from_iter(stacks.iter().map(|it| (&*it.0[0].name, it.1.value)));
+    assert_eq!(leaves, [("f3", 30_000), ("f5", 1000)]);
+}
+
+#[test]
 fn a_very_deep_stack_needs_no_deep_stack_of_ours() {
     let work = || {
         let stack = ["a|b"; 10_000].join("|");

@@ -12,7 +12,7 @@ use super::journal::{COVERAGE_BLOB, Coverage, DESCRIPTION_BLOB, Description, EVE
 use super::percentiles::Spread;
 use super::pipeline::{Pipeline, TickSource};
 use super::{Timer, TimerError};
-use crate::reporter::State;
+use crate::reporter::{ProfileUse, State};
 use crate::{Listener, Report, Reporter};
 
 /// The context whose percentiles say something.
@@ -117,7 +117,11 @@ impl Replay {
         let host = &self.recording.header().host;
         let started_ns = host.clock.map_or(0, |clock| clock.started_ns);
         let unix_offset_ns = host.started_unix_ns.wrapping_sub(started_ns);
-        let mut state = State::new(options.whole_profile, unix_offset_ns);
+        let profile_use = match options.whole_profile {
+            true => ProfileUse::ReplayDocument,
+            false => ProfileUse::Summary,
+        };
+        let mut state = State::new(profile_use, unix_offset_ns);
         self.source.explains_lateness = options.explain_lateness;
         let mut run = Run {
             spreads: self.spreads(),

@@ -162,5 +162,7 @@ pub(super) fn summary(out: &mut Vec<u8>, report: &Report<Timer>, host: &str, dep
         json!({"functions": Value::from_iter(labels.iter().map(|label| &*label.name)), "hits": weight.samples})
     });
     field(out, "top_stacks", Value::from_iter(stacks));
+    let unranked = top::unranked(&report.profile, report.event);
+    field(out, "unranked", unranked.samples);
     out.text("}\n");
 }

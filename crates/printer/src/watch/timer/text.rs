@@ -217,6 +217,11 @@ pub(super) fn summary(out: &mut Vec<u8>, report: &Report<Timer>, depth: top::Dep
             "tick",
             "withheld by the kernel, and judged with the next",
         ),
+        (
+            top::unranked(&report.profile, report.event).samples,
+            "hit",
+            "with stacks too rare to keep, which the stacks below do not count",
+        ),
     ] {
         if count > 0 {
             out.format(format_args!("    {} {what}\n", counted(count, noun)));

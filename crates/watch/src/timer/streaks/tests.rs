@@ -60,7 +60,7 @@ fn run(steps: &[Step], rule: Rule, per_thread: bool, is_prompt: bool) -> Outcome
         ..Streaks::default()
     };
     let mut ended = Ended::default();
-    let mut state = State::new(false, 0);
+    let mut state = State::new(crate::reporter::ProfileUse::Summary, 0);
     let mut resolver = Resolver::recorded(Default::default(), Default::default(), None);
     let reporter = &mut state.reporter(&mut resolver, &mut ended);
     let mut hits = Vec::new();
