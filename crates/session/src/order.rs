@@ -37,6 +37,8 @@ pub enum Release {
 
 #[derive(Debug)]
 pub(crate) struct Order {
+    /// Whether records are kept for [`release`](Self::release).
+    pub keeps_records: bool,
     merge: Merge,
     layout: Layout,
     latest_ns: BTreeMap<RingId, u64>,
@@ -45,6 +47,7 @@ pub(crate) struct Order {
 impl Order {
     pub fn new() -> Self {
         Self {
+            keeps_records: true,
             merge: Merge::default(),
             layout: side_band_layout(),
             latest_ns: BTreeMap::new(),
@@ -66,7 +69,9 @@ impl Order {
                 let time_ns = time_of(id, record).or_else(|| self.layout.time_ns(record));
                 *latest_ns = time_ns.unwrap_or(0).max(*latest_ns);
             }
-            self.merge.push(pack(id), *latest_ns, record);
+            if self.keeps_records {
+                self.merge.push(pack(id), *latest_ns, record);
+            }
             preview(id, *latest_ns, record);
         }
         *latest_ns
@@ -87,7 +92,9 @@ impl Order {
         let mut bytes = Vec::new();
         self.layout.encode(&lost, &trailer, &mut bytes)?;
         for record in Records::new(&bytes) {
-            self.merge.push(pack(id), time_ns, record);
+            if self.keeps_records {
+                self.merge.push(pack(id), time_ns, record);
+            }
             preview(id, time_ns, record);
         }
         Ok(())

@@ -334,7 +334,18 @@ impl Session {
         self.read_timed(|_, _| None, preview)
     }
 
-    /// The same, for records that `time_of` knows a better time for than their stamp.
+    /// The same for a caller that needs no order. No copies are kept, and none need be released.
+    pub fn read_unordered(
+        &mut self,
+        each: impl FnMut(RingId, u64, RawRecord<'_>),
+    ) -> Result<bool, Error> {
+        self.order.keeps_records = false;
+        let found_samples = self.read(each);
+        self.order.keeps_records = true;
+        found_samples
+    }
+
+    /// As [`read`](Self::read), for records that `time_of` knows a better time for than their stamp.
     pub fn read_timed(
         &mut self,
         mut time_of: impl FnMut(RingId, RawRecord<'_>) -> Option<u64>,

@@ -12,8 +12,7 @@ use perfring::{Attr, AttrFlags, Event, Layout, RawRecord, Record, Ring, SampleTy
 use resolve::{CallGraph, Resolver};
 use rustc_hash::FxHashMap;
 use session::{
-    Change, Closer, FrameCopier, Release, RingId, RingKind, RingPlan, RingSize, Session, Subject,
-    Target,
+    Change, Closer, FrameCopier, RingId, RingKind, RingPlan, RingSize, Session, Subject, Target,
 };
 
 use crate::StallCondition;
@@ -342,9 +341,7 @@ impl StallMonitor {
                     .add(observation, &sample, &self.layouts[output as usize]);
             }
         };
-        self.session.read(take)?;
-        self.session
-            .release(Release::All, |_, _, _| Ok::<_, Error>(()))?;
+        self.session.read_unordered(take)?;
         self.evidence.sort();
         self.ended.sort_by_key(|long| long.end_ns);
         Ok(())
