@@ -31,7 +31,7 @@ impl Entry {
 }
 
 /// The position in `sorted` of the last entry that covers `address`.
-pub(crate) fn find<T>(sorted: &[T], address: u64, entry: impl Fn(&T) -> &Entry) -> Option<usize> {
+pub(crate) fn find<T>(sorted: &[T], address: u64, entry: impl Fn(&T) -> Entry) -> Option<usize> {
     let after = sorted.partition_point(|item| entry(item).start <= address);
     (after.saturating_sub(MAX_NESTING)..after).rfind(|&index| address < entry(&sorted[index]).end())
 }
@@ -90,7 +90,7 @@ impl SymbolTable {
     }
 
     pub fn get(&self, address: u64) -> Option<Symbol<'_>> {
-        let index = find(&self.entries, address, |entry| entry)?;
+        let index = find(&self.entries, address, |entry| *entry)?;
         Some(self.symbol(&self.entries[index]))
     }
 

@@ -10,6 +10,7 @@ use crate::elf::Elf;
 
 /// How many ranges back to look for one that encloses a smaller one.
 const MAX_NESTING: usize = 8;
+const FUNCTION_ALIGNMENT: u64 = 16;
 
 /// Ranges of code, sorted, each with its unit's offset.
 #[derive(Default)]
@@ -124,7 +125,15 @@ impl UnitRanges {
         match self.0.last_mut() {
             // Linkers leave the code that they discard at address 0.
             _ if range.start == 0 || range.is_empty() => {}
-            Some((last, last_unit)) if (last.end, *last_unit) == (range.start, unit) => {
+            // Rust lists each function apart, with only padding between them.
+            Some((last, last_unit))
+                if *last_unit == unit
+                    && [
+                        Some(last.end),
+                        last.end.checked_next_multiple_of(FUNCTION_ALIGNMENT),
+                    ]
+                    .contains(&Some(range.start)) =>
+            {
                 last.end = range.end;
             }
             _ => self.0.push((range, unit)),

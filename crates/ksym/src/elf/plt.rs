@@ -11,6 +11,10 @@ use object::{Endian, Endianness};
 
 use super::{Elf, Header, Section, read_array};
 use crate::demangle::demangle;
+use crate::open::MAX_READ_BYTES;
+
+/// A large library has megabytes of them, and few fill a slot.
+const RELOCATIONS_PER_READ: u64 = 2048;
 
 /// Where a stub leads.
 enum Target {
@@ -40,7 +44,16 @@ impl Stubs {
             .headers
             .iter()
             .filter(|it| elf.is_64 && it.kind == elf::SHT_RELA);
-        let count = |table: &Header| table.size / size_of::<Rela64<Endianness>>() as u64;
+        let pieces = |table: &Header| {
+            let size = size_of::<Rela64<Endianness>>() as u64;
+            let offset = table.offset;
+            let count = table.size / size;
+            let firsts = (0..count).step_by(RELOCATIONS_PER_READ as usize);
+            firsts.map_while(move |first| {
+                let len = RELOCATIONS_PER_READ.min(count - first);
+                read_array(&elf.source, offset + first * size, len)
+            })
+        };
         let fills_slot = |relocation: &Rela64<Endianness>| {
             let kinds = match elf.machine {
                 elf::EM_X86_64 => [
@@ -59,7 +72,10 @@ impl Stubs {
         let mut slots: Vec<_> = tables
             .filter(|table| table.flags & elf::SHF_ALLOC.0 != 0)
             .take(4)
-            .filter_map(|table| read_array(&elf.source, table.offset, count(table)))
+            .filter(|table| {
+                table.size <= MAX_READ_BYTES && elf.source.holds(table.offset, table.size)
+            })
+            .flat_map(pieces)
             .flatten()
             .filter(fills_slot)
             .map(|relocation| (relocation.r_offset(elf.endian), relocation))

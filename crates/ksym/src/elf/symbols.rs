@@ -18,11 +18,35 @@ const MAX_ALIASES: usize = 32;
 /// A demangled name of C++ or Rust, with its place in a map.
 const USUAL_NAME_BYTES: usize = 200;
 
+/// A large program has hundreds of thousands, so its flags share a word with its size.
 struct Function {
-    entry: Entry,
-    exported: bool,
-    /// Whether the file gave no size, so that `entry` has the room left in its section.
-    open_ended: bool,
+    start: u64,
+    name: u32,
+    size_and_flags: u32,
+}
+
+impl Function {
+    const EXPORTED: u32 = 1 << 31;
+    /// The file gave no size, so that it has the room left in its section.
+    const OPEN_ENDED: u32 = 1 << 30;
+    const MAX_SIZE: u32 = Self::OPEN_ENDED - 1;
+
+    fn entry(&self) -> Entry {
+        Entry {
+            start: self.start,
+            size: self.size_and_flags & Self::MAX_SIZE,
+            name: self.name,
+        }
+    }
+
+    fn is(&self, flag: u32) -> bool {
+        self.size_and_flags & flag != 0
+    }
+
+    fn limit_size(&mut self, most: u64) {
+        let size = most.min(self.entry().size.into()) as u32;
+        self.size_and_flags = self.size_and_flags & !Self::MAX_SIZE | size;
+    }
 }
 
 pub(crate) struct Symbols {
@@ -39,7 +63,7 @@ impl Symbols {
             false => read_functions::<Elf32>(elf, table)?,
         };
         // Each object file adds a run that is sorted already, which this sort exploits.
-        functions.sort_by_key(|function| function.entry.start);
+        functions.sort_by_key(|function| function.start);
         settle_sizes(&mut functions, complete);
         functions.shrink_to_fit();
         let strings = elf.section(elf.headers.get(table.link)?)?;
@@ -65,18 +89,20 @@ impl Symbols {
 
     /// The start and name of the function that covers `address`.
     pub fn get(&mut self, address: u64) -> Option<(u64, Arc<str>)> {
-        let index = table::find(&self.functions, address, |function| &function.entry)?;
-        let start = self.functions[index].entry.start;
+        let index = table::find(&self.functions, address, Function::entry)?;
+        let start = self.functions[index].start;
         if let Some(name) = self.names.get(&index) {
             return Some((start, name.clone()));
         }
         let aliases = self.functions[..=index].iter().rev().take(MAX_ALIASES);
         let (name, _) = aliases
-            .take_while(|alias| alias.entry.start == start)
-            .filter(|alias| address < alias.entry.end())
-            .filter_map(|alias| Some((self.strings.string(alias.entry.name as usize)?, alias)))
+            .take_while(|alias| alias.start == start)
+            .filter(|alias| address < alias.entry().end())
+            .filter_map(|alias| Some((self.strings.string(alias.name as usize)?, alias)))
             .filter(|(name, _)| !name.is_empty())
-            .max_by_key(|(name, alias)| (table::rank(name, alias.exported), alias.entry.name))?;
+            .max_by_key(|(name, alias)| {
+                (table::rank(name, alias.is(Function::EXPORTED)), alias.name)
+            })?;
         Some((
             start,
             self.names.entry(index).or_insert(demangle(&name)).clone(),
@@ -134,15 +160,13 @@ fn function<S: Sym<Endian = Endianness>>(elf: &Elf, symbol: &S) -> Option<Functi
     } else {
         size
     };
-    let entry = Entry {
-        start,
-        size: size.try_into().ok()?,
-        name: symbol.st_name(elf.endian),
-    };
+    let flag_if = |is_set: bool, flag| if is_set { flag } else { 0 };
     Some(Function {
-        entry,
-        exported,
-        open_ended,
+        start,
+        name: symbol.st_name(elf.endian),
+        size_and_flags: u32::try_from(size).ok()?.min(Function::MAX_SIZE)
+            | flag_if(exported, Function::EXPORTED)
+            | flag_if(open_ended, Function::OPEN_ENDED),
     })
 }
 
@@ -150,12 +174,9 @@ fn function<S: Sym<Endian = Endianness>>(elf: &Elf, symbol: &S) -> Option<Functi
 fn settle_sizes(functions: &mut Vec<Function>, complete: bool) {
     let mut covered_until = 0;
     let mut next_start = u64::MAX;
-    for aliases in functions
-        .chunk_by_mut(|a, b| a.entry.start == b.entry.start)
-        .rev()
-    {
-        let start = aliases[0].entry.start;
-        let any_sized = aliases.iter().any(|alias| !alias.open_ended);
+    for aliases in functions.chunk_by_mut(|a, b| a.start == b.start).rev() {
+        let start = aliases[0].start;
+        let any_sized = aliases.iter().any(|alias| !alias.is(Function::OPEN_ENDED));
         let room = if any_sized {
             0
         } else if complete {
@@ -163,15 +184,19 @@ fn settle_sizes(functions: &mut Vec<Function>, complete: bool) {
         } else {
             1
         };
-        for alias in aliases.iter_mut().filter(|alias| alias.open_ended) {
-            alias.entry.size = room.min(alias.entry.size.into()) as u32;
+        for alias in aliases
+            .iter_mut()
+            .filter(|alias| alias.is(Function::OPEN_ENDED))
+        {
+            alias.limit_size(room);
         }
         next_start = start;
     }
     functions.retain(|function| {
-        if !function.open_ended {
-            covered_until = covered_until.max(function.entry.end());
+        if !function.is(Function::OPEN_ENDED) {
+            covered_until = covered_until.max(function.entry().end());
         }
-        !function.open_ended || (function.entry.size > 0 && function.entry.start >= covered_until)
+        !function.is(Function::OPEN_ENDED)
+            || (function.entry().size > 0 && function.start >= covered_until)
     });
 }

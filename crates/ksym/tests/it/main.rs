@@ -6,5 +6,6 @@ mod heap;
 mod hostile;
 mod kernel;
 mod listed;
+mod memory;
 mod processes;
 mod support;
