@@ -1,13 +1,16 @@
 //! Finds layouts and variables in the kernel's type information (BTF).
 //!
-//! Loading keeps only as much as its [`Detail`] asks for; a question scans that.
+//! Where the kernel's own copy cannot be mapped, loading keeps only as much as its [`Detail`] asks for.
+//! A question scans the types.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 use std::sync::Mutex;
 use std::{fs, io};
 
 const KERNEL_BTF: &str = "/sys/kernel/btf/vmlinux";
 const MAGIC: u16 = 0xeb9f;
+const FILE_HEADER: u32 = 24;
 const TYPE_HEADER: usize = 12;
 /// More typedefs and qualifiers in a row than this must be a cycle.
 const MAX_ALIASES: usize = 32;
@@ -84,10 +87,29 @@ pub enum Detail {
 pub struct Btf {
     /// The ids of the structs that have been asked about, by name.
     structs: Mutex<HashMap<String, Vec<u32>>>,
-    bytes: Vec<u8>,
+    bytes: Bytes,
     /// Where the type with id `n + 1` starts and ends: `bounds[n]..bounds[n + 1]`, if it was kept.
     bounds: Vec<u32>,
     strings: usize,
+}
+
+enum Bytes {
+    /// The types that are kept, and then the strings.
+    Copied(Vec<u8>),
+    /// The whole file.
+    Mapped(memmap2::Mmap),
+}
+
+impl std::ops::Deref for Bytes {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Copied(bytes) => bytes,
+            Self::Mapped(bytes) => bytes,
+        }
+    }
 }
 
 /// One type's record, whose length is known to suit its kind.
@@ -126,7 +148,12 @@ impl Btf {
     /// Reads the running kernel's BTF.
     pub fn kernel(detail: Detail) -> Result<Self, Error> {
         let file = fs::File::open(KERNEL_BTF).map_err(Error::Unavailable)?;
-        Self::read(io::BufReader::new(file), detail)
+        // SAFETY: the kernel never changes these pages. It lets them be mapped from Linux 6.16.
+        #[allow(unsafe_code)]
+        match unsafe { memmap2::MmapOptions::new().map_copy_read_only(&file) } {
+            Ok(mapping) => Self::index_in_place(mapping).ok_or(Error::Malformed),
+            Err(_) => Self::read(io::BufReader::new(file), detail),
+        }
     }
 
     /// Reads BTF whose types come before its strings, as the kernel's do.
@@ -135,39 +162,15 @@ impl Btf {
     }
 
     fn index(mut source: impl io::BufRead, detail: Detail) -> Option<Self> {
-        let [
-            magic,
-            header_size,
-            types_at,
-            types_size,
-            strings_at,
-            strings_size,
-        ] = words(&mut source)?;
-        let [low, high] = MAGIC.to_ne_bytes();
-        if !magic.to_ne_bytes().starts_with(&[low, high, 1]) {
-            return None;
-        }
-        skip(
-            &mut source,
-            header_size.checked_sub(24)?.checked_add(types_at)?,
-        )?;
+        let Sections { types, strings } = Sections::read(&mut source)?;
+        skip(&mut source, types.start.checked_sub(FILE_HEADER)?)?;
         let mut bytes = Vec::new();
         let mut bounds = vec![0];
-        let mut left = types_size;
+        let mut left = types.end - types.start;
         let keeps_all = detail == Detail::Everything;
         while left > 0 {
             let header @ [_, info, _] = words(&mut source)?;
-            let kind = info >> 24 & 0x7f;
-            let entries = info & 0xff_ffff;
-            let payload = match kind {
-                POINTER | FORWARD | TYPEDEF | VOLATILE | CONST | RESTRICT | FUNCTION | FLOAT
-                | TYPE_TAG => 0,
-                INT | VARIABLE | DECL_TAG => 4,
-                ARRAY => 12,
-                ENUM | PROTOTYPE => 8 * entries,
-                STRUCT | UNION | SECTION | ENUM64 => 12 * entries,
-                _ => return None,
-            };
+            let (kind, payload) = kind_and_payload(info)?;
             left = left.checked_sub(TYPE_HEADER as u32 + payload)?;
             if !matches!(kind, PROTOTYPE | DECL_TAG) && (keeps_all || kind != FUNCTION) {
                 bytes.extend(header.into_iter().flat_map(u32::to_ne_bytes));
@@ -179,17 +182,32 @@ impl Btf {
             }
             bounds.push(bytes.len() as u32);
         }
-        skip(
-            &mut source,
-            strings_at.checked_sub(types_at.checked_add(types_size)?)?,
-        )?;
-        let strings = bytes.len();
-        append(&mut source, strings_size, &mut bytes)?;
+        skip(&mut source, strings.start.checked_sub(types.end)?)?;
+        let strings_at = bytes.len();
+        append(&mut source, strings.end - strings.start, &mut bytes)?;
         Some(Self {
             structs: Mutex::default(),
-            bytes,
+            bytes: Bytes::Copied(bytes),
             bounds,
-            strings,
+            strings: strings_at,
+        })
+    }
+
+    fn index_in_place(mapping: memmap2::Mmap) -> Option<Self> {
+        let Sections { types, strings } = Sections::read(&mut &mapping[..])?;
+        let bytes = mapping.get(..types.end as usize)?;
+        let mut bounds = vec![types.start];
+        let mut at = types.start;
+        while at < types.end {
+            let [_, info, _] = words(&mut bytes.get(at as usize..)?)?;
+            at = at.checked_add(TYPE_HEADER as u32 + kind_and_payload(info)?.1)?;
+            bounds.push(at);
+        }
+        (at == types.end).then(|| Self {
+            structs: Mutex::default(),
+            bytes: Bytes::Mapped(mapping),
+            bounds,
+            strings: strings.start as usize,
         })
     }
 
@@ -348,6 +366,56 @@ impl Btf {
     }
 }
 
+/// Where the two parts lie in a file.
+struct Sections {
+    types: Range<u32>,
+    strings: Range<u32>,
+}
+
+impl Sections {
+    /// Reads the first [`FILE_HEADER`] bytes.
+    fn read(source: &mut impl io::Read) -> Option<Self> {
+        let [
+            magic,
+            header_size,
+            types_at,
+            types_size,
+            strings_at,
+            strings_size,
+        ] = words(source)?;
+        let [low, high] = MAGIC.to_ne_bytes();
+        if !magic.to_ne_bytes().starts_with(&[low, high, 1]) || header_size < FILE_HEADER {
+            return None;
+        }
+        let range = |at: u32, size| {
+            let start = header_size.checked_add(at)?;
+            Some(start..start.checked_add(size)?)
+        };
+        Some(Self {
+            types: range(types_at, types_size)?,
+            strings: range(strings_at, strings_size)?,
+        })
+    }
+}
+
+/// A type's kind, and how many bytes follow its header.
+#[inline]
+fn kind_and_payload(info: u32) -> Option<(u32, u32)> {
+    let kind = info >> 24 & 0x7f;
+    let entries = info & 0xff_ffff;
+    let payload = match kind {
+        POINTER | FORWARD | TYPEDEF | VOLATILE | CONST | RESTRICT | FUNCTION | FLOAT | TYPE_TAG => {
+            0
+        }
+        INT | VARIABLE | DECL_TAG => 4,
+        ARRAY => 12,
+        ENUM | PROTOTYPE => 8 * entries,
+        STRUCT | UNION | SECTION | ENUM64 => 12 * entries,
+        _ => return None,
+    };
+    Some((kind, payload))
+}
+
 fn words<const N: usize>(source: &mut impl io::Read) -> Option<[u32; N]> {
     let mut words = [[0; 4]; N];
     source.read_exact(words.as_flattened_mut()).ok()?;
@@ -485,6 +553,11 @@ mod tests {
         assert_eq!((config.offset, config.size), (56, 8));
         let comm = btf.member("task_struct", "group_leader.comm").unwrap();
         assert_eq!((comm.pointers.len(), comm.size), (1, 16));
-        assert!(btf.per_cpu_variable("runqueues").is_ok());
+        let copied = Btf::read(&fs::read(KERNEL_BTF).unwrap()[..], Detail::Layouts).unwrap();
+        let answers = |btf: &Btf| {
+            let typedef = btf.typedef("btf_trace_sched_switch").unwrap();
+            (typedef, btf.per_cpu_variable("runqueues").unwrap())
+        };
+        assert_eq!(answers(&btf), answers(&copied));
     }
 }
