@@ -1,4 +1,4 @@
-//! Running out of memory is a failure like any other: a message and status 1, not an abort.
+//! The allocator. Running out of memory is a failure like any other: a message and status 1, not an abort.
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
@@ -10,6 +10,17 @@ const MESSAGE: &[u8] =
     b"perfwhen: error: out of memory; raise `ulimit -v` and `ulimit -d`, or free some\n";
 
 struct Allocator;
+
+/// Makes large blocks go back to the system when they are freed, as a run of weeks needs.
+///
+/// Once one has been freed, glibc would put the next in its heap, where they leave resident holes.
+pub fn return_large_blocks() {
+    #[cfg(target_env = "gnu")]
+    for option in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
+        // SAFETY: it only sets a number, under the allocator's lock.
+        unsafe { libc::mallopt(option, 256 << 10) };
+    }
+}
 
 #[inline]
 fn or_exit(memory: *mut u8) -> *mut u8 {

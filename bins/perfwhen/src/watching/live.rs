@@ -27,6 +27,7 @@ pub fn run<T: Trigger<Error: Advise>, P: Print<T>>(
 where
     Failure: From<T::Error>,
 {
+    crate::memory::return_large_blocks();
     let mut watch = Watch::open(trigger, flags.options()?)?;
     let mut results = WatchResults::appending(&flags.output, printer)?;
     let signals = Signals::install(match results.is_file() {
