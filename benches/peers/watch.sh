@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # hrtimer beside perf-prof, whose path PERF_PROF gives. Without it, the never-true rows take
-# `--eval user` as their baseline, and the others are absolute figures. Needs root.
+# `--eval user` as their baseline, and the others are absolute figures. RELEASED may give the path
+# of version 0.1 as the baseline of `--snapshot`. Needs root.
 source "$(dirname "$0")/lib.sh"
 have hyperfine jq cc || exit 0
 
@@ -103,11 +104,24 @@ workload() {
     middle() { printf '%s\n' "$@" | median; }
     row "a false tick under 100 frames" 0.91 ns "$(middle "${ours[@]}")" "a bare timer" "$(middle "${floor[@]}")"
     row "the same with DWARF" 0.91 ns "$(middle "${dwarf[@]}")" "a bare timer" "$(middle "${floor[@]}")"
+}
 
-    switch_ns() { "$@" taskset -c "$LAST_CPU" perf bench sched pipe -l 200000 | awk '/usecs\/op/ { print $1 * 1000 / 2 }'; }
-    local watch=(perfwhen hrtimer -a --period 50ms -o /dev/null 0)
-    measured "what --snapshot adds to a switch and its wake-up" ns \
-        "$(calculate "$(switch_ns "${watch[@]}" --snapshot snapshots --) - $(switch_ns "${watch[@]}" --)")"
+# Outside the first pid namespace, snapshots come from perf events alone, as they do without BPF.
+snapshot() {
+    round_trip_ns() {
+        "$@" -- taskset -c "$LAST_CPU" perf bench sched pipe -l 100000 | awk '/usecs\/op/ { print $1 * 1000 }'
+    }
+    added_ns() {
+        local watch=("$@" hrtimer -a --period 50ms -o /dev/null 0)
+        calculate "$(round_trip_ns "${watch[@]}" --snapshot snapshots) - $(round_trip_ns "${watch[@]}")"
+    }
+    local baseline=(unshare --pid --fork --mount-proc perfwhen)
+    [[ ! ${RELEASED:-} ]] || baseline=("$RELEASED")
+    for _ in 1 2 3 4 5; do
+        added_ns perfwhen >>ours.ns
+        added_ns "${baseline[@]}" >>theirs.ns
+    done
+    row "what --snapshot adds to a round trip" 2 ns "$(median <ours.ns)" "perf events" "$(median <theirs.ns)"
 }
 
 promptness() {
@@ -130,4 +144,4 @@ promptness() {
     stop $spinner
 }
 
-for part in ${PARTS:-cost building workload promptness}; do "$part"; done
+for part in ${PARTS:-cost building workload snapshot promptness}; do "$part"; done
