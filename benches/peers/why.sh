@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# `why` beside offcputime, from libbpf-tools. Needs root.
+# `why` and `record --offcpu` beside offcputime, from libbpf-tools. Needs root.
 source "$(dirname "$0")/lib.sh"
 have perf offcputime hyperfine jq cc || exit 0
 
@@ -52,7 +52,11 @@ steady() {
 }
 
 ours=$(added_ns perfwhen why -a)
-row "why -a, added to a pipe's round trip" 6 ns "$ours" offcputime "$(added_ns offcputime)"
+theirs=$(added_ns offcputime)
+row "why -a, added to a pipe's round trip" 6 ns "$ours" offcputime "$theirs"
+ours=$(added_ns perfwhen record --offcpu -a -o ours.data)
+row "record --offcpu -a, added to a pipe's round trip" 2 ns "$ours" offcputime "$theirs"
+limit "record --offcpu -a, records lost meanwhile" '== 0' records "$(perfwhen info --json ours.data | jq .lost)"
 
 timeout 6 taskset -c "$LAST_CPU" perf bench sched pipe -T -l 100000000 >/dev/null &
 load=$!

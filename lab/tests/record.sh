@@ -6,6 +6,7 @@ reaches_main="$in_burn"' | length > 10 and all(index("main"))'
 
 for kernel in $(kernels 6.1 6.12 6.1-arm64); do
     guest_program "$kernel" work -O1 -pthread -fomit-frame-pointer <"$ROOT/bins/perfwhen/tests/it/record/workload.c"
+    guest_program "$kernel" naps -O1 -pthread <"$ROOT/bins/perfwhen/tests/it/record/short_waits.c"
     boot "$kernel" --cpus 2 <<'EOF'
 run() {
     name=$1 && shift
@@ -18,6 +19,7 @@ run precise -e cycles:P -F 200 work burn 100
 run sched --sched --irq work nap 20 nap 20
 run kprobe -e kprobe:do_nanosleep work nap 1 nap 1 nap 1
 run offcpu --offcpu -F 200 --call-graph dwarf work nap 400
+run sampled --offcpu --off-cpu-thresh 100 -F 20 --call-graph dwarf naps 50 exec >sampled.out
 
 echo +pids >/sys/fs/cgroup/cgroup.subtree_control
 mkdir /sys/fs/cgroup/jail
@@ -48,6 +50,7 @@ EOF
     expect "switches have their fields" sched.json 'map(select(.fields.prev_comm == "work")) | length >= 2'
     expect "a kprobe counts each call" kprobe.info '.[0].samples == 3'
     expect "a sleep is off-CPU time" offcpu.json 'any(.period > 399e6 and any(.stack[]; .symbol == "nap"))'
+    expect "short waits are counted in batches" sampled.json 'map(select(.estimated and any(.stack[]; .symbol == "work")) | .waits) | add > length'
     expect "a cgroup's sleeper waits throughout" cgroup.json 'length == 1 and .[0].comm == "work" and .[0].period > 5e8'
     expect "an offline CPU is left out" offline.json 'length > 0 and all(.cpu == 0)'
     expect_text "the rate is lowered" lowered.err 'lowered to 100 samples'

@@ -23,6 +23,10 @@ pub struct WaitTotals {
     pub max_ns: u64,
     /// When the longest began, by the recording's clock.
     pub max_start_ns: u64,
+    /// Whether some were sampled, so that the count and the sums are estimates.
+    pub is_estimated: bool,
+    /// Whether the longest is one of those. Its length is then near the truth, and its start unknown.
+    pub is_max_estimated: bool,
 }
 
 impl AddAssign for WaitTotals {
@@ -31,13 +35,15 @@ impl AddAssign for WaitTotals {
             *self = other;
             return;
         }
-        self.count += other.count;
+        self.count = self.count.saturating_add(other.count);
+        self.is_estimated |= other.is_estimated;
         self.total_ns = self.total_ns.saturating_add(other.total_ns);
         let run_queues = self.run_queue_ns.zip(other.run_queue_ns);
         self.run_queue_ns = run_queues.map(|(ours, theirs)| ours.saturating_add(theirs));
         if other.max_ns > self.max_ns {
             self.max_ns = other.max_ns;
             self.max_start_ns = other.max_start_ns;
+            self.is_max_estimated = other.is_max_estimated;
         }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{Receiver, Sender, channel};
 
+use interpreter::Interpreters;
 use ksym::JitProcesses;
 use perfring::{Layout, Merge, Mmap, RawRecord, Record, RecordError, Records, SampleId, kind};
 use rustc_hash::FxHashMap;
@@ -13,6 +14,7 @@ use session::{RingId, RingKind};
 use tracefile::perf::Losses;
 
 use super::Notice;
+use super::off_cpu::kernel::LastWaits;
 use super::unwinder::has_copy;
 
 /// What is left of a stack copy once the buffer is half full: enough for the innermost calls.
@@ -90,10 +92,11 @@ impl Layouts {
 }
 
 /// A moment at which sampling was resumed or paused.
-#[derive(Clone, Copy, Debug)]
 pub(super) struct Mark {
     pub time_ns: u64,
     pub runs: bool,
+    /// At a pause, if waits are timed in the kernel.
+    pub last_waits: Option<LastWaits>,
 }
 
 /// What one pass over the rings found.
@@ -124,6 +127,8 @@ pub(super) struct RingLosses {
 /// The end of the buffer that the rings are copied into.
 pub(super) struct Filler {
     pub jit_processes: JitProcesses,
+    /// Set if payloads may have their frames. The kernel keeps their functions' names only briefly.
+    pub interpreters: Option<Arc<Interpreters>>,
     pub round: Round,
     pub sender: RoundSender,
     layouts: Layouts,
@@ -152,6 +157,7 @@ pub(super) fn new(limit: usize, layouts: Layouts) -> (Filler, Rounds) {
     (
         Filler {
             jit_processes: JitProcesses::default(),
+            interpreters: None,
             round: Round::default(),
             sender,
             layouts,
@@ -237,6 +243,11 @@ impl Filler {
                         self.jit_processes
                             .note_mapping(map.pid, OsStr::from_bytes(map.path).as_ref());
                     }
+                }
+                if let Some(interpreters) = self.interpreters.as_ref().filter(|it| it.has_any())
+                    && record.kind() == kind::SAMPLE
+                {
+                    interpreters.remember(self.layout_of(record).sample(record)?.raw());
                 }
                 self.copy(record, used < whole_stacks_below)?;
             }

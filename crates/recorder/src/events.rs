@@ -87,6 +87,7 @@ impl OpenEvents {
         plan.notices
             .extend(warnings.into_iter().map(Notice::Target));
         open.command_is_suspended = false;
+        connect_wait_reports(plan, &open.events)?;
         for OpenEvent { event, stream, .. } in &open.events {
             if open.ids[*stream].is_empty() {
                 let warning = plan.streams[*stream].event.screening_warning(event);
@@ -186,6 +187,9 @@ impl OpenEvents {
                     false => (vec![cpu], &[Reach::Wide, Reach::Cpu]),
                 },
                 Change::CgroupReplaced { .. } => {
+                    if let Some(sampler) = &plan.wait_sampler {
+                        sampler.note_subject(self.session.subject());
+                    }
                     (self.session.online().iter().collect(), &[Reach::Cpu])
                 }
                 Change::CpuOffline { .. } | Change::CgroupRemoved => continue,
@@ -222,6 +226,7 @@ impl OpenEvents {
         for OpenEvent { event, stream, .. } in &new {
             self.aliases.insert(event.id(), self.ids[*stream][0]);
         }
+        connect_wait_reports(plan, &new)?;
         let mut due = new
             .iter()
             .filter(|it| it.is_leader && self.is_running[it.stream]);
@@ -310,6 +315,17 @@ impl Drop for OpenEvents {
         let slow = self.events.drain(..).filter(|it| it.is_slow_to_close);
         self.closer.close(slow.map(|it| it.event).collect());
     }
+}
+
+fn connect_wait_reports(plan: &Plan, events: &[OpenEvent]) -> Result<(), Error> {
+    for open in events {
+        if let Role::WaitReports(output) = plan.streams[open.stream].role
+            && let Some(sampler) = &plan.wait_sampler
+        {
+            sampler.connect(output, open.ring.cpu, &open.event)?;
+        }
+    }
+    Ok(())
 }
 
 /// Whether the kernel counts each event's losses.

@@ -157,13 +157,13 @@ impl<'a> Recorder<'a> {
         let control = self.options.control.take();
         let plan = &self.plan;
         let options = &self.options;
-        let frames = frames::copier(plan, options);
+        let frames = frames::copier(plan);
         sink.resolver
             .set_interpreters(frames.as_ref().map(|it| it.interpreters().clone()));
         let jit_processes = sink.resolver.symbolizer().jit_processes();
         let mut pipeline = Pipeline::new(plan, options, self.events.ids(), sink, space);
         self.events
-            .set_running(true, |stream| stream == plan.tracking())
+            .set_running(true, |stream| !plan.streams[stream].role.pauses())
             .map_err(Error::Wait)?;
         if let Some(frames) = frames {
             self.events.session.follow_interpreters(frames, self.target);
@@ -174,6 +174,10 @@ impl<'a> Recorder<'a> {
         let layouts = || Layouts::new(&plan.attrs, self.events.ids());
         let (mut filler, mut rounds) = buffer::new(options.buffer_bytes(), layouts());
         filler.jit_processes = jit_processes;
+        filler.interpreters = plan
+            .interpreters
+            .clone()
+            .filter(|_| plan.wait_sampler.is_some());
         let unwinder = (plan.attrs != plan.stored_attrs)
             .then(|| Unwinder::new(layouts(), options.symbols.clone(), &described));
         let unwinder = unwinder.transpose()?;
@@ -199,8 +203,7 @@ impl<'a> Recorder<'a> {
             pending
                 .map_or(Ok(()), Pending::commit_keeping_old)
                 .map_err(Error::Create)?;
-            let summary = pipeline.run(rounds, target, observer);
-            drop(halt);
+            let summary = pipeline.run(rounds, halt, target, observer);
             for thread in threads {
                 thread
                     .join()

@@ -38,6 +38,9 @@ pub struct RecordOptions {
     /// Adds the event `offcpu-time`: a sample at the end of each stretch that a thread spent off
     /// the CPU, with its length in nanoseconds as the period.
     pub off_cpu: bool,
+    /// With BPF, each wait of at least this length is a sample, and frequent shorter ones are
+    /// sampled in batches. The default is 1 ms. With zero, or without BPF, every wait is a sample.
+    pub off_cpu_threshold: Option<Duration>,
     /// The scheduler's events, which are recorded on whole CPUs whatever the target.
     pub scheduler: Scheduler,
     /// Adds the target's context-switch records, which need no privilege.

@@ -34,6 +34,8 @@ pub enum Error {
     #[error("cannot drive the events: {0}")]
     Wait(io::Error),
     #[error(transparent)]
+    Bpf(#[from] ebpf::Error),
+    #[error(transparent)]
     Record(#[from] perfring::RecordError),
 }
 
@@ -61,6 +63,8 @@ pub enum Notice {
     RateLowered { event: String, per_second: u64 },
     NoSchedulerEvents,
     NoOffCpuStacks,
+    EveryWaitKept(String),
+    ThreadsUnfollowed(u64),
     Target(session::Warning),
     EventScreened(String),
     UnknownCommand(String),
@@ -87,6 +91,14 @@ impl fmt::Display for Notice {
             Self::NoOffCpuStacks => write!(
                 out,
                 "without access to the kernel, off-CPU time has no stacks"
+            ),
+            Self::EveryWaitKept(reason) => write!(
+                out,
+                "every wait is kept, since BPF cannot sample the short ones: {reason}"
+            ),
+            Self::ThreadsUnfollowed(count) => write!(
+                out,
+                "the kernel had no room to follow {count} threads, so their off-CPU time is missing"
             ),
             Self::Target(warning) => warning.fmt(out),
             Self::UnknownCommand(text) => {

@@ -1,9 +1,9 @@
 //! Takes the buffer's rounds to the sink, in time order.
 
 use std::collections::VecDeque;
-use std::io::Write;
+use std::io::{PipeWriter, Write};
 
-use perfring::{Layout, Merge, RawRecord, Record, Records, kind};
+use perfring::{Merge, RawRecord, Record, Records, kind};
 use resolve::Resolver;
 use rustc_hash::FxHashSet;
 use session::{Subject, Target, Thread};
@@ -12,8 +12,9 @@ use tracefs::{Abi, Field};
 
 use super::buffer::{Layouts, Mark, Rounds};
 use super::gaps::{Boundary, Gaps};
-use super::off_cpu::OffCpu;
-use super::plan::{Plan, Role, off_cpu_attr};
+use super::off_cpu::kernel::WaitSampler;
+use super::off_cpu::{SampledWaits, SwitchedWaits, WaitWriter};
+use super::plan::{Plan, Role};
 use super::space::Space;
 use super::{
     Error, Exclusions, Notice, Observer, RecordOptions, RecordSummary, RunningThreads, Sink,
@@ -44,11 +45,14 @@ pub(super) struct Pipeline<'a, W: Write> {
     layouts: Layouts,
     sink: Sink<W>,
     space: Space,
-    off_cpu: Option<OffCpu<'a>>,
+    off_cpu: Option<SwitchedWaits<'a>>,
+    sampled_waits: Option<SampledWaits<'a>>,
     /// Where a wake-up's payload has the thread that was woken.
     woken_pid: Option<Field>,
     marks: VecDeque<Mark>,
     gaps: Gaps,
+    /// When the last gap that was written ended, or `u64::MAX` while it lasts.
+    gap_end_ns: u64,
     exclusions: Option<&'a Exclusions>,
     losses: Losses,
     throttles: u64,
@@ -69,19 +73,16 @@ impl<'a, W: Write> Pipeline<'a, W> {
         sink: Sink<W>,
         space: Space,
     ) -> Self {
-        let switches = plan
-            .streams
-            .iter()
-            .position(|stream| stream.role == Role::OffCpu);
-        let off_cpu = switches.map(|stream| {
-            let layout = Layout::new(&off_cpu_attr(&plan.attrs[stream]));
-            OffCpu::new(
-                layout,
-                ids[stream][0],
-                plan.follows_children,
-                &options.exclusions,
-            )
-        });
+        let stream = plan.streams.iter().position(|it| it.role.is_off_cpu());
+        let writer =
+            stream.map(|it| WaitWriter::new(&plan.off_cpu_attr(), ids[it][0], &options.exclusions));
+        let (off_cpu, sampled_waits) = match plan.wait_sampler {
+            Some(_) => (None, writer.map(SampledWaits::new)),
+            None => (
+                writer.map(|it| SwitchedWaits::new(it, plan.follows_children)),
+                None,
+            ),
+        };
         let wake_ups = plan.streams.iter().find(|it| it.role == Role::WakeUps);
         Self {
             woken_pid: wake_ups.and_then(|it| it.event.format()?.field("pid").cloned()),
@@ -92,8 +93,10 @@ impl<'a, W: Write> Pipeline<'a, W> {
             sink,
             space,
             off_cpu,
+            sampled_waits,
             marks: VecDeque::new(),
             gaps: Gaps::default(),
+            gap_end_ns: 0,
             exclusions: Some(&options.exclusions).filter(|it| **it != Exclusions::default()),
             losses: Losses::default(),
             throttles: 0,
@@ -149,19 +152,31 @@ impl<'a, W: Write> Pipeline<'a, W> {
         Ok(running.threads)
     }
 
+    /// Dropping `halt` ends the rounds.
     pub fn run(
         mut self,
         rounds: Rounds,
+        halt: PipeWriter,
         target: &Target,
         observer: &mut dyn Observer,
     ) -> Result<RecordSummary, Error> {
-        let stop_reason = match self.write_rounds(&rounds, target, observer) {
+        let mut merge = Merge::default();
+        let written = self.write_rounds(&rounds, &mut merge, target, observer);
+        drop(halt);
+        let stop_reason = match written {
             Ok(()) => StopReason::Finished,
             Err(Interruption::Limit(stop_reason)) => stop_reason,
             Err(Interruption::Failed(error)) => return Err(error),
         };
         if let Some(off_cpu) = self.off_cpu.as_mut().filter(|_| !self.is_paused) {
             off_cpu.pause(self.latest_ns, &mut self.sink)?;
+        }
+        if stop_reason != StopReason::Finished {
+            self.write_waits_before_limit(&rounds, &mut merge)?;
+        }
+        let unfollowed = self.plan.wait_sampler.as_ref().map(WaitSampler::unfollowed);
+        if let Some(count @ 1..) = unfollowed {
+            observer.notice(Notice::ThreadsUnfollowed(count));
         }
         self.warn(observer);
         if self.throttles > 0 {
@@ -178,10 +193,10 @@ impl<'a, W: Write> Pipeline<'a, W> {
     fn write_rounds(
         &mut self,
         rounds: &Rounds,
+        merge: &mut Merge,
         target: &Target,
         observer: &mut dyn Observer,
     ) -> Result<(), Interruption> {
-        let mut merge = Merge::default();
         let mut checkpoint_ns = 0;
         while let Some(mut round) = rounds.next() {
             round
@@ -190,10 +205,10 @@ impl<'a, W: Write> Pipeline<'a, W> {
                 .for_each(|notice| observer.notice(notice));
             self.follow_gaps(&round.gaps, target)?;
             self.losses = round.losses;
-            self.marks.extend(&round.marks);
-            let horizon_ns = self.layouts.merge(&round, &mut merge);
+            self.marks.extend(round.marks.drain(..));
+            let horizon_ns = self.layouts.merge(&round, merge);
             let time_ns = round.time_ns;
-            self.release(&mut merge, horizon_ns)?;
+            self.release(merge, horizon_ns, target)?;
             rounds.give_back(round);
             if time_ns.abs_diff(checkpoint_ns) > CHECKPOINT_NS {
                 checkpoint_ns = time_ns;
@@ -202,7 +217,41 @@ impl<'a, W: Write> Pipeline<'a, W> {
                 observer.progress(&self.summary());
             }
         }
-        self.release(&mut merge, u64::MAX)
+        self.release(merge, u64::MAX, target)
+    }
+
+    /// The kernel reports a wait at its end. So those that were open when the file reached a limit
+    /// are among the records that follow.
+    fn write_waits_before_limit(
+        &mut self,
+        rounds: &Rounds,
+        merge: &mut Merge,
+    ) -> Result<(), Error> {
+        let Some(waits) = &mut self.sampled_waits else {
+            return Ok(());
+        };
+        waits.cut_at(self.latest_ns);
+        while let Some(mut round) = rounds.next() {
+            self.marks.extend(round.marks.drain(..));
+            self.layouts.merge(&round, merge);
+            rounds.give_back(round);
+        }
+        let pause = self
+            .marks
+            .iter()
+            .find_map(|it| Some((it.time_ns, it.last_waits.as_ref()?)));
+        let Some((time_ns, last_waits)) = pause.filter(|_| !self.is_paused) else {
+            return Ok(());
+        };
+        merge.release(time_ns, |stream, _, record| {
+            match self.plan.streams[stream as usize].role {
+                Role::WaitReports(_) => {
+                    waits.report(self.layouts.get(stream), record, &mut self.sink)
+                }
+                _ => Ok(()),
+            }
+        })?;
+        waits.pause(last_waits, &mut self.sink)
     }
 
     fn follow_gaps(&mut self, starts_ns: &[u64], target: &Target) -> Result<(), Error> {
@@ -223,6 +272,10 @@ impl<'a, W: Write> Pipeline<'a, W> {
     fn write_boundary(&mut self, time_ns: u64, boundary: Boundary) -> Result<(), Error> {
         let tracking = self.plan.tracking();
         let (_, id) = self.layouts.own(time_ns, 0);
+        self.gap_end_ns = match boundary {
+            Boundary::Start => u64::MAX,
+            Boundary::End(_) => time_ns,
+        };
         let (marker, description) = match boundary {
             Boundary::Start => (Resolver::GAP_START, Vec::new()),
             Boundary::End(description) => (Resolver::GAP_END, description),
@@ -232,29 +285,76 @@ impl<'a, W: Write> Pipeline<'a, W> {
         Records::new(&description).try_for_each(|it| self.sink.write(tracking, time_ns, it))
     }
 
-    fn release(&mut self, merge: &mut Merge, horizon_ns: u64) -> Result<(), Interruption> {
-        while let Some(mark) = self.marks.pop_front_if(|mark| mark.time_ns <= horizon_ns) {
+    fn release(
+        &mut self,
+        merge: &mut Merge,
+        horizon_ns: u64,
+        target: &Target,
+    ) -> Result<(), Interruption> {
+        // A mark stays until it is applied, since a limit may be reached on the way to it.
+        while let Some(mark) = self.marks.front().filter(|it| it.time_ns <= horizon_ns) {
             merge.release(mark.time_ns, |stream, time_ns, record| {
                 self.write(stream, time_ns, record)
             })?;
-            self.apply(mark)?;
+            self.marks
+                .pop_front()
+                .map_or(Ok(()), |it| self.apply(it, target))?;
         }
         merge.release(horizon_ns, |stream, time_ns, record| {
             self.write(stream, time_ns, record)
         })
     }
 
-    fn apply(&mut self, Mark { time_ns, runs }: Mark) -> Result<(), Error> {
-        self.is_paused = !runs;
-        self.resumes += u32::from(runs);
-        let clock = self.options.clock;
+    fn apply(&mut self, mark: Mark, target: &Target) -> Result<(), Error> {
+        self.is_paused = !mark.runs;
+        if !mark.runs {
+            return self.write_last_waits(&mark, target);
+        }
+        self.resumes += 1;
         let is_launch = self.plan.starts_at_exec && self.resumes == 1;
-        match &mut self.off_cpu {
-            Some(off_cpu) if runs => {
-                off_cpu.resume(time_ns, (!is_launch).then_some(clock), &mut self.sink)
-            }
-            Some(off_cpu) => off_cpu.pause(time_ns, &mut self.sink)?,
-            None => {}
+        let clock = (!is_launch).then_some(self.options.clock);
+        if let Some(off_cpu) = &mut self.off_cpu {
+            off_cpu.resume(mark.time_ns, clock, &mut self.sink);
+        }
+        self.sampled_waits.iter_mut().for_each(SampledWaits::resume);
+        Ok(())
+    }
+
+    /// Writes the waits that a pause ends. One of them may hold a thread's whole recording, so
+    /// they do not go without names because side-band records were lost a moment before.
+    fn write_last_waits(&mut self, mark: &Mark, target: &Target) -> Result<(), Error> {
+        if !self.options.off_cpu {
+            return Ok(());
+        }
+        let end_ns = mark
+            .last_waits
+            .as_ref()
+            .map_or(mark.time_ns, |it| it.end_ns);
+        self.write_boundaries_before(end_ns)?;
+        let gap_end_ns = self.gap_end_ns;
+        let is_in_gap = gap_end_ns > end_ns;
+        if is_in_gap {
+            let mut records = Vec::new();
+            self.describe_tasks(target, end_ns, &mut records)?;
+            self.write_boundary(end_ns, Boundary::End(records))?;
+        }
+        if let Some(off_cpu) = &mut self.off_cpu {
+            off_cpu.pause(end_ns, &mut self.sink)?;
+        }
+        if let (Some(waits), Some(last)) = (&mut self.sampled_waits, &mark.last_waits) {
+            waits.pause(last, &mut self.sink)?;
+        }
+        if is_in_gap {
+            self.write_boundary(end_ns, Boundary::Start)?;
+            self.gap_end_ns = gap_end_ns;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn write_boundaries_before(&mut self, time_ns: u64) -> Result<(), Error> {
+        while let Some((due_ns, boundary)) = self.gaps.take_due(time_ns) {
+            self.write_boundary(due_ns, boundary)?;
         }
         Ok(())
     }
@@ -266,8 +366,12 @@ impl<'a, W: Write> Pipeline<'a, W> {
         time_ns: u64,
         record: RawRecord<'_>,
     ) -> Result<(), Interruption> {
-        while let Some((due_ns, boundary)) = self.gaps.take_due(time_ns) {
-            self.write_boundary(due_ns, boundary)?;
+        self.write_boundaries_before(time_ns)?;
+        let role = self.plan.streams[stream as usize].role;
+        if let (Role::WaitReports(_), Some(waits)) = (role, &mut self.sampled_waits) {
+            // First, because a limit would drop the record, and with it time before that limit.
+            waits.report(self.layouts.get(stream), record, &mut self.sink)?;
+            self.latest_ns = time_ns;
         }
         if self.stride_bytes == 0 {
             self.checkpoint()?;
@@ -277,7 +381,6 @@ impl<'a, W: Write> Pipeline<'a, W> {
             .saturating_sub(record.bytes().len() as u64);
         self.latest_ns = time_ns;
         let layout = self.layouts.get(stream);
-        let role = self.plan.streams[stream as usize].role;
         if let Some(exclusions) = self.exclusions
             && role == Role::Samples
             && record.kind() == kind::SAMPLE
@@ -290,6 +393,7 @@ impl<'a, W: Write> Pipeline<'a, W> {
                 off_cpu.observe(&layout.decode(record)?, layout.sample_id(record))
             }
             (Role::Tracking, None) => {}
+            (Role::WaitReports(_), _) => return Ok(()),
             (Role::OffCpu, Some(off_cpu)) => {
                 return Ok(off_cpu.switch(layout, record, &mut self.sink)?);
             }

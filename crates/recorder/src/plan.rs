@@ -1,18 +1,27 @@
 //! The streams of a recording, and the header that describes them.
 
+use std::sync::Arc;
+use std::time::Duration;
+
 use evspec::{Catalog, CpuSet, EventSpec};
+use interpreter::Interpreters;
 use perfring::{Attr, AttrFlags, SampleType};
 use session::Target;
 use tracefile::TracingData;
 use tracefile::perf::{self, Header};
 
+use super::off_cpu::BATCH_FIELD;
+use super::off_cpu::kernel::WaitSampler;
+use super::off_cpu::kernel::state::Output;
 use super::unwinder::unwound;
-use super::{Delay, Error, Notice, RecordOptions, planner};
+use super::{Delay, Error, Notice, RecordOptions, frames, planner};
 
 pub(super) const COMMON_FIELDS: SampleType = SampleType::IDENTIFIER
     .union(SampleType::TID)
     .union(SampleType::TIME)
     .union(SampleType::CPU);
+
+const DEFAULT_OFF_CPU_THRESHOLD: Duration = Duration::from_millis(1);
 
 /// What a stream is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,8 +33,22 @@ pub(super) enum Role {
     OffCpu,
     /// The wake-ups that tell its blocked time from the wait for a CPU. Nor are these stored.
     WakeUps,
+    /// In place of those two, the reports of the programs that time waits in the kernel.
+    WaitReports(Output),
     /// Names, mappings, births and deaths. It is the last stream, and never pauses.
     Tracking,
+}
+
+impl Role {
+    /// Whether the file has `offcpu-time` in the place of this stream.
+    pub fn is_off_cpu(self) -> bool {
+        matches!(self, Self::OffCpu | Self::WaitReports(Output::WithStack))
+    }
+
+    /// Whether its events stop while sampling is paused. Waits are reported just after that begins.
+    pub fn pauses(self) -> bool {
+        !matches!(self, Self::Tracking | Self::WaitReports(_))
+    }
 }
 
 /// One event of the recording.
@@ -90,13 +113,41 @@ pub(super) struct Plan {
     /// Whether this user may sample the kernel.
     pub in_kernel: bool,
     pub notices: Vec<Notice>,
+    /// `None` if the recording takes no interpreter's frames, or may not.
+    pub interpreters: Option<Arc<Interpreters>>,
+    /// Set if waits are timed in the kernel.
+    pub wait_sampler: Option<WaitSampler>,
     tracing: Option<TracingData>,
 }
 
 impl Plan {
     pub fn new(options: &RecordOptions, catalog: &Catalog, target: &Target) -> Result<Self, Error> {
         let in_kernel = evspec::may_count_kernel();
-        let (mut streams, notices) = planner::streams(options, catalog, target, in_kernel)?;
+        let starts_at_exec = target.starts_at_exec() && options.delay == Delay::None;
+        let interpreters = frames::interpreters(options);
+        let mut notices = Vec::new();
+        let threshold = options
+            .off_cpu_threshold
+            .unwrap_or(DEFAULT_OFF_CPU_THRESHOLD);
+        let wait_sampler = (options.off_cpu && !threshold.is_zero()).then(|| {
+            let interpreters = interpreters.as_deref();
+            WaitSampler::attach(
+                target,
+                threshold,
+                starts_at_exec,
+                options.call_graph,
+                interpreters,
+            )
+        });
+        // Keeping every wait only costs more, which matters to those who chose a threshold.
+        if let (Some(Err(reason)), Some(_)) = (&wait_sampler, options.off_cpu_threshold) {
+            notices.push(Notice::EveryWaitKept(reason.to_string()));
+        }
+        let wait_sampler = wait_sampler.and_then(Result::ok);
+        let samples_waits = wait_sampler.is_some();
+        let (mut streams, differences) =
+            planner::streams(options, catalog, target, in_kernel, samples_waits)?;
+        notices.extend(differences);
         // Tools show a file's first event by default.
         streams.sort_by_key(|stream| stream.role != Role::Samples);
         let attrs = streams
@@ -122,7 +173,6 @@ impl Plan {
                 TracingData::capture(catalog.tracefs()?, formats).map_err(evspec::Error::from)?,
             ),
         };
-        let starts_at_exec = target.starts_at_exec() && options.delay == Delay::None;
         let follows_children = target.inherit || target.tasks().is_none();
         Ok(Self {
             streams,
@@ -132,6 +182,8 @@ impl Plan {
             follows_children,
             in_kernel,
             notices,
+            interpreters,
+            wait_sampler,
             tracing,
         })
     }
@@ -150,8 +202,8 @@ impl Plan {
         let events = self.streams.iter().zip(&self.stored_attrs).zip(ids);
         let events = events.map(|((stream, &attr), ids)| {
             let (name, attr) = match stream.role {
-                Role::OffCpu => ("offcpu-time".into(), off_cpu_attr(&attr)),
-                Role::WakeUps => {
+                role if role.is_off_cpu() => ("offcpu-time".into(), self.off_cpu_attr()),
+                Role::WakeUps | Role::WaitReports(_) => {
                     let Attr { kind, config, .. } = Attr::dummy();
                     let sample_type = COMMON_FIELDS;
                     (
@@ -184,20 +236,22 @@ impl Plan {
         }
         header
     }
-}
 
-/// The attr that `perf record --off-cpu` gives its samples, in place of that of the switches.
-/// Ours have a weight too: the last part of the period, in which the thread waited for a CPU.
-pub(super) fn off_cpu_attr(switches: &Attr) -> Attr {
-    let mut attr = Attr::bpf_output();
-    attr.sample_type = COMMON_FIELDS
-        | SampleType::IP
-        | SampleType::PERIOD
-        | SampleType::CALLCHAIN
-        | SampleType::WEIGHT;
-    attr.flags = AttrFlags::SAMPLE_ID_ALL;
-    attr.set_clock(switches.clockid);
-    attr
+    /// The attr that `perf record --off-cpu` gives its samples, in place of that of their source.
+    /// Ours have a weight too: the part of the period in which the thread waited for a CPU.
+    pub fn off_cpu_attr(&self) -> Attr {
+        let mut attr = Attr::bpf_output();
+        attr.sample_type = COMMON_FIELDS
+            | SampleType::IP
+            | SampleType::PERIOD
+            | SampleType::CALLCHAIN
+            | SampleType::WEIGHT;
+        attr.sample_type
+            .set(BATCH_FIELD, self.wait_sampler.is_some());
+        attr.flags = AttrFlags::SAMPLE_ID_ALL;
+        attr.set_clock(self.attrs[self.tracking()].clockid);
+        attr
+    }
 }
 
 pub(super) fn has_addresses(streams: &[Stream]) -> bool {

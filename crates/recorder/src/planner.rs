@@ -6,6 +6,7 @@ use evspec::{Catalog, CpuSet, EventSpec, Generic, Kind, Rate, Refusal};
 use perfring::{Attr, AttrFlags, SampleType, Scope};
 use session::{Subject, Target};
 
+use super::off_cpu::kernel::state::Output;
 use super::plan::{COMMON_FIELDS, Role, Stream, has_addresses};
 use super::{Error, Notice, Precision, RecordOptions, Scheduler};
 use resolve::{CallGraph, Resolver};
@@ -42,6 +43,7 @@ pub(super) fn streams(
     catalog: &Catalog,
     target: &Target,
     in_kernel: bool,
+    samples_waits: bool,
 ) -> Result<(Vec<Stream>, Vec<Notice>), Error> {
     let mut planner = Planner {
         options,
@@ -58,7 +60,7 @@ pub(super) fn streams(
     let wants_switches = planner.add_scheduler()? || options.switch_records;
     planner.add_samples()?;
     if options.off_cpu {
-        planner.add_off_cpu()?;
+        planner.add_off_cpu(samples_waits)?;
     }
     if wants_switches {
         planner.add_dummy(Role::SwitchRecords)?.flags |= AttrFlags::CONTEXT_SWITCH;
@@ -278,11 +280,14 @@ impl Planner<'_> {
         Ok(())
     }
 
-    fn add_off_cpu(&mut self) -> Result<(), Error> {
+    fn add_off_cpu(&mut self, samples_waits: bool) -> Result<(), Error> {
         if self.target.cpus.len() < CpuSet::online()?.len() {
             let reason =
                 "off-CPU time needs every CPU, since a thread may go on running on another";
             return Err(Error::Contradiction(reason.into()));
+        }
+        if samples_waits {
+            return self.add_wait_reports();
         }
         if !self.in_kernel {
             self.notices.push(Notice::NoOffCpuStacks);
@@ -309,6 +314,20 @@ impl Planner<'_> {
         Ok(())
     }
 
+    fn add_wait_reports(&mut self) -> Result<(), Error> {
+        for output in [Output::WithStack, Output::Plain] {
+            let mut stream = self.stream(self.named("bpf-output")?, Role::WaitReports(output));
+            stream.is_wide = true;
+            stream.sampling.sample_type |= SampleType::RAW;
+            if output == Output::WithStack {
+                stream.sampling.sample_type |= SampleType::IP;
+                self.configure_stacks(&mut stream.sampling);
+            }
+            self.streams.push(stream);
+        }
+        Ok(())
+    }
+
     fn configure_stacks(&self, attr: &mut Attr) {
         self.call_graph.configure(attr);
         // perf would show the walked frames, and then the same ones from the copy.
@@ -320,8 +339,9 @@ impl Planner<'_> {
     fn add_tracking(&mut self) -> Result<(), Error> {
         let needs_mappings = has_addresses(&self.streams);
         // A task may enter a cgroup long after it has mapped its code.
+        let has_other_tasks = |it: &Stream| it.is_wide && !matches!(it.role, Role::WaitReports(_));
         let is_wide = !matches!(self.target.subject, Subject::Tasks(_))
-            || self.streams.iter().any(|it| it.is_wide);
+            || self.streams.iter().any(has_other_tasks);
         let keep_stacks = self.options.keep_stacks;
         let attr = self.add_dummy(Role::Tracking)?;
         Resolver::request_side_band(attr, needs_mappings);

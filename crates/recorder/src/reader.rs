@@ -146,23 +146,37 @@ impl<'a> Reader<'a> {
 
     /// The marks enclose only time at which every event ran.
     fn set_running(&mut self, runs: bool) -> Result<(), Error> {
-        if !runs {
-            self.mark(false);
-        }
+        let plan = self.plan;
+        let clock = self.options.clock;
+        let has_changed = std::mem::replace(&mut self.is_running, runs) != runs;
+        let sampler = plan.wait_sampler.as_ref().filter(|_| has_changed);
+        let end_ns = match sampler {
+            Some(sampler) if !runs => sampler.stop(clock),
+            _ => clock.now_ns(),
+        };
         self.events
-            .set_running(runs, |stream| stream != self.plan.tracking())
+            .set_running(runs, |stream| plan.streams[stream].role.pauses())
             .map_err(Error::Wait)?;
-        self.mark(runs);
-        Ok(())
-    }
-
-    fn mark(&mut self, runs: bool) {
-        if std::mem::replace(&mut self.is_running, runs) != runs {
-            self.filler.round.marks.push(Mark {
-                time_ns: self.options.clock.now_ns(),
-                runs,
-            });
+        let mut last_waits = None;
+        match sampler {
+            Some(sampler) if runs => sampler.resume(),
+            Some(sampler) => {
+                last_waits = Some(sampler.last_waits(end_ns, plan.interpreters.as_deref())?)
+            }
+            None => {}
         }
+        // The last waits must follow the reports of the threads that woke while those were read.
+        let time_ns = match runs || last_waits.is_some() {
+            true => clock.now_ns(),
+            false => end_ns,
+        };
+        let mark = Mark {
+            time_ns,
+            runs,
+            last_waits,
+        };
+        self.filler.round.marks.extend(has_changed.then_some(mark));
+        Ok(())
     }
 
     fn drain(&mut self, is_last: bool) -> Result<(), Error> {
@@ -211,7 +225,7 @@ impl<'a> Reader<'a> {
     }
 
     fn finish(mut self) -> Result<(), Error> {
-        self.mark(false);
+        self.set_running(false)?;
         self.events
             .set_running(false, |_| true)
             .map_err(Error::Wait)?;

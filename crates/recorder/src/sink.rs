@@ -2,9 +2,9 @@
 
 use std::io::Write;
 
-use ksym::{Address, Stack, Task};
-use perfring::{Layout, RawRecord, Sample, SampleType, kind};
-use resolve::Resolver;
+use ksym::{Address, Location, Stack, Task};
+use perfring::{Layout, RawRecord, Sample, SampleType, context, kind};
+use resolve::{Resolver, SleeperCopy};
 use tracefile::perf::{Header, Losses};
 use tracefs::{Abi, Renderer};
 
@@ -105,6 +105,54 @@ impl<W: Write> Sink<W> {
         Resolver::call_chain(sample, &self.stack, chain);
     }
 
+    /// The same for a sample that a BPF program has written from inside the scheduler. The frames
+    /// of that program and of its tracepoint are left out.
+    pub fn call_chain_of_resumed(&mut self, sample: &Sample<'_>, chain: &mut Vec<u64>) {
+        self.call_chain(sample, chain);
+        let is_tracing = |location: &&Location| {
+            let frames = self.resolver.frames(**location);
+            let symbol = frames.last().and_then(|it| it.symbol.as_deref().ok());
+            let name = symbol.unwrap_or_default().trim_start_matches('_');
+            name.starts_with("bpf_") || name.starts_with("traceiter_")
+        };
+        let kernel = self
+            .stack
+            .locations()
+            .iter()
+            .take_while(|it| it.is_kernel());
+        let own = kernel.clone().take_while(is_tracing).count();
+        if (1..kernel.count()).contains(&own) {
+            chain.drain(1..=own);
+            self.start_at_call(chain, sample.time_ns().unwrap_or_default());
+        }
+    }
+
+    /// The same for a thread that still waited when sampling ended.
+    pub fn chain_of_copy(
+        &mut self,
+        task: Task,
+        time_ns: u64,
+        kernel: &[u64],
+        user: Option<&SleeperCopy>,
+        chain: &mut Vec<u64>,
+    ) {
+        let stack = &mut self.stack;
+        self.resolver
+            .stack_from_copy(task, time_ns, kernel, user, stack);
+        self.writer.embed(stack, &mut self.resolver);
+        Resolver::chain_of(stack, chain);
+        self.start_at_call(chain, time_ns);
+    }
+
+    /// Readers take a chain's first address for an instruction. So a return address there is moved
+    /// back into its call, and named as such.
+    fn start_at_call(&mut self, chain: &mut [u64], time_ns: u64) {
+        if let [context::KERNEL, first, ..] = chain {
+            *first -= 1;
+            embed_kernel_address(&mut self.resolver, &mut self.stack, *first, time_ns);
+        }
+    }
+
     /// The same for a thread that fell asleep before sampling began.
     pub fn chain_of_sleeper(&mut self, task: Task, time_ns: u64, chain: &mut Vec<u64>) {
         let stack = &mut self.stack;
@@ -135,13 +183,17 @@ struct Functions<'a> {
 
 impl tracefs::Kernel for Functions<'_> {
     fn write_symbol(&mut self, address: u64, _: &mut Vec<u8>) -> Option<u64> {
-        let symbolizer = self.resolver.symbolizer();
-        symbolizer
-            .stack(Task { pid: 0, tid: 0 }, self.time_ns, self.stack)
-            .push_kernel(Address::Instruction(address));
-        symbolizer.export(self.stack);
+        embed_kernel_address(self.resolver, self.stack, address, self.time_ns);
         None
     }
+}
+
+fn embed_kernel_address(resolver: &mut Resolver, stack: &mut Stack, address: u64, time_ns: u64) {
+    let symbolizer = resolver.symbolizer();
+    symbolizer
+        .stack(Task { pid: 0, tid: 0 }, time_ns, stack)
+        .push_kernel(Address::Instruction(address));
+    symbolizer.export(stack);
 }
 
 #[inline]

@@ -39,5 +39,5 @@ pub use self::input::{Contents, Input, drop_in_background};
 pub use self::kernel_names::KernelNames;
 pub use self::memo::Memo;
 pub use self::perf_data::Recording;
-pub use self::sample::{Item, ReadSummary, RecordedEvent, Sample};
+pub use self::sample::{Item, ReadSummary, RecordedEvent, Sample, WaitCount};
 pub use self::trace_dat::TraceDat;

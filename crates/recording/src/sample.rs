@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use perfring::{Attr, Record, SampleId};
+use perfring::{Attr, Record, SampleId, SampleType};
 use resolve::Resolver;
 use tracefile::perf::{Ending, Entry};
 use tracefs::Format;
@@ -37,6 +37,16 @@ impl RecordedEvent {
     pub(crate) fn is_mark(&self) -> bool {
         [HIT_EVENT, INCIDENT_EVENT].contains(&self.name.as_str())
     }
+}
+
+/// The waits behind a sample of `offcpu-time`. Its period is their length together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct WaitCount {
+    /// How many there were.
+    pub count: u64,
+    /// Whether they are a batch of short ones. The stack is then that of one of them, and the
+    /// sample's time lies after their ends.
+    pub is_estimated: bool,
 }
 
 /// One sample that passed the filter. Give `data` to [`Resolver::stack`] for its stack.
@@ -74,6 +84,24 @@ impl<'a> Sample<'a> {
             data,
             task_names,
         }
+    }
+
+    /// How many waits it stands for, if it is of `offcpu-time` and short waits were sampled.
+    #[inline]
+    pub fn waits(&self) -> Option<WaitCount> {
+        let has_count = self
+            .event
+            .attr
+            .sample_type
+            .contains(SampleType::TRANSACTION);
+        if !has_count || !self.event.is_off_cpu() {
+            return None;
+        }
+        let batched = self.data.extras().ok()?.transaction?;
+        Some(WaitCount {
+            count: batched.max(1),
+            is_estimated: batched > 0,
+        })
     }
 
     /// The task's name at the time.

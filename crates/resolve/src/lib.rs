@@ -20,6 +20,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::call_graph::{CallGraph, CallGraphError, Unwinding};
 use self::change::Change;
+pub use self::parts::SleeperCopy;
 use self::queue::Queue;
 pub use self::waits::OpenWaits;
 

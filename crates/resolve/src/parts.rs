@@ -4,12 +4,60 @@ use std::cell::LazyCell;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 
+use interpreter::{CallStack, Interpreters};
 use ksym::{Address, Arch, Registers, Stack, StackBuilder, Task};
 
 use crate::call_graph::DEFAULT_STACK_BYTES;
 use crate::{DEFAULT_MAX_STACK, Resolver};
 
+/// The user stack of a thread that is off its CPU, copied at once so that it can be named later.
+#[derive(Debug)]
+pub struct SleeperCopy {
+    registers: Option<Registers>,
+    bytes: Vec<u8>,
+    calls: Option<CallStack>,
+}
+
+impl SleeperCopy {
+    /// Takes the thread's user `pc`, `sp` and frame pointer, and the address of its local storage.
+    /// The copy is right only if the thread does not run meanwhile.
+    pub fn take(
+        task: Task,
+        [pc, sp, fp]: [u64; 3],
+        thread_pointer: u64,
+        interpreters: Option<&Interpreters>,
+    ) -> Self {
+        let mut bytes = read_stack(task, sp).unwrap_or_default();
+        // That storage lies just above a thread's stack, and the next thread's stack above that.
+        if let Some(own_bytes) = thread_pointer.checked_sub(sp) {
+            bytes.truncate(own_bytes as usize);
+        }
+        bytes.shrink_to_fit();
+        Self {
+            registers: Arch::native().map(|arch| Registers::minimal(arch, pc, sp, Some(fp))),
+            bytes,
+            calls: interpreters.and_then(|it| it.frames_of_sleeper(task.tid)),
+        }
+    }
+}
+
 impl Resolver {
+    /// As [`stack_from_parts`](Self::stack_from_parts), with the user part from a copy.
+    pub fn stack_from_copy(
+        &mut self,
+        task: Task,
+        time_ns: u64,
+        kernel: &[u64],
+        user: Option<&SleeperCopy>,
+        stack: &mut Stack,
+    ) {
+        let parts = user.and_then(|it| Some((it.registers.clone()?, &it.bytes[..])));
+        self.stack_from_parts(task, time_ns, kernel, parts, stack);
+        if let Some(calls) = user.and_then(|it| it.calls.as_ref()) {
+            self.insert_calls(calls, stack);
+        }
+    }
+
     /// Fills `stack` with the `kernel`'s return addresses, innermost first, and then with the frames
     /// found from the `user` registers and a copy of the bytes from their stack pointer up.
     pub fn stack_from_parts(

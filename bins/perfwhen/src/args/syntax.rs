@@ -22,6 +22,7 @@ const ALIASES: &[(&str, &str)] = &[
     ("--exclude-tid", "--exclude-thread"),
     ("--no-unwind", "--keep-stacks"),
     ("--off-cpu", "--offcpu"),
+    ("--offcpu-thresh", "--off-cpu-thresh"),
     ("--percent-limit", "--threshold"),
     ("--period", "--count"),
     ("--pid", "--pids"),

@@ -45,6 +45,10 @@ struct Args {
     /// add where and for how long threads were off the CPU; implies -g
     #[argh(switch)]
     offcpu: bool,
+    /// with --offcpu, keep each wait of at least this time, and sample the shorter ones; a bare
+    /// number is in milliseconds, and 0 keeps every wait (default: 1ms)
+    #[argh(option, arg_name = "TIME", from_str_fn(values::milliseconds))]
+    off_cpu_thresh: Option<Duration>,
     /// record switches, wake-ups, births and deaths on whole CPUs, for a timeline
     #[argh(switch)]
     sched: bool,
@@ -182,6 +186,9 @@ impl Args {
     }
 
     fn options(&self, sampled: RecordOptions, stacks: &Stacks) -> Result<RecordOptions> {
+        if self.off_cpu_thresh.is_some() && !self.offcpu {
+            return Err(Failure::usage("--off-cpu-thresh goes with --offcpu"));
+        }
         let call_graph = stacks.call_graph(self.offcpu.then_some(CallGraph::FRAME_POINTER))?;
         let branches = self
             .branch_filter
@@ -201,6 +208,7 @@ impl Args {
             data_addresses: self.data,
             clock: self.clockid.unwrap_or_default(),
             off_cpu: self.offcpu,
+            off_cpu_threshold: self.off_cpu_thresh,
             scheduler: match (self.sched, self.irq) {
                 (_, true) => Scheduler::TasksAndInterrupts,
                 (true, false) => Scheduler::Tasks,

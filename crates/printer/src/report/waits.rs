@@ -26,18 +26,30 @@ pub(super) fn write(listing: &Listing<'_>, out: &mut impl Write) -> io::Result<(
                 .collect(),
         }
     };
-    let time = |ns| Some(Unit::Nanoseconds.show(ns));
+    let time = |ns| Unit::Nanoseconds.show(ns);
+    let marked = |is_estimated, text: String| {
+        Some(if is_estimated {
+            format!("~{text}")
+        } else {
+            text
+        })
+    };
+    let sum = |row: &Waiter<'_>, ns| marked(row.totals.is_estimated, time(ns));
     let name = |frame: &Frame| calltree::short_name(&frame.name());
     let mut columns = vec![
-        column("longest", true, &|row| time(row.totals.max_ns)),
-        column("from", true, &|row| Some(seconds(row.totals.max_start_ns))),
-        column("waits", true, &|row| Some(row.totals.count.to_string())),
-        column("total", true, &|row| time(row.totals.total_ns)),
+        column("longest", true, &|row| {
+            marked(row.totals.is_max_estimated, time(row.totals.max_ns))
+        }),
+        column("from", true, &|row| max_start_ns(row).map(seconds)),
+        column("waits", true, &|row| {
+            marked(row.totals.is_estimated, row.totals.count.to_string())
+        }),
+        column("total", true, &|row| sum(row, row.totals.total_ns)),
     ];
     if rows.iter().any(|row| row.totals.run_queue_ns.is_some()) {
-        columns.push(column("blocked", true, &|row| time(blocked_ns(row)?)));
+        columns.push(column("blocked", true, &|row| sum(row, blocked_ns(row)?)));
         columns.push(column("run queue", true, &|row| {
-            time(row.totals.run_queue_ns?)
+            sum(row, row.totals.run_queue_ns?)
         }));
     }
     columns.extend([
@@ -59,6 +71,10 @@ fn weight(row: &Waiter<'_>) -> Weight {
     }
 }
 
+fn max_start_ns(row: &Waiter<'_>) -> Option<u64> {
+    (!row.totals.is_max_estimated).then_some(row.totals.max_start_ns)
+}
+
 fn blocked_ns(row: &Waiter<'_>) -> Option<u64> {
     Some(row.totals.total_ns.saturating_sub(row.totals.run_queue_ns?))
 }
@@ -71,8 +87,9 @@ fn json(listing: &Listing<'_>, row: &Waiter<'_>, out: &mut impl Write) -> io::Re
         ("symbol", row.function.map(Frame::name).into()),
         ("callee", row.callee.map(Frame::name).into()),
         ("waits", row.totals.count.into()),
+        ("estimated", row.totals.is_estimated.into()),
         ("max_ns", row.totals.max_ns.into()),
-        ("max_start_ns", row.totals.max_start_ns.into()),
+        ("max_start_ns", max_start_ns(row).into()),
         ("blocked_ns", blocked_ns(row).into()),
         ("run_queue_ns", row.totals.run_queue_ns.into()),
     ];

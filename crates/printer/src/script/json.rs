@@ -31,6 +31,10 @@ impl<W: Write> Printer<W> {
         out.extend_from_slice(br#","event":"#);
         out.extend_from_slice(event.json_name.as_bytes());
         write_number(out, br#","period":"#, row.period);
+        if let Some(waits) = row.waits {
+            write_number(out, br#","waits":"#, Some(waits.count));
+            append(out, format_args!(r#","estimated":{}"#, waits.is_estimated));
+        }
         if let Some(address) = row.address.filter(|_| !event.is_tracepoint) {
             append(out, format_args!(r#","address":"{address:#x}""#));
         }

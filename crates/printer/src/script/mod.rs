@@ -59,6 +59,8 @@ pub struct Row<'a> {
     pub tid: Option<u32>,
     pub comm: Option<&'a str>,
     pub period: Option<u64>,
+    /// How many waits the period is made of, where short ones were sampled.
+    pub waits: Option<recording::WaitCount>,
     /// The data address, such as that of a page fault.
     pub address: Option<u64>,
     /// A tracepoint's payload.
@@ -169,6 +171,7 @@ impl<W: Write> Printer<W> {
                 comm.as_str()
             }),
             period: Some(sample.period),
+            waits: sample.waits(),
             // perf asks for the address along with DWARF stacks, of events that have none.
             address: data
                 .addr()

@@ -26,6 +26,13 @@ pub(super) fn write_line(
         write_padded(out, cpu, 3, b'0');
         out.extend_from_slice(b"] ");
     }
+    // Collapsers read the line's start and its end, and skip what lies here.
+    if let Some(waits) = row
+        .waits
+        .filter(|it| it.is_estimated && shows(Columns::PERIOD))
+    {
+        append(out, format_args!("waits=~{} ", waits.count));
+    }
     if let Some(time_ns) = row.time_ns.filter(|_| shows(Columns::CLOCK)) {
         times.write_clock(out, time_ns, settings.nanoseconds);
         out.extend_from_slice(if shows(Columns::TIME) { b" " } else { b": " });

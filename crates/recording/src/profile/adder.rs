@@ -43,14 +43,15 @@ impl Batch {
         for entry in &self.entries {
             let stack;
             (stack, rest) = rest.split_at(entry.depth);
-            collector.add(Sample {
+            let sample = Sample {
                 event: events[entry.event],
                 task: &self.tasks[entry.task],
                 cpu: entry.cpu,
                 weight: entry.weight,
                 stack,
                 truncated: entry.truncated,
-            });
+            };
+            collector.add_counted(sample, entry.count);
         }
     }
 }
@@ -60,6 +61,7 @@ struct Entry {
     task: usize,
     cpu: Option<u32>,
     weight: u64,
+    count: u64,
     depth: usize,
     truncated: bool,
 }
@@ -93,12 +95,14 @@ impl Adder {
         self.event_count - 1
     }
 
+    /// Adds a sample that counts as `count` of them.
     pub fn add(
         &mut self,
         event: usize,
         task: TaskRef<'_>,
         cpu: Option<u32>,
         weight: u64,
+        count: u64,
         stack: &Stack,
     ) {
         let Batch {
@@ -120,6 +124,7 @@ impl Adder {
             task,
             cpu,
             weight,
+            count,
             depth: stack.locations().len(),
             truncated: stack.is_truncated(),
         });

@@ -28,6 +28,8 @@ pub(crate) const OFF_CPU: &str = "offcpu-time";
 const OFF_CPU_WAKE_UPS: &str = "offcpu-wakeups";
 const NO_WAKE_UPS: &str =
     "wake-ups were not recorded, so the wait for a CPU after one counts as blocked";
+const SAMPLED_WAITS: &str = "short waits were sampled: each thread's count and total are exact, \
+                             and their split among its stacks is an estimate";
 /// The second software event; `cpu-clock` is the first.
 const TASK_CLOCK: u64 = 1;
 
@@ -73,6 +75,7 @@ pub struct ProfileBuilder {
     than_ns: u64,
     /// Whether preempted threads are the only ones known to wait for a CPU.
     lacks_wake_ups: bool,
+    has_sampled_waits: bool,
     span_ns: RangeInclusive<u64>,
     no_inline: bool,
     stack: Stack,
@@ -95,6 +98,7 @@ impl ProfileBuilder {
             places: None,
             than_ns: request.than_ns,
             lacks_wake_ups: false,
+            has_sampled_waits: false,
             span_ns: filter.span_ns.take().unwrap_or(0..=u64::MAX),
             no_inline: request.no_inline,
             stack: Stack::default(),
@@ -167,7 +171,7 @@ impl ProfileBuilder {
                         tid: Some(wait.tid),
                     };
                     self.adder
-                        .add(waits.event, task, wait.cpu, totals.total_ns, &wait.stack);
+                        .add(waits.event, task, wait.cpu, totals.total_ns, 1, &wait.stack);
                 }
             }
         }
@@ -182,8 +186,11 @@ impl ProfileBuilder {
             time_ns, period, ..
         } = *sample;
         let (event, is_wait) = self.events[sample.event_index];
+        let batch = sample.waits().filter(|it| it.is_estimated);
+        let count = batch.map_or(1, |it| it.count);
         let weight = match is_wait {
-            true if period <= self.than_ns => None,
+            // The waits of a batch are all about as long.
+            true if period.div_ceil(count) <= self.than_ns => None,
             true => overlap(time_ns.saturating_sub(period), time_ns, &self.span_ns),
             false => self.span_ns.contains(&time_ns).then_some(period),
         };
@@ -195,14 +202,17 @@ impl ProfileBuilder {
                 pid: data.pid(),
                 tid: data.tid(),
             };
+            let count = match weight < period {
+                true => share(count, weight, period).max(1),
+                false => count,
+            };
+            self.has_sampled_waits |= batch.is_some();
             if let Some(places) = &mut self.places {
-                places.add(
-                    task.comm,
-                    &self.stack,
-                    recorded_wait(sample, weight, &self.span_ns),
-                );
+                let totals = recorded_wait(sample, weight, &self.span_ns);
+                places.add(task.comm, &self.stack, WaitTotals { count, ..totals });
             }
-            self.adder.add(event, task, data.cpu(), weight, &self.stack);
+            self.adder
+                .add(event, task, data.cpu(), weight, count, &self.stack);
         }
     }
 
@@ -224,6 +234,9 @@ impl ProfileBuilder {
         }
         if self.lacks_wake_ups {
             profile.warnings.push(NO_WAKE_UPS.into());
+        }
+        if self.has_sampled_waits {
+            profile.warnings.push(SAMPLED_WAITS.into());
         }
         if !summary.ending.is_complete {
             profile.warnings.push("the recording is incomplete".into());
@@ -277,11 +290,22 @@ fn unit(event: &RecordedEvent) -> Unit {
     }
 }
 
-/// The wait that `sample` ends, of which `total_ns` lie in `span_ns`. The sample's weight is the
-/// last part of it, in which the thread waited for a CPU.
+/// The wait or the batch that `sample` ends, of which `total_ns` lie in `span_ns`. The sample's weight is the
+/// part of it in which the thread waited for a CPU.
 fn recorded_wait(sample: &Sample<'_>, total_ns: u64, span_ns: &RangeInclusive<u64>) -> WaitTotals {
     let end_ns = sample.time_ns;
     let run_queue_ns = sample.data.extras().ok().and_then(|extras| extras.weight);
+    if let Some(batch) = sample.waits().filter(|it| it.is_estimated) {
+        return WaitTotals {
+            count: batch.count,
+            total_ns,
+            run_queue_ns: run_queue_ns.map(|it| share(it, total_ns, sample.period)),
+            max_ns: sample.period / batch.count,
+            max_start_ns: end_ns.saturating_sub(sample.period),
+            is_estimated: true,
+            is_max_estimated: true,
+        };
+    }
     let in_span = |length_ns| overlap(end_ns.saturating_sub(length_ns), end_ns, span_ns);
     WaitTotals {
         count: 1,
@@ -289,7 +313,13 @@ fn recorded_wait(sample: &Sample<'_>, total_ns: u64, span_ns: &RangeInclusive<u6
         run_queue_ns: run_queue_ns.map(|length_ns| in_span(length_ns).unwrap_or(0)),
         max_ns: sample.period,
         max_start_ns: end_ns.saturating_sub(sample.period),
+        ..WaitTotals::default()
     }
+}
+
+/// The same share of `amount` as `part` is of `whole`, which is no smaller.
+fn share(amount: u64, part: u64, whole: u64) -> u64 {
+    (u128::from(amount) * u128::from(part) / u128::from(whole.max(1))) as u64
 }
 
 /// How much of a wait lies in `span_ns`, if any does.

@@ -151,6 +151,7 @@ impl Waits {
             run_queue_ns: self.state.as_ref().map(|_| wait.ready_ns.map_or(0, since)),
             max_ns: self.open.observed_ns(wait.start_ns..end_ns),
             max_start_ns: wait.start_ns,
+            ..WaitTotals::default()
         };
         (totals.total_ns > 0 && totals.max_ns > than_ns).then_some(totals)
     }

@@ -5,6 +5,7 @@ mod lost_mappings;
 mod off_cpu;
 mod peers;
 mod sampling;
+mod short_waits;
 mod upgraded;
 
 use std::fs;

@@ -4,12 +4,13 @@ use std::fs;
 use std::io::Write;
 
 use ksym::Task;
-use perfring::{CpuMode, Layout, RawRecord, Record, Records, SampleFields, SampleId, context};
+use perfring::{Layout, RawRecord, Record, SampleId};
 use resolve::OpenWaits;
 use rustc_hash::FxHashMap;
 use session::Thread;
 
-use super::{Clock, Error, Exclusions, Sink};
+use super::{WaitSample, WaitWriter};
+use crate::{Clock, Error, Sink};
 
 /// A stretch off the CPU that has not ended yet.
 struct Wait {
@@ -41,34 +42,22 @@ struct FollowedThread {
     may_have_exited: bool,
 }
 
-pub(super) struct OffCpu<'a> {
-    layout: Layout,
-    id: u64,
+pub(crate) struct SwitchedWaits<'a> {
+    writer: WaitWriter<'a>,
     follows_children: bool,
-    exclusions: &'a Exclusions,
     is_running: bool,
     threads: FxHashMap<u32, FollowedThread>,
     waits: OpenWaits<Wait>,
-    encoded: Vec<u8>,
 }
 
-impl<'a> OffCpu<'a> {
-    /// `layout` and `id` are those of the samples to write.
-    pub fn new(
-        layout: Layout,
-        id: u64,
-        follows_children: bool,
-        exclusions: &'a Exclusions,
-    ) -> Self {
+impl<'a> SwitchedWaits<'a> {
+    pub fn new(writer: WaitWriter<'a>, follows_children: bool) -> Self {
         Self {
-            layout,
-            id,
+            writer,
             follows_children,
-            exclusions,
             is_running: false,
             threads: FxHashMap::default(),
             waits: OpenWaits::default(),
-            encoded: Vec::new(),
         }
     }
 
@@ -204,36 +193,21 @@ impl<'a> OffCpu<'a> {
         };
         if let Some((start_ns, wait)) = self.waits.end(tid) {
             let is_stale = woken_on.is_some() && time_ns < wait.chain_ns;
-            let callchain = if is_stale { &[][..] } else { &thread.chain };
-            let mode = match callchain {
-                [context::KERNEL, _, ..] => CpuMode::Kernel,
-                _ => CpuMode::User,
-            };
-            let ip = callchain.iter().find(|&&it| it < context::FIRST_MARKER);
-            let id = SampleId {
-                pid: Some(thread.pid),
-                tid: Some(tid),
-                time_ns: Some(time_ns),
-                id: Some(self.id),
-                cpu: wait.cpu.or(woken_on),
-                stream_id: None,
-            };
             let ready_ns = thread.ready_ns.unwrap_or(time_ns).max(start_ns);
-            let run_queue_ns = self.waits.observed_ns(ready_ns..time_ns);
-            let fields = SampleFields {
-                extras: &run_queue_ns.to_ne_bytes(),
-                mode,
-                id,
-                ip: ip.copied().unwrap_or(0),
-                period: self.waits.observed_ns(start_ns..time_ns),
-                callchain,
-                ..SampleFields::default()
+            let sample = WaitSample {
+                id: SampleId {
+                    pid: Some(thread.pid),
+                    tid: Some(tid),
+                    time_ns: Some(time_ns),
+                    cpu: wait.cpu.or(woken_on),
+                    ..SampleId::default()
+                },
+                length_ns: self.waits.observed_ns(start_ns..time_ns),
+                run_queue_ns: self.waits.observed_ns(ready_ns..time_ns),
+                batched: 0,
+                chain: if is_stale { &[] } else { &thread.chain },
             };
-            if fields.period > 0 && !self.exclusions.covers(id, &mut sink.resolver) {
-                self.encoded.clear();
-                self.layout.encode_sample(&fields, &mut self.encoded)?;
-                Records::new(&self.encoded).try_for_each(|sample| sink.write_named(sample))?;
-            }
+            self.writer.write(&sample, sink)?;
         }
         thread.chain.clear();
         Ok(())
