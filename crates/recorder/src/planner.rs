@@ -305,8 +305,8 @@ impl Planner<'_> {
             && let Ok(event) = self.named("sched:sched_wakeup")
         {
             let mut stream = self.stream(event, Role::WakeUps);
-            // The kernel passes a wake-up to the woken task's own events, but not to its cgroup's.
-            stream.is_wide = matches!(self.target.subject, Subject::Cgroup(_));
+            // A wake-up happens in the waker. Events on the woken task or its cgroup miss most.
+            stream.is_wide = true;
             if self.try_open(&stream).is_ok() {
                 self.streams.push(stream);
             }
@@ -339,7 +339,7 @@ impl Planner<'_> {
     fn add_tracking(&mut self) -> Result<(), Error> {
         let needs_mappings = has_addresses(&self.streams);
         // A task may enter a cgroup long after it has mapped its code.
-        let has_other_tasks = |it: &Stream| it.is_wide && !matches!(it.role, Role::WaitReports(_));
+        let has_other_tasks = |it: &Stream| it.role == Role::Scheduler;
         let is_wide = !matches!(self.target.subject, Subject::Tasks(_))
             || self.streams.iter().any(has_other_tasks);
         let keep_stacks = self.options.keep_stacks;

@@ -111,13 +111,21 @@ fn every_output_counts_the_waits_and_marks_the_estimates() {
 #[test]
 fn a_threshold_of_zero_keeps_every_wait() {
     require_root!();
-    let (samples, switches) = record(&Bench::new(), "--off-cpu-thresh 0", "exit");
+    let bench = Bench::new();
+    let (samples, switches) = record(&bench, "--off-cpu-thresh 0", "exit");
     assert!(samples.iter().all(|it| it["waits"].is_null()));
     assert!(
         samples.len() as u64 >= switches * 8 / 10,
         "{} of {switches}",
         samples.len()
     );
+    // A timer wakes these from another task, and no thread runs within 100 ns of its wake-up.
+    let rows = bench
+        .perfwhen("report --offcpu --json -S brief")
+        .run()
+        .json("row");
+    let least_ns = 100 * number(&rows[0]["waits"]);
+    assert!(number(&rows[0]["run_queue_ns"]) >= least_ns, "{rows:?}");
 }
 
 #[test]
