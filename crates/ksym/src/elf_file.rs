@@ -92,6 +92,7 @@ impl ElfFile {
                 live: true,
                 lines: true,
                 functions_only: false,
+                saves_memory: false,
                 asks_jvms: false,
                 symfs: None,
                 build_id_cache: None,

@@ -30,6 +30,8 @@ pub(crate) struct Files {
     pub live: bool,
     pub lines: bool,
     pub functions_only: bool,
+    /// Whether the caller has limited the memory for files.
+    pub saves_memory: bool,
     pub asks_jvms: bool,
     pub symfs: Option<PathBuf>,
     /// perf's copies of the files that it recorded.

@@ -233,6 +233,7 @@ impl Image {
                 DebugInfo::read(
                     debug,
                     files.open_supplement(debug, path, &self.wanted).as_ref(),
+                    files.saves_memory,
                 )
             });
             self.debug_info = Some(read.and_then(|read| self.usable(read, files)));

@@ -57,9 +57,18 @@ impl Symbolizer {
         &self.names.frames[position]
     }
 
-    fn name_anew(&mut self, location: Location) -> usize {
+    /// As [`frames`](Self::frames), for a caller that will not ask again.
+    pub(crate) fn frames_once(&mut self, location: Location) -> Arc<[Frame]> {
+        if let Some(&position) = self.names.positions.get(&location) {
+            return self.names.frames[position].clone();
+        }
         let frames = self.name(location);
         self.modules.trim(self.files.live);
+        frames
+    }
+
+    fn name_anew(&mut self, location: Location) -> usize {
+        let frames = self.frames_once(location);
         self.names.add(location, frames, self.files.live)
     }
 

@@ -25,7 +25,7 @@ pub struct Options {
     pub ask_jvms: bool,
     /// About how much memory the symbols, unwind tables and debug info of all files may take. Beyond
     /// it, the least recently used are freed, and read again when needed. The default is 256 MB
-    /// live, and no limit for a recording.
+    /// live, and no limit for a recording. With any other, less of what is decompressed is kept.
     pub max_file_bytes: Option<usize>,
     /// Lists the code of the loaded BPF programs, whose sizes kallsyms leaves out. The default lists none.
     pub bpf_functions: fn() -> Vec<Range<u64>>,

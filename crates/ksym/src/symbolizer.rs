@@ -79,6 +79,7 @@ impl Symbolizer {
                 live,
                 lines: options.lines,
                 functions_only: options.functions_only,
+                saves_memory: options.max_file_bytes.is_some(),
                 asks_jvms: live && options.ask_jvms,
                 symfs: options.symfs,
                 build_id_cache: home.map(|home| Path::new(&home).join(".debug")),

@@ -1,6 +1,7 @@
 //! Records for what was there before a recording began: tasks, their mappings, and the kernel.
 
-use std::fs;
+use std::fs::File;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 
 use ksym::{Identity, Mapping};
@@ -10,6 +11,8 @@ use session::Thread;
 const READ: u32 = 0b001;
 const READ_AND_EXECUTE: u32 = 0b101;
 const MAP_PRIVATE: u32 = 2;
+/// The kernel shows up to 63 bytes of a thread's name, and a newline.
+const MAX_NAME_BYTES: usize = 128;
 
 /// Some of the threads that are running now.
 pub(super) struct RunningThreads {
@@ -39,12 +42,16 @@ impl RunningThreads {
         id: SampleId,
         out: &mut Vec<u8>,
     ) -> Result<(), RecordError> {
+        let mut buffer = [0; MAX_NAME_BYTES];
         for &Thread { pid, tid } in &self.threads {
-            if let Ok(name) = fs::read(format!("/proc/{pid}/task/{tid}/comm")) {
+            // One read gives all of it. `fs::read` would make two more calls for each thread.
+            let file = File::open(format!("/proc/{pid}/task/{tid}/comm"));
+            if let Ok(len) = file.and_then(|mut file| file.read(&mut buffer)) {
+                let name = &buffer[..len];
                 let comm = Comm {
                     pid,
                     tid,
-                    name: name.strip_suffix(b"\n").unwrap_or(&name),
+                    name: name.strip_suffix(b"\n").unwrap_or(name),
                     is_exec: false,
                 };
                 layout.encode(

@@ -70,10 +70,12 @@ self_cell::self_cell!(
 
 impl DebugInfo {
     /// `supplement` holds what `dwz` moved out of `elf`.
-    pub fn read(elf: &Elf, supplement: Option<&Elf>) -> gimli::Result<Self> {
-        Self::try_new(Store::default(), |store| {
-            Tables::new(store, elf, supplement)
-        })
+    pub fn read(elf: &Elf, supplement: Option<&Elf>, saves_memory: bool) -> gimli::Result<Self> {
+        let store = Store {
+            sections: Arena::new(),
+            saves_memory,
+        };
+        Self::try_new(store, |store| Tables::new(store, elf, supplement))
     }
 
     /// An estimate. What is parsed takes about as much as the blocks that it was read from.
@@ -92,17 +94,21 @@ impl DebugInfo {
 }
 
 /// Keeps alive what readers borrow.
-#[derive(Default)]
 pub(crate) struct Store {
     sections: Arena<Section>,
+    /// Whether to decompress again what is needed again, rather than keep all that was passed.
+    saves_memory: bool,
 }
 
 impl Store {
     fn load(&self, elf: &Elf, name: Option<&str>) -> gimli::Result<&Section> {
-        let section = match name.and_then(|name| elf.debug_header(name)) {
+        let mut section = match name.and_then(|name| elf.debug_header(name)) {
             Some(header) => elf.section(header).ok_or(Error::Io)?,
             None => Section::in_memory(elf, Vec::new()),
         };
+        if !self.saves_memory {
+            section.keep_decompressed();
+        }
         Ok(self.sections.alloc(section))
     }
 

@@ -21,12 +21,16 @@ const BLOCK: usize = 8 << 10;
 const MAX_SECTION_BYTES: u64 = 16 << 30;
 /// zlib's own limit. Debug info compresses about fourfold.
 const MAX_RATIO: u64 = 1032;
+/// Enough for the debug info of a C library.
+const MAX_KEPT_WHOLE_BYTES: usize = 16 << 20;
 
 pub(crate) struct Section {
     len: usize,
     pub(super) endian: RunTimeEndian,
     contents: Contents,
     loaded_blocks: AtomicUsize,
+    /// Whether loading a block loads all before it.
+    loads_in_order: bool,
 }
 
 /// `None` inside once a read has failed.
@@ -115,7 +119,14 @@ impl Section {
             endian,
             contents,
             loaded_blocks: AtomicUsize::new(0),
+            loads_in_order: false,
         }
+    }
+
+    /// Spends memory on decompressing nothing twice, unless the section is large.
+    pub fn keep_decompressed(&mut self) {
+        let is_compressed = matches!(self.contents, Contents::Blocks { zlib: Some(_), .. });
+        self.loads_in_order = is_compressed && self.len <= MAX_KEPT_WHOLE_BYTES;
     }
 
     pub fn reader(&self) -> Reader<'_> {
@@ -152,15 +163,19 @@ impl Section {
     }
 
     /// Calls `step` with the `N` bytes at offset 0, then with those at each offset it returns.
-    /// Nothing is kept, so this may cross the whole section.
+    /// Nothing is kept that would take much memory, so this may cross the whole section.
     pub fn hop<const N: usize>(&self, mut step: impl FnMut(usize, [u8; N]) -> Option<usize>) {
         let mut offset = 0;
-        let mut loaded = (usize::MAX, Vec::new());
+        let mut loaded = (usize::MAX, Cow::default());
         while offset < self.len {
             let mut bytes = [0; N];
             for (byte, at) in bytes.iter_mut().zip(offset..self.len) {
                 if loaded.0 != at / BLOCK {
-                    let Some(block) = self.load(at / BLOCK) else {
+                    let block = match self.loads_in_order {
+                        true => self.bytes_at(at / BLOCK * BLOCK).ok().map(Cow::from),
+                        false => self.load(at / BLOCK).map(Cow::from),
+                    };
+                    let Some(block) = block else {
                         return;
                     };
                     loaded = (at / BLOCK, block);
@@ -201,11 +216,19 @@ impl Section {
             Contents::Whole(bytes) => Ok(&bytes[position..]),
             Contents::Blocks { blocks, .. } => {
                 let index = position / BLOCK;
-                let block = blocks[index].get_or_init(|| {
-                    self.loaded_blocks.fetch_add(1, Relaxed);
-                    self.load(index).map(Into::into)
-                });
-                Ok(&block.as_ref().ok_or(Error::Io)?[position % BLOCK..])
+                let block = |index: usize| {
+                    let block = blocks[index].get_or_init(|| {
+                        self.loaded_blocks.fetch_add(1, Relaxed);
+                        self.load(index).map(Into::into)
+                    });
+                    block.as_deref().ok_or(Error::Io)
+                };
+                if self.loads_in_order {
+                    for passed in self.loaded_blocks.load(Relaxed)..index {
+                        block(passed)?;
+                    }
+                }
+                Ok(&block(index)?[position % BLOCK..])
             }
         }
     }

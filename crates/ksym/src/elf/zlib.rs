@@ -14,12 +14,17 @@ const CHECKPOINT_BYTES: usize = 62 << 10;
 const BUFFER: usize = 96 << 10;
 /// The checksum at the other end is left out too, since most streams are never read that far.
 const HEADER_BYTES: u64 = 2;
+/// How much of the file is read at a time.
+const INPUT_BYTES: u64 = 16 << 10;
 
 #[derive(Default)]
 pub(super) struct Zlib {
     /// The stream at each multiple of [`CHECKPOINT`] reached so far.
     checkpoints: Vec<Stream>,
     latest: Option<Stream>,
+    /// What was last read from the file, and its offset there.
+    input: Vec<u8>,
+    input_offset: u64,
 }
 
 struct Stream {
@@ -41,18 +46,15 @@ impl Zlib {
         wanted: Range<usize>,
     ) -> Option<Vec<u8>> {
         let mut stream = self.stream_for(wanted.start, stored);
-        let mut input = Vec::new();
-        let mut used = 0;
         while stream.held.end < wanted.end {
-            let missing = wanted.end - stream.held.end;
-            if used == input.len() {
-                let len = missing.clamp(4 << 10, 64 << 10) as u64;
+            if stream.read.wrapping_sub(self.input_offset) >= self.input.len() as u64 {
                 let left = stored.end.checked_sub(stream.read)?;
-                input = source.read(stream.read, len.min(left))?;
-                used = 0;
+                self.input = source.read(stream.read, INPUT_BYTES.min(left))?;
+                self.input_offset = stream.read;
             }
+            let input = &self.input[(stream.read - self.input_offset) as usize..];
             let next_checkpoint = self.checkpoints.len() * CHECKPOINT;
-            used += stream.decode(&input[used..], wanted.end.min(next_checkpoint))?;
+            stream.decode(input, wanted.end.min(next_checkpoint))?;
             if stream.held.end == next_checkpoint {
                 stream.drop_all_but_history();
                 self.checkpoints.push(stream.copy(0));
@@ -65,7 +67,8 @@ impl Zlib {
     }
 
     pub fn held_bytes(&self) -> usize {
-        self.checkpoints.len() * CHECKPOINT_BYTES + self.latest.as_ref().map_or(0, |_| BUFFER)
+        let latest = self.latest.as_ref().map_or(0, |_| BUFFER);
+        self.checkpoints.len() * CHECKPOINT_BYTES + latest + self.input.len()
     }
 
     /// The stream that has the least to decode before `position`.
@@ -86,8 +89,8 @@ impl Zlib {
 }
 
 impl Stream {
-    /// Decodes towards `goal`, and returns how much of `input` that took. `None` if it is stuck.
-    fn decode(&mut self, input: &[u8], goal: usize) -> Option<usize> {
+    /// Decodes some of `input`, towards `goal`. `None` if it is stuck.
+    fn decode(&mut self, input: &[u8], goal: usize) -> Option<()> {
         if self.held.len() == BUFFER {
             self.drop_all_but_history();
         }
@@ -96,7 +99,7 @@ impl Stream {
         self.read += step.consumed as u64;
         self.held.end += step.output.len();
         self.decoder.take_if(|_| step.done);
-        (step.consumed + step.output.len() > 0).then_some(step.consumed)
+        (step.consumed + step.output.len() > 0).then_some(())
     }
 
     fn drop_all_but_history(&mut self) {

@@ -1,6 +1,7 @@
 //! Writes the names that stacks use, each once.
 
 use std::collections::VecDeque;
+use std::ffi::OsString;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,6 +19,7 @@ use crate::{Frame, Identity, Interpreted, Location, Stack, Symbolizer};
 const MAX_CHUNK_BYTES: usize = 60_000;
 /// Forgetting what was exported only costs repeats.
 const MAX_REMEMBERED: usize = 400_000;
+const USUAL_ENTRY_BYTES: usize = 64;
 
 #[derive(Default)]
 pub(crate) struct Exporter {
@@ -43,7 +45,7 @@ impl Symbolizer {
             #[cfg(feature = "unwind")]
             self.exporter.walk_ends.clear();
         }
-        for alias in self.modules.aliases.drain() {
+        for alias in std::mem::take(&mut self.modules.aliases) {
             if self.exporter.aliases.insert(alias.clone()) {
                 self.exporter.add(|chunk| {
                     let path = numbers([chunk.path(&alias.0)]);
@@ -56,7 +58,7 @@ impl Symbolizer {
         }
         for &location in stack.locations() {
             // A walk that has strayed ends at another address each time, and none has a name.
-            if location.module.reason().is_none() && self.exporter.seen.insert(location) {
+            if location.has_module() && self.exporter.seen.insert(location) {
                 self.export_location(location, stack);
             }
         }
@@ -68,6 +70,7 @@ impl Symbolizer {
     #[cfg(feature = "unwind")]
     fn export_walk_end(&mut self, stack: &Stack) {
         if let Some(&last) = stack.locations().last()
+            && last.has_module()
             && !self.exporter.walk_ends.contains(&last)
             && let Some(&Some(end)) = self.walks.ends.get(&last)
             && let module @ Some(_) = self.modules.get(last.module)
@@ -111,7 +114,7 @@ impl Symbolizer {
     }
 
     fn export_location(&mut self, location: Location, stack: &Stack) {
-        let frames = self.frames(location).clone();
+        let frames = self.frames_once(location);
         let module = self.modules.get(location.module);
         let exporter = &mut self.exporter;
         match (location.module, module) {
@@ -190,7 +193,8 @@ impl Exporter {
 struct Chunk {
     bytes: Vec<u8>,
     strings: FxHashMap<Arc<str>, u64>,
-    paths: FxHashMap<PathBuf, u64>,
+    /// Bytes hash faster than a path's components.
+    paths: FxHashMap<OsString, u64>,
     selected: Option<ModuleId>,
 }
 
@@ -199,7 +203,8 @@ impl Chunk {
         if self.bytes.is_empty() {
             self.bytes = [MAGIC, &numbers([VERSION])].concat();
         }
-        self.bytes.extend(numbers([tag, fields.len() as u64]));
+        push_number(&mut self.bytes, tag);
+        push_number(&mut self.bytes, fields.len() as u64);
         self.bytes.extend_from_slice(fields);
     }
 
@@ -231,8 +236,9 @@ impl Chunk {
     }
 
     fn path(&mut self, path: &Path) -> u64 {
+        let path = path.as_os_str();
         self.paths.get(path).copied().unwrap_or_else(|| {
-            let position = self.new_string(path.as_os_str().as_encoded_bytes());
+            let position = self.new_string(path.as_encoded_bytes());
             *self.paths.entry(path.to_owned()).or_insert(position)
         })
     }
@@ -268,19 +274,21 @@ impl Chunk {
         } else {
             0
         };
-        let mut fields = vec![
+        let mut fields = numbers([
             location.offset,
             location.is_return.into(),
             reason,
             offset,
             frames.len() as u64,
-        ];
+        ]);
         for frame in frames {
             let name = self.string(frame.symbol.as_ref().ok());
             let file = self.string(frame.file.as_ref());
-            fields.extend([name, file, frame.line.unwrap_or(0).into()]);
+            for number in [name, file, frame.line.unwrap_or(0).into()] {
+                push_number(&mut fields, number);
+            }
         }
-        self.entry(tag::PLACE, &numbers(fields));
+        self.entry(tag::PLACE, &fields);
     }
 }
 
@@ -298,7 +306,7 @@ fn identity(identity: Identity) -> Vec<u8> {
 }
 
 fn numbers(values: impl IntoIterator<Item = u64>) -> Vec<u8> {
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(USUAL_ENTRY_BYTES);
     values
         .into_iter()
         .for_each(|value| push_number(&mut bytes, value));

@@ -1,6 +1,7 @@
 //! Programs built here, run for real, and named through `/proc`.
 
 mod builds;
+mod debug_info;
 mod embedded;
 mod heap;
 mod hostile;
