@@ -21,6 +21,7 @@ impl ModuleId {
         Self(Self::FIRST_REASON + reason as u32)
     }
 
+    #[inline]
     pub fn reason(self) -> Option<Reason> {
         Reason::ALL
             .get(self.0.wrapping_sub(Self::FIRST_REASON) as usize)

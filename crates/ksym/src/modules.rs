@@ -132,6 +132,8 @@ pub(crate) struct Modules {
     /// Uses that may have opened a file since the open ones were last counted.
     maybe_opened: usize,
     idle_before: u64,
+    /// Advances whenever files may have been closed.
+    pub closings: u64,
     limit: Option<MemoryLimit>,
     /// The clock at the last measurement, and the modules that have been used since.
     measured_at: u64,
@@ -387,6 +389,7 @@ impl Modules {
     }
 
     fn close_before(&mut self, last_used: u64) {
+        self.closings += 1;
         for slot in self
             .slots
             .values_mut()

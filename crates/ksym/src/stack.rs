@@ -109,18 +109,46 @@ impl Span {
     }
 }
 
+/// A live symbolizer looks a span up again after this long, so that its module counts as used.
+const LIVE_SPAN_NS: u64 = 20_000_000;
+
 /// The spans last used by a few processes, whose stacks mostly stay within a few modules.
 #[derive(Default)]
-pub(crate) struct Recent([(u32, [Span; 4]); 16]);
+pub(crate) struct Recent([ProcessSpans; 16]);
+
+#[derive(Default)]
+struct ProcessSpans {
+    pid: u32,
+    spans: [Span; 4],
+    /// The times of the live samples that they hold for. An earlier one may be from before them.
+    times_ns: Range<u64>,
+    /// [`Modules::closings`](crate::modules::Modules::closings) when they were found.
+    closings: u64,
+}
 
 impl Recent {
     #[inline]
     pub fn forget(&mut self, pid: u32) {
-        *self.slot(pid) = (pid, Default::default());
+        *self.slot(pid) = ProcessSpans {
+            pid,
+            ..ProcessSpans::default()
+        };
+    }
+
+    /// Forgets the spans of a live process, unless they hold at `time_ns` and their files are open.
+    #[inline]
+    fn advance(&mut self, pid: u32, time_ns: u64, closings: u64) {
+        let slot = self.slot(pid);
+        if !slot.times_ns.contains(&time_ns) || slot.closings != closings {
+            slot.spans = Default::default();
+            slot.times_ns.end = time_ns.saturating_add(LIVE_SPAN_NS);
+            slot.closings = closings;
+        }
+        slot.times_ns.start = time_ns;
     }
 
     #[inline(always)]
-    fn slot(&mut self, pid: u32) -> &mut (u32, [Span; 4]) {
+    fn slot(&mut self, pid: u32) -> &mut ProcessSpans {
         &mut self.0[pid as usize % 16]
     }
 }
@@ -149,9 +177,12 @@ impl Symbolizer {
         stack.time_ns = time_ns;
         stack.pid = task.pid;
         stack.tid = task.tid;
-        // What a live process has mapped is judged anew for each sample's time.
-        if self.files.live || self.recent.slot(task.pid).0 != task.pid {
+        if self.recent.slot(task.pid).pid != task.pid {
             self.recent.forget(task.pid);
+        }
+        if self.files.live {
+            self.recent
+                .advance(task.pid, time_ns, self.modules.closings);
         }
         StackBuilder {
             symbolizer: self,
@@ -331,7 +362,7 @@ impl StackBuilder<'_> {
     #[inline(always)]
     pub fn push_user(&mut self, address: Address) -> &mut Self {
         let (value, probe) = address.with_probe();
-        for span in &self.symbolizer.recent.slot(self.task.pid).1 {
+        for span in &self.symbolizer.recent.slot(self.task.pid).spans {
             if span.holds(probe) {
                 let span = *span;
                 self.push(address, span, false);
@@ -377,7 +408,7 @@ impl StackBuilder<'_> {
             .symbolizer
             .user_span(self.task, address, self.stack.time_ns);
         if span.len > 0 {
-            let recent = &mut self.symbolizer.recent.slot(self.task.pid).1;
+            let recent = &mut self.symbolizer.recent.slot(self.task.pid).spans;
             recent.rotate_right(1);
             recent[0] = span;
         } else if span.module == ModuleId::unknown(Reason::Unmapped)

@@ -204,6 +204,7 @@ impl Symbolizer {
     /// Announces a change ahead of its turn, so that what `/proc` shows after it is not used for a
     /// sample from before it.
     pub fn expect(&mut self, task: Task, change: Change, time_ns: u64) {
+        self.recent.forget(task.pid);
         self.processes.expect(task, change, time_ns);
     }
 

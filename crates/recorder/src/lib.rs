@@ -26,6 +26,7 @@ mod control;
 mod events;
 mod frames;
 mod gaps;
+mod idle;
 mod kept;
 mod off_cpu;
 mod options;

@@ -8,6 +8,7 @@ use resolve::{Resolver, SleeperCopy};
 use tracefile::perf::{Header, Losses};
 use tracefs::{Abi, Renderer};
 
+use super::idle::IdleChains;
 use super::{Error, StandaloneWriter};
 
 /// Takes records in time order.
@@ -21,6 +22,7 @@ pub(super) struct Sink<W: Write> {
     stack: Stack,
     chain: Vec<u64>,
     scratch: Vec<u8>,
+    idle_chains: IdleChains,
 }
 
 impl<W: Write> Sink<W> {
@@ -40,6 +42,7 @@ impl<W: Write> Sink<W> {
             stack: Stack::default(),
             chain: Vec::new(),
             scratch: Vec::new(),
+            idle_chains: IdleChains::default(),
         }
     }
 
@@ -65,6 +68,9 @@ impl<W: Write> Sink<W> {
                     self.scratch.clear();
                     renderer.render(sample.raw(), &mut functions, &mut self.scratch);
                 }
+                if self.idle_chains.is_repeat(&sample, time_ns) {
+                    return self.write_named(record);
+                }
                 resolve(&mut self.resolver, &sample, &mut self.stack);
                 self.writer.embed(&self.stack, &mut self.resolver);
                 if self.stack.locations().iter().any(|it| it.is_interpreted()) {
@@ -83,7 +89,10 @@ impl<W: Write> Sink<W> {
             }
             // The file's reader decides which names a loss costs. Embedding more does no harm.
             kind::SAMPLE | kind::LOST => {}
-            _ => {
+            other => {
+                if other == kind::KSYMBOL {
+                    self.idle_chains.clear();
+                }
                 self.resolver.add(&layout.decode(record)?, time_ns);
                 self.resolver.settle(time_ns);
             }
