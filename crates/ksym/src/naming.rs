@@ -185,11 +185,13 @@ fn name_in(
 ) -> Arc<[Frame]> {
     let recorded = embedded.calls(file, location);
     let plain = embedded.plain_calls(file, location);
-    let has_lines =
-        matches!(&recorded, Some(Ok((calls, _))) if calls.iter().any(|call| call.line.is_some()));
+    let is_enough = recorded.iter().flatten().any(|(calls, _)| {
+        let has_name = calls.last().is_some_and(|call| call.name.is_some());
+        calls.iter().any(|call| call.line.is_some()) || has_name && !files.lines
+    });
     let fallback = recorded.or(plain.map(Ok));
     let calls = match fallback {
-        Some(calls) if has_lines || location.kernel => calls,
+        Some(calls) if is_enough || location.kernel => calls,
         None if location.kernel => Err(Reason::NoKernelSymbols),
         // This machine may have debug info that the recording one lacked.
         Some(calls) => file
