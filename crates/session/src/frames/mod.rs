@@ -47,8 +47,16 @@ pub struct FrameCopier {
     /// Of the copies. A sample with an address begins the same way.
     layout: Layout,
     mapping_layout: Layout,
-    /// By CPU, the last record's thread, time and payload, if that was a copy.
-    pending: BTreeMap<u32, (u32, u64, Vec<u8>)>,
+    /// By CPU.
+    pending: BTreeMap<u32, PendingCopy>,
+}
+
+/// A copy that waits for its sample, which is the ring's next record.
+#[derive(Debug, Default)]
+struct PendingCopy {
+    /// Its thread and time, unless the last record was no copy.
+    taken: Option<(u32, u64)>,
+    payload: Vec<u8>,
 }
 
 impl FrameCopier {
@@ -107,22 +115,23 @@ impl FrameCopier {
         if matches!(record.kind(), kind::THROTTLE | kind::UNTHROTTLE) {
             return false;
         }
-        let before = self.pending.remove(&cpu);
+        let pending = self.pending.entry(cpu).or_default();
+        let before = pending.taken.take();
         let id = self.layout.sample_id(record);
         let (kind::SAMPLE, Some(tid), Some(time_ns)) = (record.kind(), id.tid, id.time_ns) else {
             return false;
         };
         if id.id == self.programs.output_id(cpu) {
-            let raw = self.layout.sample(record).map(|it| it.raw().to_vec());
-            self.pending
-                .insert(cpu, (tid, time_ns, raw.unwrap_or_default()));
+            let raw = self.layout.sample(record).map(|it| it.raw());
+            raw.unwrap_or_default().clone_into(&mut pending.payload);
+            pending.taken = Some((tid, time_ns));
             return true;
         }
-        if let Some((copied_tid, copied_ns, raw)) = before
+        if let Some((copied_tid, copied_ns)) = before
             && copied_tid == tid
             && copied_ns.abs_diff(time_ns) < MAX_DISTANCE_NS
         {
-            self.interpreters.keep(tid, time_ns, &raw);
+            self.interpreters.keep(tid, time_ns, &pending.payload);
         }
         false
     }
