@@ -51,16 +51,9 @@ fn scenes(flags: &[&str]) -> TempDir {
 }
 
 fn why(folder: &TempDir, words: &str) -> Found {
-    let run = || Found::from(perfwhen_in(folder.path(), &format!("why --json {words}")).run());
-    // Some kernels leave a switch untraced now and then, and a stall around it has no cause.
-    let is_unobserved = |stall: &Value| {
-        stall["cause"] == "unknown" && stall["parts"]["unobserved"].as_u64() > Some(10_000_000)
-    };
-    let found = run();
-    match found.stalls.iter().any(is_unobserved) {
-        true => run(),
-        false => found,
-    }
+    perfwhen_in(folder.path(), &format!("why --json {words}"))
+        .run()
+        .into()
 }
 
 #[test]
