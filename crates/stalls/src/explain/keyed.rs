@@ -5,11 +5,8 @@ use ebpf::Record;
 
 use super::Explainer;
 use super::account::length;
-use crate::kernel::state::{Identity, LongSpan, PartTimes, ending, message};
+use crate::kernel::state::{Identity, LongSpan, PartTimes, WOKEN_WITHIN_NS, ending, message};
 use crate::{Cause, Doing, Obstacle, Parts, Stall};
-
-/// A thread that waits for a span is woken within this long of its end.
-const WOKEN_WITHIN_NS: u64 = 2_000_000;
 
 /// The thread whose time may explain a keyed span.
 #[derive(Clone, Copy)]

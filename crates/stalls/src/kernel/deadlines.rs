@@ -6,7 +6,7 @@
 use ebpf::{Builder, Int, Place, Test, Value, Var};
 
 use super::hook::{Hook, MS};
-use super::state::{NO_SLOT, SLOTS_PER_SHARD, Span};
+use super::state::{NO_SLOT, SLOTS_PER_SHARD, Span, WOKEN_WITHIN_NS};
 
 /// A span this far overdue has been announced, and may lose its slot.
 const EXPIRED_NS: u64 = 2000 * MS;
@@ -45,6 +45,13 @@ impl Hook<'_> {
         let deadlines = self.plan.maps.deadlines.first(code);
         let slot = code.element(&deadlines, span.slot);
         code.when(slot.equals(span.deadline_ns), |code| code.set(slot, 0));
+    }
+
+    /// Goes on gathering evidence for a moment, for the wake-up that follows a keyed span's end.
+    pub fn await_wake_up(&self, code: &mut Builder<'_>) {
+        let globals = self.globals(code);
+        code.set(globals.scanned_ns, self.now + WOKEN_WITHIN_NS);
+        code.set(globals.overdue_ns, 0);
     }
 
     pub fn is_overdue(&self, span: Span<Place>) -> Test {

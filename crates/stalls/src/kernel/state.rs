@@ -87,6 +87,8 @@ pub const SLOTS_PER_SHARD: usize = 16;
 /// A [`Span::slot`] that is none.
 pub const NO_SLOT: u64 = u32::MAX as u64;
 pub const KERNEL_FRAMES: usize = 48;
+/// A thread that waits for a keyed span is woken within this long of its end.
+pub const WOKEN_WITHIN_NS: u64 = 2_000_000;
 
 ebpf::record! {
     /// A task. Its ids are 0 outside our pid namespace.

@@ -289,6 +289,9 @@ impl Hit<'_> {
                 code.add(hook.cpu.counts.capped, 1);
                 code.leave(done);
             });
+            if matches!(open, Open::Keyed(_)) {
+                hook.await_wake_up(code);
+            }
             if let Some(describe) = describe {
                 let counts = self.maps.counts.first(code);
                 let earlier = code.fetch_add(counts.details, 1);
