@@ -16,9 +16,12 @@ struct Allocator;
 /// Once one has been freed, glibc would put the next in its heap, where they leave resident holes.
 pub fn return_large_blocks() {
     #[cfg(target_env = "gnu")]
-    for option in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
+    for (option, bytes) in [
+        (libc::M_MMAP_THRESHOLD, 512 << 10),
+        (libc::M_TRIM_THRESHOLD, 1 << 20),
+    ] {
         // SAFETY: it only sets a number, under the allocator's lock.
-        unsafe { libc::mallopt(option, 256 << 10) };
+        unsafe { libc::mallopt(option, bytes) };
     }
 }
 

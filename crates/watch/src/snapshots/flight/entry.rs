@@ -85,12 +85,14 @@ enum FieldValue {
     Comm([u64; 2]),
 }
 
+type Getter = fn(&Entry) -> FieldValue;
+
 fn number(value: u32) -> FieldValue {
     FieldValue::Number(value.into())
 }
 
 /// How to get a tracepoint's field from an entry, if entries have it.
-fn getter(field: &str) -> Option<fn(&Entry) -> FieldValue> {
+fn getter(field: &str) -> Option<Getter> {
     Some(match field {
         "common_flags" => |it| number(it.part(Part::COMMON_FLAGS)),
         "common_preempt_count" => |it| number(it.part(Part::COMMON_PREEMPT_COUNT)),
@@ -133,7 +135,7 @@ pub(super) struct SampleEncoder {
     event_id: u64,
     /// A payload with its type alone.
     blank: Vec<u8>,
-    fields: Vec<(tracefs::Field, fn(&Entry) -> FieldValue)>,
+    fields: Vec<(tracefs::Field, Getter)>,
 }
 
 impl SampleEncoder {
