@@ -164,8 +164,10 @@ impl Texts {
 
     pub fn text(&self, id: FieldsId) -> Option<String> {
         let (template, numbers) = self.parts(id)?;
-        let mut pieces = self.templates[template].split(PLACEHOLDER);
-        let mut text = String::from(pieces.next()?);
+        let template = &self.templates[template];
+        let mut text = String::with_capacity(template.len() + numbers.len() * NUMBER_DIGITS.end());
+        let mut pieces = template.split(PLACEHOLDER);
+        text.push_str(pieces.next()?);
         for (number, piece) in numbers.iter().zip(pieces) {
             write!(text, "{number}{piece}").ok()?;
         }

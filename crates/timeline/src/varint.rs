@@ -1,18 +1,18 @@
 //! Integers in as few bytes as they need, seven bits to a byte.
 
-use prost::encoding::{decode_varint, encode_varint};
+use prost::encoding::decode_varint;
 
 /// Is set in every byte of an integer but its last.
 const CONTINUES: u8 = 0x80;
 
 #[inline(always)]
 pub(crate) fn put<const N: usize>(out: &mut Vec<u8>, values: [u64; N]) {
-    for value in values {
-        match value {
-            0..0x80 => out.push(value as u8),
-            0x80..0x4000 => out.extend_from_slice(&[value as u8 | CONTINUES, (value >> 7) as u8]),
-            _ => encode_varint(value, out),
+    for mut value in values {
+        while value >= CONTINUES.into() {
+            out.push(value as u8 | CONTINUES);
+            value >>= 7;
         }
+        out.push(value as u8);
     }
 }
 

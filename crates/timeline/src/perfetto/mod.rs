@@ -152,7 +152,8 @@ impl<W: Write> Writer<'_, W> {
     ) -> io::Result<()> {
         let mut events = events.into_iter().peekable();
         while events.peek().is_some() {
-            let event = events.by_ref().take(EVENTS_PER_BUNDLE).collect();
+            let mut event = Vec::with_capacity(EVENTS_PER_BUNDLE);
+            event.extend(events.by_ref().take(EVENTS_PER_BUNDLE));
             self.packet(|packet| packet.ftrace_events = Some(schema::Bundle { cpu, event }))?;
         }
         Ok(())
