@@ -110,8 +110,8 @@ fn programs_record_the_same_samples_as_perf_events() {
         can_use_programs(),
         "root outside a pid namespace, on Linux 5.18"
     );
-    let mut flights = [true, false].map(|may_use_bpf| open(Duration::from_secs(16), may_use_bpf));
-    assert!(flights[0].programs.is_some());
+    let mut flights = [false, true].map(|may_use_bpf| open(Duration::from_secs(16), may_use_bpf));
+    assert!(flights[1].programs.is_some());
     let allowed = rustix::thread::sched_getaffinity(None).unwrap();
     let tid = in_thread("fifteen letters", move || {
         let cpus = CpuSet::online().unwrap();
@@ -124,13 +124,12 @@ fn programs_record_the_same_samples_as_perf_events() {
             (0..20).for_each(|_| std::thread::sleep(Duration::from_micros(500)));
         }
     });
-    let to_ns = ksym::now_ns();
-    let [ours, theirs] = flights.each_mut().map(|flight| {
+    let [theirs, ours] = flights.each_mut().map(|flight| {
         let mut histories = BTreeMap::new();
-        flight.copy(0, to_ns, &mut histories);
+        flight.copy(0, u64::MAX, &mut histories);
         samples_about(tid, flight, &histories)
     });
-    // Some machines withhold a few events from perf, but never from programs.
+    // The later copy may have more, and some machines withhold a few events from perf.
     let mut unmatched = ours.iter();
     for line in &theirs {
         assert!(unmatched.any(|it| it == line), "{line} is not in {ours:#?}");
