@@ -38,9 +38,22 @@ fn no_wait_is_lost_at_an_exit_an_exec_or_the_end() {
             "{ending}: {waits} of {switches}"
         );
         assert!(samples.len() as u64 <= waits / 2, "{ending}: {samples:?}");
-        // A thread that is held up on its way into a sleep does not sleep, and so some room.
-        let slept_ns = sum(&samples, "period", &["work"]);
-        assert!(slept_ns >= 190 * MS, "{ending}: {samples:?}");
+        // Which stack a batch gets is chance, but it must be named by the program that waited.
+        let batches = Vec::from_iter(samples.iter().filter(|it| it["estimated"] == true));
+        let fullest = batches
+            .iter()
+            .max_by_key(|it| number(&it["waits"]))
+            .unwrap();
+        let frames = fullest["stack"].as_array().unwrap();
+        let leaf = frames.iter().find(|it| it["kernel"] == false).unwrap();
+        assert!(
+            fullest["comm"] == "naps" && leaf["module"] != "[unknown]",
+            "{ending}: {fullest}"
+        );
+        assert!(
+            sum(&samples, "period", &[]) >= 190 * MS,
+            "{ending}: {samples:?}"
+        );
     }
 }
 
@@ -67,12 +80,13 @@ fn every_output_counts_the_waits_and_marks_the_estimates() {
 
     let run = |words: &str| bench.perfwhen(words).run().succeeds();
     let report = run(&format!("report --offcpu --json -t {}", long["tid"]));
-    let rows = report.json("row");
-    let row = |name: &str| rows.iter().find(|row| row["symbol"] == name).expect(name);
-    let brief = row("brief");
-    assert_eq!(brief["waits"], sum(&samples, "waits", &["brief"]));
-    assert_eq!(brief["total"], sum(&samples, "period", &["brief"]));
-    assert_eq!(brief["estimated"], true);
+    let rows = run("report --offcpu --json -S brief").json("row");
+    assert_eq!(sum(&rows, "waits", &[]), sum(&samples, "waits", &["brief"]));
+    assert_eq!(
+        sum(&rows, "total", &[]),
+        sum(&samples, "period", &["brief"])
+    );
+    assert!(rows.iter().any(|it| it["estimated"] == true), "{rows:?}");
     let heading = report.json("report").remove(0);
     assert_eq!(heading["samples"], sum(&samples, "waits", &[]));
     assert!(heading["warnings"].to_string().contains("estimate"));
@@ -124,8 +138,8 @@ fn a_threshold_of_zero_keeps_every_wait() {
         .perfwhen("report --offcpu --json -S brief")
         .run()
         .json("row");
-    let least_ns = 100 * number(&rows[0]["waits"]);
-    assert!(number(&rows[0]["run_queue_ns"]) >= least_ns, "{rows:?}");
+    let least_ns = 100 * sum(&rows, "waits", &[]);
+    assert!(sum(&rows, "run_queue_ns", &[]) > least_ns, "{rows:?}");
 }
 
 #[test]
