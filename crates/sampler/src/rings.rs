@@ -64,9 +64,7 @@ pub(crate) fn plan(
     let ticks = config.ring_pages.map_or(usual, RingSize::of_pages);
 
     let whole_cpus = target.tasks().is_none();
-    // Each read of these starts with cold caches, so a busy machine's should be few.
-    let side_band = RingSize::of_bytes(if whole_cpus { 512 << 10 } else { 128 << 10 });
-    let side_band = side_band.within(128 << 20, target.cpus.len());
+    let side_band = RingSize::of_bytes(if whole_cpus { 256 << 10 } else { 128 << 10 });
     RingPlan {
         whole_cpus,
         name: "the timer".into(),
