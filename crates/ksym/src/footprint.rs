@@ -8,6 +8,9 @@ const PARTS: usize = 6;
 /// Reading tables again takes about a tenth of a core at this rate.
 const MAX_UNLOADED_BYTES_PER_SECOND: u64 = 32 << 20;
 
+/// One file's tables that are larger would hold up the reader for too long each time they were read again.
+const MAX_UNLOADED_BYTES: usize = 20 << 20;
+
 /// Bytes of memory, by what it costs to get their contents back.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Footprint {
@@ -69,7 +72,12 @@ impl MemoryLimit {
     }
 
     /// Replaces a file's `last` measurement with a `new` one.
-    pub fn update(&mut self, last: &mut Footprint, new: Footprint) {
+    ///
+    /// Tables that by themselves exceed the limit do not count. They go when their file is closed.
+    pub fn update(&mut self, last: &mut Footprint, mut new: Footprint) {
+        if new.tables > self.most.tables.max(MAX_UNLOADED_BYTES) {
+            new.tables = 0;
+        }
         self.held.caches = self.held.caches + new.caches - last.caches;
         self.held.tables = self.held.tables + new.tables - last.tables;
         *last = new;
@@ -96,5 +104,22 @@ impl MemoryLimit {
     pub fn note_unloaded(&mut self, bytes: usize) {
         let pause_ns = bytes as u64 * 1000 / MAX_UNLOADED_BYTES_PER_SECOND * 1_000_000;
         self.keeps_tables_until_ns = self.keeps_tables_until_ns.max(crate::now_ns()) + pause_ns;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Footprint, MemoryLimit};
+
+    #[test]
+    fn only_tables_that_can_fit_are_given_up() {
+        let mut limit = MemoryLimit::new(24 << 20);
+        let mut files = [Footprint::default(); 2];
+        for file in &mut files {
+            limit.update(file, Footprint::of_tables(15 << 20));
+        }
+        assert_eq!(limit.excess().tables, 10 << 20);
+        limit.update(&mut files[0], Footprint::of_tables(100 << 20));
+        assert_eq!(limit.excess().tables, 0);
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 
-use crate::dwarf::{Call, Calls, DebugInfo, Query};
+use crate::dwarf::{Call, Calls, DebugInfo, Query, Split};
 use crate::elf::{Elf, SignalReturn, Stubs, Symbols};
 use crate::files::Files;
 use crate::footprint::Footprint;
@@ -44,6 +44,9 @@ pub(crate) struct Image {
     pub elf: Elf,
     pub wanted: Wanted,
     debug: DebugFile,
+    /// The files of `dwz` and `dwp`, once they have been looked for.
+    supplement: OnceLock<Option<Elf>>,
+    package: OnceLock<Option<Arc<Elf>>>,
     symbols: Option<Result<Vec<Symbols>, Reason>>,
     stubs: Option<Stubs>,
     go: Option<Option<GoTable>>,
@@ -58,6 +61,8 @@ impl Image {
             elf,
             wanted,
             debug: DebugFile::default(),
+            supplement: OnceLock::new(),
+            package: OnceLock::new(),
             symbols: None,
             stubs: None,
             go: None,
@@ -232,7 +237,9 @@ impl Image {
             let read = debug.debug_header(".debug_info").map(|_| {
                 DebugInfo::read(
                     debug,
-                    files.open_supplement(debug, path, &self.wanted).as_ref(),
+                    self.supplement
+                        .get_or_init(|| files.open_supplement(debug, path, &self.wanted))
+                        .as_ref(),
                     files.saves_memory,
                 )
             });
@@ -241,7 +248,11 @@ impl Image {
         let Some(Some(debug_info)) = &mut self.debug_info else {
             return Vec::new();
         };
-        let calls = debug_info.calls(query, &|split| files.open_split(split, &self.wanted));
+        let open = |split: Split<'_>| files.open_split(split, &self.wanted).map(Arc::new);
+        let calls = debug_info.calls(query, &|split| match split {
+            Split::Package => self.package.get_or_init(|| open(split)).clone(),
+            Split::Object(_) => open(split),
+        });
         self.usable(calls, files).unwrap_or_default()
     }
 
@@ -305,6 +316,7 @@ impl Image {
     }
 
     /// Frees what was read. The files stay open, since they may be deleted or out of reach by now.
+    /// Only `.dwo` files are closed, of which there may be thousands.
     pub fn unload(&mut self) {
         self.symbols = None;
         self.stubs = None;

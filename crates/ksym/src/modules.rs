@@ -355,13 +355,13 @@ impl Modules {
         loaded.sort_unstable_by_key(|slot| slot.last_used);
         for slot in loaded {
             let held = slot.footprint;
-            if excess.tables > 0 {
+            if excess.tables > 0 && held.tables > 0 {
                 slot.image().into_iter().for_each(Image::unload);
                 limit.note_unloaded(held.tables);
                 excess.tables = excess.tables.saturating_sub(held.tables);
             } else if excess.caches > 0 {
                 slot.image().into_iter().for_each(Image::clear_caches);
-            } else {
+            } else if excess.tables == 0 {
                 break;
             }
             excess.caches = excess.caches.saturating_sub(held.caches);

@@ -8,13 +8,21 @@ use super::lines;
 use super::units::Units;
 use crate::elf::Elf;
 
-/// How many ranges back to look for one that encloses a smaller one.
-const MAX_NESTING: usize = 8;
+/// How many of the units that claim one address are asked about it.
+const MAX_CLAIMS: usize = 8;
 const FUNCTION_ALIGNMENT: u64 = 16;
 
-/// Ranges of code, sorted, each with its unit's offset.
+/// Ranges of code, sorted by their starts. They overlap where the linker kept one of several copies.
 #[derive(Default)]
-struct UnitRanges(Vec<(Range<u64>, usize)>);
+struct UnitRanges(Vec<UnitRange>);
+
+struct UnitRange {
+    code: Range<u64>,
+    /// Its unit's offset.
+    unit: usize,
+    /// The highest end of this range and of those before it.
+    reach: u64,
+}
 
 pub(super) struct UnitIndex {
     /// From `.debug_aranges`.
@@ -69,7 +77,7 @@ impl UnitIndex {
         let ranges = self
             .unlisted
             .get_or_insert_with(|| read_unlisted(units, &self.listed_units));
-        ranges.units_at(address).collect()
+        ranges.units_at(address).take(MAX_CLAIMS).collect()
     }
 }
 
@@ -126,28 +134,63 @@ impl UnitRanges {
             // Linkers leave the code that they discard at address 0.
             _ if range.start == 0 || range.is_empty() => {}
             // Rust lists each function apart, with only padding between them.
-            Some((last, last_unit))
-                if *last_unit == unit
-                    && [
-                        Some(last.end),
-                        last.end.checked_next_multiple_of(FUNCTION_ALIGNMENT),
-                    ]
-                    .contains(&Some(range.start)) =>
+            Some(UnitRange {
+                code: last,
+                unit: last_unit,
+                ..
+            }) if *last_unit == unit
+                && [
+                    Some(last.end),
+                    last.end.checked_next_multiple_of(FUNCTION_ALIGNMENT),
+                ]
+                .contains(&Some(range.start)) =>
             {
                 last.end = range.end;
             }
-            _ => self.0.push((range, unit)),
+            _ => self.0.push(UnitRange {
+                code: range,
+                unit,
+                reach: 0,
+            }),
         }
     }
 
     fn sort(&mut self) {
-        self.0.sort_by_key(|(range, _)| range.start);
+        self.0.sort_by_key(|range| range.code.start);
         self.0.shrink_to_fit();
+        let mut reach = 0;
+        for range in &mut self.0 {
+            reach = range.code.end.max(reach);
+            range.reach = reach;
+        }
     }
 
     fn units_at(&self, address: u64) -> impl Iterator<Item = usize> {
-        let after = self.0.partition_point(|(range, _)| range.start <= address);
-        let nearest = self.0[..after].iter().rev().take(MAX_NESTING);
-        nearest.filter_map(move |(range, unit)| range.contains(&address).then_some(*unit))
+        let after = self.0.partition_point(|range| range.code.start <= address);
+        let nearest_first = self.0[..after].iter().rev();
+        nearest_first
+            .take_while(move |range| range.reach > address)
+            .filter_map(move |range| range.code.contains(&address).then_some(range.unit))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::UnitRanges;
+
+    #[test]
+    fn many_copies_of_one_function_do_not_hide_the_unit_of_the_next() {
+        let mut ranges = UnitRanges::default();
+        ranges.add(0x100..0x110, 0);
+        ranges.add(0x110..0x120, 0);
+        (1..50).for_each(|unit| ranges.add(0x100..0x110, unit));
+        ranges.add(0x200..0x210, 50);
+        ranges.sort();
+        let units = |address| Vec::from_iter(ranges.units_at(address));
+        assert_eq!(units(0x100).len(), 50);
+        assert_eq!(
+            [0x118, 0x120, 0x200].map(units),
+            [vec![0], vec![], vec![50]]
+        );
     }
 }

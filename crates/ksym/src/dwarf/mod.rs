@@ -81,7 +81,7 @@ impl DebugInfo {
     /// An estimate. What is parsed takes about as much as the blocks that it was read from.
     pub fn held_bytes(&self) -> usize {
         self.with_dependent(|_, tables| {
-            let sections = tables.sections.iter();
+            let sections = tables.sections.iter().chain(&tables.split_units.sections);
             let blocks: usize = sections.map(|it| it.footprint().total()).sum();
             2 * blocks + tables.index.held_bytes()
         })

@@ -9,7 +9,7 @@ use gimli::{Dwarf, DwarfPackage, DwoId, Error};
 
 use super::Store;
 use super::units::{Holder, Unit};
-use crate::elf::{Elf, Reader};
+use crate::elf::{Elf, Reader, Section};
 
 /// A file that holds the rest of a split unit.
 pub(crate) enum Split<'a> {
@@ -19,12 +19,14 @@ pub(crate) enum Split<'a> {
     Object(&'a Path),
 }
 
-pub(crate) type OpenSplit<'a> = &'a dyn Fn(Split<'_>) -> Option<Elf>;
+pub(crate) type OpenSplit<'a> = &'a dyn Fn(Split<'_>) -> Option<Arc<Elf>>;
 
 #[derive(Default)]
 pub(super) struct SplitUnits<'a> {
     /// The module's package, once it has been looked for.
     package: Option<Option<Box<DwarfPackage<Reader<'a>>>>>,
+    /// Those of the package and of the objects.
+    pub sections: Vec<&'a Section>,
 }
 
 impl<'a> SplitUnits<'a> {
@@ -41,7 +43,11 @@ impl<'a> SplitUnits<'a> {
         let package = self.package.get_or_insert_with(|| {
             let elf = open(Split::Package)?;
             let empty = store.load(&elf, None).ok()?.reader();
-            let load = |id: gimli::SectionId| Ok(store.load(&elf, id.dwo_name())?.reader());
+            let load = |id: gimli::SectionId| {
+                let section = store.load(&elf, id.dwo_name())?;
+                self.sections.push(section);
+                Ok(section.reader())
+            };
             DwarfPackage::load::<_, Error>(load, empty)
                 .ok()
                 .map(Box::new)
@@ -49,7 +55,9 @@ impl<'a> SplitUnits<'a> {
         let packaged = package
             .as_ref()
             .and_then(|package| package.find_cu(id, &skeleton.sections).ok()?);
-        let Some(sections) = packaged.or_else(|| in_object(store, skeleton, id, open)) else {
+        let Some(sections) =
+            packaged.or_else(|| in_object(store, skeleton, id, open, &mut self.sections))
+        else {
             return Ok(None);
         };
         let Some(header) = sections.units().next()? else {
@@ -70,6 +78,7 @@ fn in_object<'a>(
     skeleton: &Unit<'a>,
     id: DwoId,
     open: OpenSplit<'_>,
+    loaded: &mut Vec<&'a Section>,
 ) -> Option<Dwarf<Reader<'a>>> {
     let unit = skeleton.as_ref();
     let name = unit.attr_string(unit.dwo_name().ok()??).ok()?;
@@ -78,7 +87,11 @@ fn in_object<'a>(
         path.push(OsStr::from_bytes(&part.bytes().ok()?));
     }
     let elf = open(Split::Object(&path))?;
-    let mut sections = Dwarf::load(|id| store.reader(&elf, id, id.dwo_name())).ok()?;
+    let mut sections = Dwarf::load(|id| {
+        let reader = store.reader(&elf, id, id.dwo_name());
+        reader.inspect(|reader| loaded.push(reader.section))
+    })
+    .ok()?;
     let found = sections.unit(sections.units().next().ok()??).ok()?.dwo_id;
     sections.make_dwo(&skeleton.sections);
     (found == Some(id)).then_some(sections)
