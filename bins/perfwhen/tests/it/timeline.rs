@@ -247,6 +247,8 @@ const UNDER_A_QUOTA: &str = r#"
     cp /bin/sh limited
     $PERFWHEN record -q --sched -a -- timeout 1 taskset -c 0 \
         ./limited -c "echo \$\$ >$group/cgroup.procs; while :; do :; done" || [ $? = 124 ]
+    # The kernel adds a period's throttled time when the period ends.
+    sleep 0.15
     cat $group/cpu.stat
 "#;
 
