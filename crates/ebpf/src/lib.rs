@@ -34,7 +34,7 @@ pub mod simulate;
 mod sys;
 
 pub use build::{Block, Builder, Int, KernelStruct, Place, Span, Target, Test, Value, Var};
-pub use build::{THREAD_POINTER, UserRegisters};
+pub use build::{PF_EXITING, PF_NO_USER_CODE, THREAD_POINTER, UserRegisters};
 pub use compile::Code;
 pub use error::Error;
 pub use helper::Helper;

@@ -31,8 +31,6 @@ pub const IRQ_EVENTS: &[&str] = &[
 ];
 
 const DEFAULT_RATE: Rate = Rate::Frequency(4000);
-/// The kernel's `PROC_PID_INIT_INO`.
-const INITIAL_PID_NAMESPACE: &str = "pid:[4026531836]";
 const NANOSECONDS: u64 = 1_000_000_000;
 /// The kernel runs no timer faster.
 const FASTEST_CLOCK_HZ: u64 = 100_000;
@@ -300,8 +298,7 @@ impl Planner<'_> {
         self.configure_stacks(&mut stream.sampling);
         self.streams.push(stream);
         // The tracepoint names tasks by their ids in the initial pid namespace.
-        let namespace = std::fs::read_link("/proc/self/ns/pid");
-        if namespace.is_ok_and(|it| it.as_os_str() == INITIAL_PID_NAMESPACE)
+        if session::bpf::in_first_pid_namespace()
             && let Ok(event) = self.named("sched:sched_wakeup")
         {
             let mut stream = self.stream(event, Role::WakeUps);

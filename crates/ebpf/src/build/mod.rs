@@ -9,7 +9,7 @@ mod value;
 use std::sync::Arc;
 
 pub use self::kernel::KernelStruct;
-pub use self::task::{THREAD_POINTER, UserRegisters};
+pub use self::task::{PF_EXITING, PF_NO_USER_CODE, THREAD_POINTER, UserRegisters};
 pub use self::value::{Int, Place, Span, Target, Test, Value, Var};
 use crate::btf::Btf;
 use crate::compile::{

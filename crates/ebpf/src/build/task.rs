@@ -5,6 +5,11 @@ use crate::Helper;
 
 const MAX_CGROUP_DEPTH: u32 = 16;
 
+/// In `task_struct.flags`: it runs only kernel code, for the kernel or for io_uring.
+pub const PF_NO_USER_CODE: u64 = 0x0020_0000 | 0x10;
+/// In `task_struct.flags`: it has begun to exit.
+pub const PF_EXITING: u64 = 4;
+
 /// The path in `struct task_struct` to the address of the thread's local storage.
 pub const THREAD_POINTER: &str = match cfg!(target_arch = "aarch64") {
     true => "thread.uw.tp_value",
@@ -47,6 +52,13 @@ impl Builder<'_> {
             0.into(),
         ];
         self.call(Helper::GetTaskStack, arguments);
+    }
+
+    /// The `struct pid_namespace` of the current task.
+    pub fn current_pid_namespace(&mut self) -> KernelStruct {
+        let task = self.current_task();
+        let pid = self.pointee(task, "thread_pid", "pid");
+        self.pid_namespace(pid)
     }
 
     /// The number of the task's `struct pid` at `path`, in the pid namespace whose address is in

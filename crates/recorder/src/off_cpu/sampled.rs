@@ -24,9 +24,10 @@ pub(crate) struct SampledWaits<'a> {
     writer: WaitWriter<'a>,
     /// By thread and class of length.
     chosen: FxHashMap<(u64, u64), Chosen>,
-    /// The threads whose last wait has been reported since sampling began to stop.
-    woke_late: FxHashSet<u64>,
-    is_paused: bool,
+    /// The threads whose last wait, and whose last batches, have been written since sampling began
+    /// to stop. A thread may report them just as the survey finds them.
+    has_last_wait: FxHashSet<u64>,
+    has_last_batches: FxHashSet<u64>,
     /// Where the file ends, if that is before sampling does.
     cut_ns: Option<u64>,
     chain: Vec<u64>,
@@ -37,15 +38,16 @@ impl<'a> SampledWaits<'a> {
         Self {
             writer,
             chosen: FxHashMap::default(),
-            woke_late: FxHashSet::default(),
-            is_paused: false,
+            has_last_wait: FxHashSet::default(),
+            has_last_batches: FxHashSet::default(),
             cut_ns: None,
             chain: Vec::new(),
         }
     }
 
     pub fn resume(&mut self) {
-        self.is_paused = false;
+        self.has_last_wait.clear();
+        self.has_last_batches.clear();
     }
 
     /// Leaves out the time after `time_ns`. Later reports still tell of waits that began before.
@@ -80,6 +82,9 @@ impl<'a> SampledWaits<'a> {
             ..SampleId::default()
         };
         if message == message::ALL_BATCHES {
+            if late_ns > 0 && !self.has_last_batches.insert(thread) {
+                return Ok(());
+            }
             let batches = Thread::from_bytes(sample.raw()).map(|it| it.batches);
             return self.write_batches(thread, id, batches.iter().flatten(), sink);
         }
@@ -92,8 +97,7 @@ impl<'a> SampledWaits<'a> {
         }
         let cpu = Some(report.cpu as u32);
         if message == message::WAIT {
-            // Once the survey's waits are written, this is one of those.
-            if late_ns > 0 && (self.is_paused || !self.woke_late.insert(thread)) {
+            if late_ns > 0 && !self.has_last_wait.insert(thread) {
                 return Ok(());
             }
             let id = SampleId { cpu, ..id };
@@ -114,7 +118,6 @@ impl<'a> SampledWaits<'a> {
 
     /// Sampling has stopped. Writes the waits and the batches that were open then.
     pub fn pause<W: Write>(&mut self, last: &LastWaits, sink: &mut Sink<W>) -> Result<(), Error> {
-        self.is_paused = true;
         for Surveyed { state, user } in &last.threads {
             let task = state.task();
             let id = SampleId {
@@ -124,15 +127,17 @@ impl<'a> SampledWaits<'a> {
                 cpu: Some(state.cpu as u32),
                 ..SampleId::default()
             };
-            self.write_batches(state.thread, id, &state.batches, sink)?;
-            if state.length_ns > 0 && !self.woke_late.contains(&state.thread) {
+            let has_batches = state.batches.iter().any(|&it| Batch(it).count() > 0);
+            if has_batches && self.has_last_batches.insert(state.thread) {
+                self.write_batches(state.thread, id, &state.batches, sink)?;
+            }
+            if state.length_ns > 0 && self.has_last_wait.insert(state.thread) {
                 let kernel = state.kernel_stack.split(|&address| address == 0).next();
                 let kernel = kernel.unwrap_or_default();
                 sink.chain_of_copy(task, last.end_ns, kernel, user.as_ref(), &mut self.chain);
                 self.write_wait(id, state.length_ns, state.run_queue_ns, sink)?;
             }
         }
-        self.woke_late.clear();
         Ok(())
     }
 

@@ -1,13 +1,9 @@
 //! Which threads are targets, from their births to their deaths.
 
-use ebpf::{Block, Builder, KernelStruct, Place, Value};
+use ebpf::{Block, Builder, KernelStruct, PF_EXITING, PF_NO_USER_CODE, Place, Value};
 
 use super::hook::{Hook, Plan, Targets};
 use super::state::{Thread, activity};
-
-/// `task_struct.flags`: it runs only kernel code, for the kernel or for io_uring.
-const PF_NO_USER_CODE: u64 = 0x0020_0000 | 0x10;
-const PF_EXITING: u64 = 4;
 
 impl Hook<'_> {
     /// Gives `task` a blank state in place of any other. If there is no room, it leaves `failed`.
@@ -85,8 +81,7 @@ pub fn introduce(code: &mut Builder<'_>, plan: Plan<'_>) {
     let task = code.current_task();
     let host_pid = code.member(task, "tgid");
     code.set(globals.host_pid, host_pid);
-    let pid = code.pointee(task, "thread_pid", "pid");
-    let namespace = code.pid_namespace(pid);
+    let namespace = code.current_pid_namespace();
     code.set(globals.pid_namespace, namespace.address);
     let level = code.member(namespace, "level");
     code.set(globals.is_on_host, level.is_zero());

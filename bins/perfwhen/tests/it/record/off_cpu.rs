@@ -190,6 +190,21 @@ fn waits_that_are_open_at_the_size_limit_count() {
 }
 
 #[test]
+fn a_thread_that_io_uring_starts_has_its_time() {
+    require_root!();
+    let bench = Bench::new();
+    let source = "#include <linux/io_uring.h>\n#include <sys/syscall.h>\n#include <unistd.h>\n\
+        int main(void) { struct io_uring_params it = {.flags = IORING_SETUP_SQPOLL, .sq_thread_idle = 1};\n\
+        return syscall(SYS_io_uring_setup, 4, &it) < 0 || usleep(300000); }";
+    let program = testkit::compile_c(bench.0.path(), "ring", source, &[]);
+    require!(Command::new(program).run().code == Some(0), "io_uring");
+    bench.record("--offcpu ./ring");
+    let mut samples = bench.samples();
+    samples.retain(|it| it["pid"] != it["tid"]);
+    assert!(off_cpu_in(&samples, &[]) >= 200, "{samples:?}");
+}
+
+#[test]
 fn threads_that_are_not_followed_get_no_time() {
     require_root!();
     let bench = Bench::new();

@@ -25,7 +25,7 @@ type Emit = fn(&mut Builder<'_>, ProgramPlan<'_>);
 /// In the order of attaching: a thread's death is seen before any state is made for it.
 const TRACEPOINTS: [(&str, Emit); 5] = [
     ("sched_process_exit", targets::exit),
-    ("sched_process_fork", targets::fork),
+    ("task_newtask", targets::fork),
     ("task_rename", targets::rename),
     ("sched_wakeup", scheduler::wake_up),
     ("sched_switch", scheduler::switch),

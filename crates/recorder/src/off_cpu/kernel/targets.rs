@@ -1,23 +1,20 @@
 //! The programs that follow the target's threads, from their births to their deaths.
 
-use ebpf::{Block, Builder, KernelStruct, Place, THREAD_POINTER, UserRegisters, Value, Var};
+use ebpf::{
+    Block, Builder, KernelStruct, PF_EXITING, PF_NO_USER_CODE, Place, THREAD_POINTER,
+    UserRegisters, Value, Var,
+};
 
 use super::scheduler::{empty_batches, end_batches, measure_wait};
 use super::state::Thread;
 use super::{ProgramPlan, Targets};
-
-/// `task_struct.flags`: it runs only kernel code, for the kernel or for io_uring.
-const PF_NO_USER_CODE: u64 = 0x0020_0000 | 0x10;
-const PF_EXITING: u64 = 4;
 
 /// An iterator that gives a state to the threads that exist already.
 pub fn enlist(code: &mut Builder<'_>, plan: ProgramPlan<'_>) {
     let task = code.iterated_task();
     let globals = plan.maps.globals.first(code);
     code.when(globals.pid_namespace.is_zero(), |code| {
-        let reader = code.current_task();
-        let pid = code.pointee(reader, "thread_pid", "pid");
-        let namespace = code.pid_namespace(pid);
+        let namespace = code.current_pid_namespace();
         code.set(globals.pid_namespace, namespace.address);
     });
     let flags = code.member(task, "flags");
@@ -39,14 +36,15 @@ pub fn enlist(code: &mut Builder<'_>, plan: ProgramPlan<'_>) {
     });
 }
 
-/// At `sched_process_fork`. The child waits for a CPU from now on.
+/// At `task_newtask`, which unlike `sched_process_fork` also comes for io_uring's threads. The child
+/// waits for a CPU from now on.
 pub fn fork(code: &mut Builder<'_>, plan: ProgramPlan<'_>) {
-    let child = code.task_argument(1);
+    let child = code.task_argument(0);
     code.block(|code, other| {
         match plan.targets {
             Targets::Tasks { inherit } => {
                 code.leave_if((!inherit).into(), other);
-                let parent = code.task_argument(0);
+                let parent = code.current_task();
                 plan.maps.threads.get(code, parent.address, other);
             }
             _ => {

@@ -117,18 +117,15 @@ fn fill(code: &mut Builder<'_>, kind: EntryKind, entry: Entry<Place>) {
         let value = code.member(task, path);
         code.set(to, value);
     };
-    let task_argument = |code: &mut Builder<'_>, index| {
-        KernelStruct::typed(code.keep(code.argument(index)), "task_struct")
-    };
     let now = code.now_ns();
     code.set(entry.time_ns, now);
     code.set(part(Part::KIND), kind as u32);
 
-    let subject = task_argument(code, usize::from(kind == EntryKind::Switch));
+    let subject = code.task_argument(usize::from(kind == EntryKind::Switch));
     copy_comm(code, entry.subject_comm, subject);
     copy(code, part(Part::SUBJECT_PRIO), subject, "prio");
     let current = if kind == EntryKind::Switch {
-        let next = task_argument(code, 2);
+        let next = code.task_argument(2);
         copy_comm(code, entry.next_comm, next);
         copy(code, part(Part::OTHER_TID), next, "pid");
         copy(code, part(Part::NEXT_PRIO), next, "prio");
