@@ -31,6 +31,8 @@ call_ns() {
     for _ in $(seq "${ROUNDS:-5}"); do
         { sleep 2.5 && echo; } | "$caller" "$1" &
         pid=$!
+        # Until its exec, that process is still a shell.
+        sleep 0.1
         local command=("${@:2}")
         env --default-signal=INT "${command[@]//PID/$pid}" >/dev/null 2>&1 &
         tool=$!
