@@ -115,7 +115,9 @@ impl Delivery {
                 .place(&map, header, self.resolver.symbolizer()),
             _ => {}
         }
-        self.resolver.add(&record, entry.time_ns);
+        if !matches!(record, Record::Lost { count: 1.., .. }) || header.may_lack_side_band() {
+            self.resolver.add(&record, entry.time_ns);
+        }
         let item = Item::Record {
             event_index: entry.event,
             time_ns: entry.time_ns,

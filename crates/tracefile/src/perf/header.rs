@@ -47,6 +47,12 @@ pub struct Header {
 }
 
 impl Header {
+    /// Whether lost records may have told of mappings or tasks. Only perfwhen counts samples apart.
+    pub fn may_lack_side_band(&self) -> bool {
+        let has_lost_others = |losses: Losses| losses.kernel_other > 0 || losses.buffer_other > 0;
+        self.recorder != Recorder::Perfwhen || self.losses.is_some_and(has_lost_others)
+    }
+
     /// Describes a recording of `events` that this process makes, on this machine, from now on.
     pub fn new(events: Vec<EventDesc>) -> Self {
         Self {

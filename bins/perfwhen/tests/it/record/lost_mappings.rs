@@ -49,12 +49,27 @@ const PROGRAM: &str = r#"
     }
 "#;
 
-#[test]
-fn code_that_was_replaced_during_a_loss_never_gets_the_old_name() {
-    require_perf!();
+/// Replaces one library with another, and then stops the recorder while samples go on.
+const LOSES_SAMPLES: &str = r#"
+    #include <dlfcn.h>
+    #include <signal.h>
+    #include <time.h>
+    #include <unistd.h>
+    int main(void) {
+        dlclose(dlopen("./alpha.so", RTLD_NOW));
+        void (*spin)(void) = dlsym(dlopen("./omega.so", RTLD_NOW), "omega");
+        for (int phase = 1; phase <= 2; phase++) {
+            kill(getppid(), phase == 1 ? SIGSTOP : SIGCONT);
+            while (clock() < phase * CLOCKS_PER_SEC / 2) spin();
+        }
+    }
+"#;
+
+/// With `source` as the program `swap`, and the libraries `alpha.so` and `omega.so`.
+fn with_libraries(source: &str) -> Bench {
     let bench = Bench::new();
     let folder = bench.0.path();
-    testkit::compile_c(folder, "swap", PROGRAM, &["-O1", "-pthread"]);
+    testkit::compile_c(folder, "swap", source, &["-O1", "-pthread"]);
     for name in ["alpha", "omega"] {
         let source = format!("void {name}(void) {{ for (volatile int i = 0; i < 300000; i++); }}");
         testkit::compile_c(
@@ -64,6 +79,28 @@ fn code_that_was_replaced_during_a_loss_never_gets_the_old_name() {
             &["-shared", "-fPIC"],
         );
     }
+    bench
+}
+
+#[test]
+fn a_loss_of_samples_alone_costs_no_names() {
+    require_perf!();
+    let bench = with_libraries(LOSES_SAMPLES);
+    let mut record = bench.perfwhen("record -e cpu-clock:u -F 1000 -m 2 ./swap");
+    record.run().exits(0, "samples and 0 other records");
+    let samples = bench.samples();
+    assert!(samples.iter().any(|it| symbols(it) == ["omega"]));
+    assert!(
+        samples
+            .iter()
+            .all(|it| it["stack"][0]["reason"] != "records lost")
+    );
+}
+
+#[test]
+fn code_that_was_replaced_during_a_loss_never_gets_the_old_name() {
+    require_perf!();
+    let bench = with_libraries(PROGRAM);
     for flags in ["-g", "--call-graph dwarf,1024"] {
         let mut record = bench.perfwhen(&format!("record -e cpu-clock:u -F 200 {flags} ./swap"));
         record.run().succeeds();
