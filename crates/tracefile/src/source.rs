@@ -126,6 +126,11 @@ impl Source {
         self.modified
     }
 
+    /// Whether it is compressed in a way that no reader takes.
+    pub fn is_packed(&self) -> bool {
+        packing(&self.start).is_some()
+    }
+
     /// The error for a reader that cannot take this kind.
     pub fn refusal(&self) -> Error {
         Error::NotRecording(match self.kind {
@@ -147,13 +152,21 @@ fn read_start(input: &mut Rest) -> io::Result<Vec<u8>> {
     Ok(start)
 }
 
-fn describe(start: &[u8]) -> String {
+/// The compressor whose output begins with `start`, which has been through gzip once already.
+fn packing(start: &[u8]) -> Option<&'static str> {
     match start {
-        [] => "it is empty".into(),
-        [0x1f, 0x8b, ..] => "it is packed with gzip twice; unpack it first".into(),
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => "it is packed with zstd; unpack it first".into(),
-        [0xfd, b'7', b'z', b'X', b'Z', ..] => "it is packed with xz; unpack it first".into(),
-        _ => format!(
+        [0x1f, 0x8b, ..] => Some("gzip twice"),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => Some("zstd"),
+        [0xfd, b'7', b'z', b'X', b'Z', ..] => Some("xz"),
+        _ => None,
+    }
+}
+
+fn describe(start: &[u8]) -> String {
+    match packing(start) {
+        Some(packing) => format!("it is packed with {packing}; unpack it first"),
+        None if start.is_empty() => "it is empty".into(),
+        None => format!(
             "offset 0 holds \"{}\", which starts neither a perf.data nor a trace.dat",
             start[..start.len().min(8)].escape_ascii()
         ),

@@ -47,6 +47,9 @@ fn every_reading_command_takes_gzip_from_a_file_or_a_pipe() {
     let run = |words| perfwhen_in(folder.path(), words).run();
     run("info cut.gz").exits(1, "gzip data is cut off");
     run("report -i twice.gz").exits(1, "gzip twice");
+    // The time in this header begins with a newline, so that its first line could pass for text.
+    printed("touch -d @1800000010 stacks; gzip -c stacks | gzip >dated.gz");
+    run("report -i dated.gz").exits(1, "gzip twice");
 }
 
 #[test]

@@ -65,6 +65,9 @@ impl Input {
 
     fn folded(self, host: &str, request: &ProfileRequest) -> Result<Profile, ReadError> {
         let refusal = self.source.refusal();
+        if self.source.is_packed() {
+            return Err(ReadError::new(&self.name, refusal));
+        }
         let problem = match folded::read(self.source.into_reader(), host) {
             Ok(_) if request.filter != Filter::default() || request.off_cpu => {
                 ReadProblem::FilteredText
