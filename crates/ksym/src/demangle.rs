@@ -3,6 +3,8 @@
 use std::fmt::{self, Write};
 use std::sync::Arc;
 
+use cpp_demangle::{DemangleOptions, Symbol};
+
 /// A short mangled name can expand exponentially.
 const MAX_NAME_BYTES: usize = 16 << 10;
 
@@ -21,12 +23,24 @@ pub fn demangle(name: &[u8]) -> Arc<str> {
         Err(fmt::Error)
     } else if let Ok(rust) = rustc_demangle::try_demangle(name) {
         write!(readable, "{rust:#}")
-    } else if let Ok(cpp) = cpp_demangle::Symbol::new(name.as_bytes()) {
-        cpp.structured_demangle(&mut readable, &Default::default())
     } else {
-        Err(fmt::Error)
+        write_cpp(name, &mut readable)
     };
     written.map_or_else(|_| name.into(), |()| readable.0.into())
+}
+
+fn write_cpp(name: &str, readable: &mut Bounded) -> fmt::Result {
+    let (symbol, unread) = Symbol::with_tail(name.as_bytes()).map_err(|_| fmt::Error)?;
+    let options = match unread {
+        [] => DemangleOptions::new(),
+        // GCC mangles `enable_if<X<T>::value>` in a signature with a form of `sr` that the library
+        // cannot read. The function's name comes before the signature, and is whole.
+        _ if unread.windows(2).any(|code| code == b"sr") => {
+            DemangleOptions::new().no_params().no_return_type()
+        }
+        _ => return Err(fmt::Error),
+    };
+    symbol.structured_demangle(readable, &options)
 }
 
 /// OCaml writes `caml` before a module's name, `__` for a dot, and `$` with hex for other bytes.
@@ -71,6 +85,15 @@ mod tests {
             ("_ZN3app3run17h0123456789abcdefE.llvm.1234", "app::run"),
             ("_RNvNtCs1234_7mycrate3foo3bar", "mycrate::foo::bar"),
             ("_ZN2ns5Shape4areaEi", "ns::Shape::area(int)"),
+            (
+                "_ZSt9__fill_a1IPbbEN9__gnu_cxx11__enable_ifIXsrSt11__is_scalarIT0_E7__valueEvE6__typeET_S8_RKS4_",
+                "std::__fill_a1<bool*, bool>",
+            ),
+            (
+                "_ZThn8_N5Shape4areaEv",
+                "non-virtual thunk to Shape::area()",
+            ),
+            ("_ZGVbN2v_sin", "_ZGVbN2v_sin"),
             ("memcpy@@GLIBC_2.14", "memcpy"),
             ("camlShop__Cart__total_271", "Shop.Cart.total_271"),
             ("camlShop__$3e$3e$3d_88", "Shop.>>=_88"),
