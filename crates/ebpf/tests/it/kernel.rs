@@ -63,7 +63,7 @@ fn a_typed_tracepoint_counts_in_task_storage_and_an_iterator_reads_that() {
     let storage = TaskStorage::<Seen>::new(Host::Kernel, "seen").unwrap();
 
     let mut code = Builder::with_btf(Host::Kernel, &btf);
-    code.exit_if(code.argument(1).differs(libc::SYS_getsid));
+    code.exit_if(code.argument(1).differs(libc::SYS_getppid));
     let task = code.current_task_typed();
     code.block(|code, missing| {
         let seen = storage.get_or_create(code, task, missing);
@@ -89,14 +89,14 @@ fn a_typed_tracepoint_counts_in_task_storage_and_an_iterator_reads_that() {
     let kind = ProgramType::iterator(&btf, "task").unwrap();
     let lister = Program::load("lister", kind, &code.finish().unwrap()).unwrap();
 
-    let caller = std::thread::Builder::new().name("getsid-caller".into());
+    let caller = std::thread::Builder::new().name("getppid-caller".into());
     let counts = caller.spawn(move || {
-        let call = || _ = rustix::process::getsid(None);
+        let call = || _ = rustix::process::getppid();
         let count = || {
             let mut bytes = Vec::new();
             lister.iterate().unwrap().read_to_end(&mut bytes).unwrap();
             let mut records = bytes.chunks(24);
-            let own = records.find(|seen| seen[8..].starts_with(b"getsid-caller\0"))?;
+            let own = records.find(|seen| seen[8..].starts_with(b"getppid-caller\0"))?;
             Some(u64::from_ne_bytes(own[..8].try_into().unwrap()))
         };
         let before = count();
