@@ -55,7 +55,7 @@ pub use kept::KeptSample;
 pub use options::{Clock, Delay, Exclusions, Precision, RecordOptions, Scheduler, branch_filter};
 pub use outcome::{Error, Notice, Observer, RecordSummary, StopReason};
 pub use planner::{IRQ_EVENTS, SCHED_EVENTS};
-pub use standalone::{StandaloneWriter, excerpt};
+pub use standalone::{Excerpt, StandaloneWriter};
 
 use buffer::Layouts;
 use events::OpenEvents;

@@ -1,6 +1,6 @@
 //! Writes a perf.data that keeps its names without the binaries, also if it is never finished.
 
-use std::io::{self, Cursor, Seek, Write};
+use std::io::{self, Seek, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 
@@ -16,7 +16,7 @@ use super::running::kernel_mmap;
 /// Writes records, and embeds the names and build ids that their stacks need.
 ///
 /// Records and samples go in in time order. A resolver serves one writer, and any number of
-/// [`excerpt`]s. After an error, stop using the writer: what was written stays readable.
+/// [`Excerpt`]s. After an error, stop using the writer: what was written stays readable.
 pub struct StandaloneWriter<W: Write> {
     writer: Writer<W>,
     /// Each event's layout, and one of its ids.
@@ -181,30 +181,48 @@ impl<W: Write> StandaloneWriter<W> {
     }
 }
 
-/// A whole recording of `samples` and of other `records` with their times, each in any order.
-pub fn excerpt<'a>(
-    header: &Header,
-    samples: &[KeptSample],
-    records: impl IntoIterator<Item = (u64, RawRecord<'a>)>,
-    resolver: &mut Resolver,
-) -> io::Result<Vec<u8>> {
-    let mut writer = StandaloneWriter::file(Cursor::new(Vec::new()), header, Compression::None)?;
-    writer.describe_kernel()?;
-    let stacks = samples.iter().map(|sample| &sample.stack);
-    let chunks = resolver.symbolizer().export_apart(stacks);
-    writer.write_names(&chunks, resolver)?;
+/// A recording of samples that were kept, among which other records are put as they come.
+pub struct Excerpt<'a, W: Write> {
+    writer: StandaloneWriter<W>,
+    /// Those that are not yet written, newest first.
+    samples: Vec<&'a KeptSample>,
+}
 
-    let mut samples = Vec::from_iter(samples);
-    samples.sort_by_key(|sample| sample.time_ns());
-    let mut samples = samples.into_iter().peekable();
-    let mut records = Vec::from_iter(records);
-    records.sort_by_key(|(time_ns, _)| *time_ns);
-    for (time_ns, record) in records {
-        while let Some(sample) = samples.next_if(|sample| sample.time_ns() <= time_ns) {
-            writer.write_named(sample.borrowed())?;
-        }
-        writer.write_raw(record)?;
+impl<'a, W: Write + Seek> Excerpt<'a, W> {
+    /// Starts a file in `output`, which is empty. `samples` may be in any order.
+    pub fn start(
+        output: W,
+        header: &Header,
+        samples: &'a [KeptSample],
+        resolver: &mut Resolver,
+    ) -> io::Result<Self> {
+        let mut writer = StandaloneWriter::file(output, header, Compression::None)?;
+        writer.describe_kernel()?;
+        let stacks = samples.iter().map(|sample| &sample.stack);
+        let chunks = resolver.symbolizer().export_apart(stacks);
+        writer.write_names(&chunks, resolver)?;
+        let mut samples = Vec::from_iter(samples);
+        samples.sort_by_key(|sample| sample.time_ns());
+        samples.reverse();
+        Ok(Self { writer, samples })
     }
-    samples.try_for_each(|sample| writer.write_named(sample.borrowed()))?;
-    Ok(writer.writer.finish()?.0.into_inner())
+
+    /// Adds a record, after the samples up to its time. Records must come in time order.
+    pub fn write(&mut self, time_ns: u64, record: RawRecord<'_>) -> io::Result<()> {
+        self.write_samples_until(time_ns)?;
+        self.writer.write_raw(record)
+    }
+
+    /// Completes the recording, and returns the output and the recording's size.
+    pub fn finish(mut self) -> io::Result<(W, u64)> {
+        self.write_samples_until(u64::MAX)?;
+        self.writer.writer.finish()
+    }
+
+    fn write_samples_until(&mut self, time_ns: u64) -> io::Result<()> {
+        while let Some(sample) = self.samples.pop_if(|it| it.time_ns() <= time_ns) {
+            self.writer.write_named(sample.borrowed())?;
+        }
+        Ok(())
+    }
 }

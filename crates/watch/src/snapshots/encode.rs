@@ -1,10 +1,11 @@
 //! Joins a snapshot's hits and incidents with the scheduler's events in one perf.data.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
 use std::io;
 
-use perfring::{Attr, CpuMode, Records, SampleFields, SampleId, SampleType};
-use recorder::KeptSample;
+use perfring::{Attr, CpuMode, RawRecord, SampleFields, SampleId, SampleType};
+use recorder::{Excerpt, KeptSample};
 use recording::tracks::{HIT_EVENT, INCIDENT_EVENT};
 use resolve::Resolver;
 use tracefile::perf::{Blame, BlamedTask, Blob, EventDesc, Header};
@@ -116,13 +117,15 @@ impl Marks {
         self.ends_ns.insert(incident.end_ns);
     }
 
+    /// Writes the snapshot to `file`, which is empty.
     pub fn encode(
         &self,
+        file: &mut File,
         flight: &FlightRecorder,
         histories: &BTreeMap<u32, History>,
         blobs: &[Blob],
         resolver: &mut Resolver,
-    ) -> io::Result<Vec<u8>> {
+    ) -> io::Result<()> {
         let mut events = vec![
             hit_event(HIT_EVENT, true),
             EventDesc {
@@ -152,10 +155,10 @@ impl Marks {
         }));
         header.blobs.extend(StoredCause::blob(&self.causes));
 
-        let named = with_names(flight, histories, &self.ends_ns, resolver);
-        let named = named.map_err(io::Error::other)?;
-        let records = Records::new(&named).map(|record| (flight.time_ns(record), record));
-        recorder::excerpt(&header, &self.samples, records, resolver)
+        let mut excerpt = Excerpt::start(file, &header, &self.samples, resolver)?;
+        let write = |time_ns, record: RawRecord<'_>| excerpt.write(time_ns, record);
+        with_names(flight, histories, &self.ends_ns, resolver, write)?;
+        excerpt.finish().map(drop)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The folder of snapshots: names them, and keeps ours within a size.
 
-use std::fs;
-use std::io::{self, Write};
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -38,18 +38,19 @@ impl Folder {
     }
 
     /// Writes a snapshot whole or not at all, and then deletes our oldest until the rest fit.
-    pub fn save(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        let Some(room) = self.max_bytes.checked_sub(bytes.len() as u64) else {
-            let message = format!(
-                "its {} bytes alone exceed the folder's limit of {}",
-                bytes.len(),
-                self.max_bytes
-            );
-            return Err(io::Error::other(message));
-        };
+    pub fn save(
+        &self,
+        path: &Path,
+        write: impl FnOnce(&mut File) -> io::Result<()>,
+    ) -> io::Result<()> {
         outfile::create_folder(&self.path)?;
         let (mut file, pending) = Pending::create(path, Access::Private)?;
-        file.write_all(bytes)?;
+        write(&mut file)?;
+        let (bytes, limit) = (file.metadata()?.len(), self.max_bytes);
+        let Some(room) = limit.checked_sub(bytes) else {
+            let message = format!("its {bytes} bytes alone exceed the folder's limit of {limit}");
+            return Err(io::Error::other(message));
+        };
         let mut kept_bytes = 0;
         for (old, size) in self.ours()?.into_iter().rev() {
             kept_bytes += size;

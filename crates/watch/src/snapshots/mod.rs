@@ -194,10 +194,10 @@ impl<D: Detail> Snapshots<D> {
         for incident in &open {
             pending.marks.add_incident(incident, resolver);
         }
-        let encoded = pending
-            .marks
-            .encode(&self.flight, &pending.histories, &self.blobs, resolver);
-        let saved = encoded.and_then(|bytes| self.folder.save(&pending.path, &bytes));
+        let saved = self.folder.save(&pending.path, |file| {
+            let marks = &pending.marks;
+            marks.encode(file, &self.flight, &pending.histories, &self.blobs, resolver)
+        });
         let was_failing = std::mem::replace(&mut self.is_failing, saved.is_err());
         if let Err(error) = saved {
             open.into_iter().for_each(|it| it.snapshot = None);

@@ -4,6 +4,7 @@
 //! holds the names of the threads that leave and take a CPU.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 
 use perfring::{Comm, RawRecord, Record, RecordError, Records, Sample, SampleId};
 use resolve::Resolver;
@@ -15,7 +16,8 @@ use super::flight::{FlightRecorder, History};
 /// The id in a record of a task that has been reaped.
 const GONE: u32 = u32::MAX;
 
-/// The records of all `histories` in time order, with a record for each thread's name where it is new.
+/// Gives `write` the records of all `histories` in time order, with a record for each thread's name
+/// where it is new.
 ///
 /// Names are given again after each of `marks_ns`, where an incident may have put an older one.
 pub(super) fn with_names(
@@ -23,14 +25,15 @@ pub(super) fn with_names(
     histories: &BTreeMap<u32, History>,
     marks_ns: &BTreeSet<u64>,
     resolver: &mut Resolver,
-) -> Result<Vec<u8>, RecordError> {
+    mut write: impl FnMut(u64, RawRecord<'_>) -> io::Result<()>,
+) -> io::Result<()> {
     let mut records = Vec::new();
     for history in histories.values() {
-        name_on_one_cpu(flight, history, &mut records)?;
+        name_on_one_cpu(flight, history, &mut records).map_err(io::Error::other)?;
     }
     records.sort_by_key(|it| it.time_ns);
 
-    let mut out = Vec::new();
+    let mut encoded = Vec::new();
     let mut written = FxHashMap::<u32, Vec<u8>>::default();
     let mut marks_ns = marks_ns.iter().peekable();
     for Named {
@@ -43,7 +46,7 @@ pub(super) fn with_names(
             written.clear();
         }
         let id = flight.layout.sample_id(record);
-        let mut set_name = |pid, tid, name: &[u8], out: &mut Vec<u8>| {
+        let mut set_name = |pid, tid, name: &[u8]| {
             if written.get(&tid).is_some_and(|old| old == name) {
                 return Ok(());
             }
@@ -55,11 +58,14 @@ pub(super) fn with_names(
                 name,
                 is_exec: false,
             };
-            flight.layout.encode(&Record::Comm(comm), &id, out)
+            encoded.clear();
+            let result = flight.layout.encode(&Record::Comm(comm), &id, &mut encoded);
+            result.map_err(io::Error::other)?;
+            Records::new(&encoded).try_for_each(|record| write(time_ns, record))
         };
-        match (flight.layout.decode(record)?, id) {
+        match (flight.layout.decode(record).map_err(io::Error::other)?, id) {
             (Record::Comm(comm), _) => {
-                set_name(comm.pid, comm.tid, comm.name, &mut out)?;
+                set_name(comm.pid, comm.tid, comm.name)?;
                 continue;
             }
             // The kernel sends these along with the changes of name.
@@ -75,14 +81,14 @@ pub(super) fn with_names(
                 let name =
                     name.or_else(|| Some(resolver.thread_name(pid, tid, time_ns)?.as_bytes()));
                 if let Some(name) = name {
-                    set_name(pid, tid, name, &mut out)?;
+                    set_name(pid, tid, name)?;
                 }
             }
             _ => {}
         }
-        out.extend_from_slice(record.bytes());
+        write(time_ns, record)?;
     }
-    Ok(out)
+    Ok(())
 }
 
 /// A record, and the name of the thread that ran when it was written.
