@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::time::{Duration, Instant};
 
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;
@@ -11,17 +12,41 @@ const MESSAGE: &[u8] =
 
 struct Allocator;
 
-/// Makes large blocks go back to the system when they are freed, as a run of weeks needs.
-///
-/// Once one has been freed, glibc would put the next in its heap, where they leave resident holes.
-pub fn return_large_blocks() {
-    #[cfg(target_env = "gnu")]
-    for (option, bytes) in [
-        (libc::M_MMAP_THRESHOLD, 512 << 10),
-        (libc::M_TRIM_THRESHOLD, 1 << 20),
-    ] {
-        // SAFETY: it only sets a number, under the allocator's lock.
-        unsafe { libc::mallopt(option, bytes) };
+/// Gives freed memory back to the system, as a run of weeks needs.
+pub struct Trimmer {
+    last: Instant,
+}
+
+impl Trimmer {
+    /// Each time walks through all free blocks.
+    const INTERVAL: Duration = Duration::from_secs(10);
+
+    /// From now on, large blocks go back as soon as they are freed.
+    ///
+    /// Once one has been freed, glibc would put the next in its heap, where they leave resident holes.
+    pub fn start() -> Self {
+        #[cfg(target_env = "gnu")]
+        for (option, bytes) in [
+            (libc::M_MMAP_THRESHOLD, 512 << 10),
+            (libc::M_TRIM_THRESHOLD, 1 << 20),
+        ] {
+            // SAFETY: it only sets a number, under the allocator's lock.
+            unsafe { libc::mallopt(option, bytes) };
+        }
+        let last = Instant::now();
+        Self { last }
+    }
+
+    /// Gives back the holes that a burst of stack copies has left in the heap.
+    pub fn trim_if_due(&mut self) {
+        if self.last.elapsed() >= Self::INTERVAL {
+            self.last = Instant::now();
+            #[cfg(target_env = "gnu")]
+            // SAFETY: it touches only free blocks, under the allocator's lock.
+            unsafe {
+                libc::malloc_trim(0);
+            }
+        }
     }
 }
 

@@ -11,6 +11,7 @@ use super::results::WatchResults;
 use super::usage::Usage;
 use crate::advice::Advise;
 use crate::exit::{Failure, Outcome, Result};
+use crate::memory::Trimmer;
 use crate::signals::{self, Hangup, Signals};
 use crate::ui;
 
@@ -27,7 +28,6 @@ pub fn run<T: Trigger<Error: Advise>, P: Print<T>>(
 where
     Failure: From<T::Error>,
 {
-    crate::memory::return_large_blocks();
     let mut watch = Watch::open(trigger, flags.options()?)?;
     let mut results = WatchResults::appending(&flags.output, printer)?;
     let signals = Signals::install(match results.is_file() {
@@ -67,6 +67,7 @@ fn run_until_stopped<T: Trigger, P: Print<T>>(
     let deadline = duration.and_then(|duration| Instant::now().checked_add(duration));
     signals::end_run_after(duration);
     let mut usage = flags.actions.usage_self.map(Usage::new);
+    let mut trimmer = Trimmer::start();
     let pipe = results.pipe();
     while !watch.is_done() && !results.has_failed() && deadline.is_none_or(|it| Instant::now() < it)
     {
@@ -89,5 +90,6 @@ fn run_until_stopped<T: Trigger, P: Print<T>>(
             results.reopen();
         }
         usage.iter_mut().for_each(Usage::report_if_due);
+        trimmer.trim_if_due();
     }
 }

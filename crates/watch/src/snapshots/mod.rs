@@ -196,7 +196,13 @@ impl<D: Detail> Snapshots<D> {
         }
         let saved = self.folder.save(&pending.path, |file| {
             let marks = &pending.marks;
-            marks.encode(file, &self.flight, &pending.histories, &self.blobs, resolver)
+            marks.encode(
+                file,
+                &self.flight,
+                &pending.histories,
+                &self.blobs,
+                resolver,
+            )
         });
         let was_failing = std::mem::replace(&mut self.is_failing, saved.is_err());
         if let Err(error) = saved {
