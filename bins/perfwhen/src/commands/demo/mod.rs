@@ -22,7 +22,8 @@ const HRTIMER: &[&str] = &[
     "5ms",
     "--call-graph",
     "dwarf",
-    "page_faults > 200",
+    // A virtual machine that has not used its memory yet manages under 200 faults in a tick.
+    "page_faults > 20",
 ];
 
 /// Watch small built-in servers that hiccup. Without root, it shows hrtimer but not why.
