@@ -111,6 +111,16 @@ impl Files {
         } else {
             Links::Follow
         };
+        let open_under = |root: Option<&OwnedFd>| {
+            let file = open::regular(root, &wanted.path, links);
+            self.check(file, wanted, Holder::Nobody)
+        };
+        // A recording's processes have mostly gone, and its files are mostly where they were.
+        if !self.live
+            && let Ok(elf) = open_under(None)
+        {
+            return Ok(elf);
+        }
         // These lead to the very file that is mapped, deleted or not. The first needs privileges.
         let open_link = |name: &str, holder| {
             let link = format!("/proc/{}/{name}", wanted.tasks.first()?);
@@ -125,11 +135,7 @@ impl Files {
         }
         let mut reason = Reason::FileMissing;
         for root in roots(&wanted.tasks) {
-            match self.check(
-                open::regular(root.as_ref(), &wanted.path, links),
-                wanted,
-                Holder::Nobody,
-            ) {
+            match open_under(root.as_ref()) {
                 Ok(elf) => return Ok(elf),
                 Err(cause) if reason == Reason::FileMissing => reason = cause,
                 Err(_) => {}

@@ -311,7 +311,9 @@ impl Processes {
             .get(&task.pid)
             .and_then(|process| Some(process.parent?.0.pid));
         let relatives = [task.tid, task.pid].into_iter().chain(parent);
-        relatives.filter(|_| self.may_be_in_procfs(task)).collect()
+        // A recording's id may be another task's by now anyway, so any `/proc` is as good as ours.
+        let is_usable = self.in_procfs(task) || !self.live && task.is_identified();
+        relatives.filter(|_| is_usable).collect()
     }
 
     /// The JIT code of `task`'s process, up to date for `time_ns`.
