@@ -106,7 +106,9 @@ impl Finder {
 }
 
 fn name_holds(path: &Path, part: &str) -> bool {
-    let name = path.file_name().unwrap_or_default().as_bytes();
+    // This runs for each mapping on the machine, and `Path::file_name` takes far longer.
+    let mut components = path.as_os_str().as_bytes().rsplit(|byte| *byte == b'/');
+    let name = components.next().unwrap_or_default();
     let mut parts = name.windows(part.len());
     parts.any(|it| it.eq_ignore_ascii_case(part.as_bytes()))
 }
