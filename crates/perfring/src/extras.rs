@@ -187,25 +187,3 @@ fn user_stack<'a>(cursor: &mut Cursor<'a>) -> Option<Option<UserStack<'a>>> {
         is_full: used == room,
     }))
 }
-
-impl Sample<'_> {
-    /// A copy of the record without the room that its user stack did not fill, for keeping.
-    pub fn to_compact(&self) -> Vec<u8> {
-        let record = self.record().bytes();
-        let stack = self.extras().ok().and_then(|extras| extras.user_stack);
-        let Some(stack) = stack.filter(|stack| !stack.is_full && !stack.bytes.is_empty()) else {
-            return record.to_vec();
-        };
-        let start = stack.bytes.as_ptr().addr() - record.as_ptr().addr();
-        let room = crate::Words::new(&record[start - 8..start])
-            .get(0)
-            .unwrap_or(0) as usize;
-        // One word stays unused, so that the copy still does not look full.
-        let kept = room.min(stack.bytes.len() / 8 * 8 + 8);
-        let mut compact = [&record[..start + kept], &record[start + room..]].concat();
-        compact[start - 8..start].copy_from_slice(&(kept as u64).to_ne_bytes());
-        let size = compact.len() as u16;
-        compact[6..8].copy_from_slice(&size.to_ne_bytes());
-        compact
-    }
-}

@@ -13,12 +13,12 @@ use crate::snapshots::Snapshots;
 use crate::{Error, Hook, Listener, Report, SnapshotOptions, Totals, Trigger};
 
 /// A watch runs beside the programs that it watches, and sees few stacks.
-const MAX_FILE_BYTES: usize = 24 << 20;
+const MAX_FILE_BYTES: usize = 20 << 20;
 
 /// What a watch does around its trigger.
 #[derive(Debug, Default)]
 pub struct WatchOptions {
-    /// Where names come from. Its `max_file_bytes` is 24 MB by default.
+    /// Where names come from. Its `max_file_bytes` is 20 MB by default.
     pub symbols: ksym::Options,
     /// Keeps a profile that is fit to be the main result, and not just enough for a summary.
     pub whole_profile: bool,
