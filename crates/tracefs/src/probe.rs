@@ -6,6 +6,7 @@
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::str::FromStr;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use crate::field::is_identifier_character;
 use crate::{Error, Format, Tracefs};
@@ -51,6 +52,22 @@ pub struct Probe {
     pub place: String,
     /// Fetch arguments, such as `fd=$arg1:s32 path=+0($arg2):ustring`.
     pub arguments: String,
+}
+
+impl Probe {
+    fn letter(&self) -> char {
+        if self.on_return { 'r' } else { 'p' }
+    }
+
+    fn body(&self) -> String {
+        format!("{} {}", self.place, self.arguments)
+    }
+
+    fn refused(&self, reason: String) -> Error {
+        let (letter, body) = (self.letter(), self.body());
+        let definition = format!("{letter}:{} {}", self.name, body.trim_end());
+        Error::Probe { definition, reason }
+    }
 }
 
 impl FromStr for Probe {
@@ -110,21 +127,35 @@ impl ProbeGroup {
 
     /// Adds `probe`, and returns the format of the tracepoint that it became.
     pub fn add(&mut self, probe: &Probe) -> Result<Format, Error> {
+        Ok(self.add_guarded(probe, |_, _| Ok(()))?.0)
+    }
+
+    /// As [`add`](Self::add). First `guard` gets a file and the line that removes the probe when
+    /// it is written there, so that the probe never exists without someone to remove it.
+    pub fn add_guarded<G>(
+        &mut self,
+        probe: &Probe,
+        guard: impl FnOnce(&File, &[u8]) -> io::Result<G>,
+    ) -> Result<(Format, G), Error> {
         let _turn = self.take_turn()?;
         let group = match &self.claim {
             Some((group, _)) => group.clone(),
-            None => self.unused("", &format!("{GROUP_PREFIX}{}", std::process::id())),
+            None => self.unused("", &new_group_name()),
         };
         // The kernel would merge two probes of one name into one event.
         let name = self.unused(&group, &event_name(&probe.name));
         let event = format!("{group}/{name}");
+        let guard = self
+            .control(probe.kind)
+            .and_then(|file| guard(&file, format!("-:{event}\n").as_bytes()))
+            .map_err(|cause| self.refusal(&event, probe, cause))?;
         self.define(&event, probe)?;
         self.added.push((probe.kind, event));
         if self.claim.is_none() {
             let folder = self.lock(&format!("events/{group}"))?;
             self.claim = Some((group.clone(), folder));
         }
-        self.tracefs.format(&group, &name)
+        Ok((self.tracefs.format(&group, &name)?, guard))
     }
 
     /// Makes the tracepoint `format`, which [`add`](Self::add) gave, fire at `probe` as well.
@@ -135,26 +166,26 @@ impl ProbeGroup {
     }
 
     fn define(&self, event: &str, probe: &Probe) -> Result<(), Error> {
-        let letter = if probe.on_return { 'r' } else { 'p' };
-        let body = format!("{} {}", probe.place, probe.arguments);
-        let refused = |reason| Error::Probe {
-            definition: format!("{letter}:{} {}", probe.name, body.trim_end()),
-            reason,
-        };
+        let body = probe.body();
         // A line break would start a second command, and `#` a comment.
         if body.contains(|it: char| it.is_control() || it == '#') || probe.place.contains(' ') {
             let reason = "the kernel takes no `#` or control code in it, nor a space in a path";
-            return Err(refused(reason.into()));
+            return Err(probe.refused(reason.into()));
         }
         let calls = match probe.kind {
             ProbeKind::Kernel if probe.on_return => MOST_CALLS,
             _ => "",
         };
-        let written = self.command(probe.kind, &format!("{letter}{calls}:{event} {body}"));
-        written.map_err(|cause| match self.unavailable(probe.kind, &cause) {
+        let line = format!("{}{calls}:{event} {body}", probe.letter());
+        let written = self.command(probe.kind, &line);
+        written.map_err(|cause| self.refusal(event, probe, cause))
+    }
+
+    fn refusal(&self, event: &str, probe: &Probe, cause: io::Error) -> Error {
+        match self.unavailable(probe.kind, &cause) {
             Some(reason) => Error::NoProbes(reason),
-            None => refused(self.logged_reason(event).unwrap_or(cause.to_string())),
-        })
+            None => probe.refused(self.logged_reason(event).unwrap_or(cause.to_string())),
+        }
     }
 
     /// Keeps other runs from sweeping between a group's birth and its lock.
@@ -202,10 +233,14 @@ impl ProbeGroup {
     }
 
     fn command(&self, kind: ProbeKind, line: &str) -> io::Result<()> {
+        self.control(kind)?
+            .write_all(format!("{line}\n").as_bytes())
+    }
+
+    fn control(&self, kind: ProbeKind) -> io::Result<File> {
         // Truncating this file would remove everybody's probes.
         let path = self.tracefs.root().join(kind.control_file());
-        let mut control = File::options().append(true).open(path)?;
-        control.write_all(format!("{line}\n").as_bytes())
+        File::options().append(true).open(path)
     }
 
     fn unavailable(&self, kind: ProbeKind, cause: &io::Error) -> Option<&'static str> {
@@ -232,6 +267,16 @@ impl Drop for ProbeGroup {
         for (kind, event) in &self.added {
             self.remove(*kind, event);
         }
+    }
+}
+
+/// Never the same twice in a process, since the guard of an earlier probe may still be at work.
+fn new_group_name() -> String {
+    static ISSUED: AtomicU32 = AtomicU32::new(0);
+    let pid = std::process::id();
+    match ISSUED.fetch_add(1, Ordering::Relaxed) {
+        0 => format!("{GROUP_PREFIX}{pid}"),
+        earlier => format!("{GROUP_PREFIX}{pid}_{}", earlier + 1),
     }
 }
 

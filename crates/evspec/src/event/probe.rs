@@ -7,7 +7,6 @@
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
-use std::fs::File;
 use std::io::PipeWriter;
 use std::os::fd::AsFd;
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -103,13 +102,9 @@ impl Probe {
         }
         let tracefs = Tracefs::find()?;
         let mut group = ProbeGroup::new(&tracefs)?;
-        let format = group.add(self.definition())?;
-        let path = tracefs.root().join(format!("{}_events", self.pmu_name()));
-        let removal = format!("-:{}/{}\n", format.system, format.name);
-        let control = File::options().append(true).open(&path);
-        let remover =
-            control.and_then(|file| forks::write_on_close(file.as_fd(), removal.as_bytes()));
-        let remover = remover.map_err(Error::file(&path))?;
+        let (format, remover) = group.add_guarded(self.definition(), |control, removal| {
+            forks::write_on_close(control.as_fd(), removal)
+        })?;
         for definition in &self.definitions[1..] {
             group.add_site(&format, definition)?;
         }

@@ -73,11 +73,19 @@ fn probes_go_with_their_group_and_dead_groups_are_swept() {
     control
         .write_all(b"p:perfwhen_1/left /bin/sh:0x1000\n")
         .unwrap();
-    // The same pid, as from another pid namespace.
     let mut second = ProbeGroup::new(&tracefs).unwrap();
     assert!(!has("perfwhen_1") && has(&format.system));
-    let other = second.add(&probe("").unwrap()).unwrap();
-    assert_ne!(other.system, format.system);
+    // The same pid in another pid namespace has taken our next name.
+    let taken = format!("{}_2", format.system);
+    let foreign = format!("p:{taken}/foreign /bin/sh:0x1000\n");
+    control.write_all(foreign.as_bytes()).unwrap();
+    let guard = |_: &File, removal: &[u8]| Ok((removal.to_vec(), has(&format!("{taken}_2"))));
+    let (other, (removal, existed)) = second.add_guarded(&probe("").unwrap(), guard).unwrap();
+    assert_eq!(other.system, format!("{taken}_2"));
+    assert_eq!(removal, format!("-:{}/my_probe\n", other.system).as_bytes());
+    assert!(!existed, "a SIGKILL would have left the probe behind");
+    ProbeGroup::new(&tracefs).unwrap();
+    assert!(!has(&taken));
 
     drop(first);
     assert!(!has(&format.system) && has(&other.system));
