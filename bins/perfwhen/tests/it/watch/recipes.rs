@@ -53,7 +53,9 @@ fn a_long_loop_in_the_kernel() {
 #[test]
 fn a_page_fault_storm() {
     let lab = root_lab!();
-    let hits = hits(&lab, "A page-fault storm", "fifo=90 spin=200", "faults=400");
+    // The first tick also counts the faults of whatever had the CPU before.
+    let calm = "name=starting fifo=90 spin=25 name=calm spin=200";
+    let hits = hits(&lab, "A page-fault storm", calm, "faults=400");
     assert_most(&hits, 3, |hit| {
         count_in(std::slice::from_ref(hit), "main") == 1
             && number(&hit["counts"], "page_faults") > 200
