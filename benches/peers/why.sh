@@ -75,7 +75,8 @@ delays=$(perfwhen why --json -- sh -c 'exec scenes mutex 4 >/dev/null' |
     jq '.now_us / 1000 - (.start_unix_ns + .end_ns - .start_ns) / 1e6')
 limit "why, from a stall's end to the pipe, worst" "<= 200" ms "$(sort -g <<<"$delays" | tail -n 1)"
 
-env --default-signal=INT perfwhen why -a -o /dev/null &
+# A stall would load symbols at some chance moment, and hide whether the forks leave anything behind.
+env --default-signal=INT perfwhen why -a --than 1000s -o /dev/null &
 pid=$!
 storm() { timeout "$1" sh -c 'while :; do /bin/true; done' || true; }
 storm 6
