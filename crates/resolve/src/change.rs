@@ -1,6 +1,6 @@
 //! What a side-band record changes, in a form that can wait for its turn.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 
@@ -19,16 +19,17 @@ pub(crate) enum Change {
 }
 
 impl Change {
-    /// `None` for a record that changes no name.
+    /// `None` for a record that changes no name. `buffer` gives room for a path.
     #[inline]
-    pub fn of(record: &Record<'_>) -> Option<Self> {
+    pub fn of(record: &Record<'_>, buffer: impl FnOnce() -> OsString) -> Option<Self> {
         let task = |pid, tid| Task { pid, tid };
+        let mapping = |map| mapping(map, buffer());
         Some(match *record {
-            Record::Mmap(map) => match map.mode {
+            Record::Mmap(ref map) => match map.mode {
                 CpuMode::GuestKernel | CpuMode::GuestUser => return None,
-                CpuMode::Kernel => Self::MapKernel(mapping(&map)),
-                _ if map.pid == u32::MAX => Self::MapKernel(mapping(&map)),
-                _ if map.executable => Self::Map(task(map.pid, map.tid), mapping(&map)),
+                CpuMode::Kernel => Self::MapKernel(mapping(map)),
+                _ if map.pid == u32::MAX => Self::MapKernel(mapping(map)),
+                _ if map.executable => Self::Map(task(map.pid, map.tid), mapping(map)),
                 _ => return None,
             },
             Record::Comm(comm) if comm.is_exec => {
@@ -80,12 +81,14 @@ impl Change {
     }
 }
 
-fn mapping(map: &Mmap<'_>) -> Mapping {
+fn mapping(map: &Mmap<'_>, mut path: OsString) -> Mapping {
+    path.clear();
+    path.push(OsStr::from_bytes(map.path));
     Mapping {
         start: map.start,
         len: map.len,
         file_offset: map.file_offset,
-        path: OsStr::from_bytes(map.path).into(),
+        path: path.into(),
         identity: match map.file {
             FileId::Unknown | FileId::Inode { inode: 0, .. } => Identity::Unknown,
             FileId::Inode {

@@ -141,11 +141,18 @@ impl Resolver {
             }
             // Other recorders keep samples and mappings in one ring, and cannot say which they lost.
             (Record::Lost { .. }, None) => symbolizer.suspect_loss(time_ns),
-            (_, queue) => match (Change::of(record), queue) {
-                (Some(change), Some(queue)) => queue.push(change, time_ns, symbolizer),
-                (Some(change), None) if !self.is_in_gap => change.apply(symbolizer, time_ns),
-                _ => {}
-            },
+            (_, Some(queue)) => {
+                if let Some(change) = Change::of(record, || queue.spare_path()) {
+                    queue.push(change, time_ns, symbolizer);
+                }
+            }
+            (_, None) => {
+                if let Some(change) =
+                    Change::of(record, Default::default).filter(|_| !self.is_in_gap)
+                {
+                    change.apply(symbolizer, time_ns);
+                }
+            }
         }
     }
 

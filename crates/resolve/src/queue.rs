@@ -4,6 +4,7 @@
 //! already exited without a sample. Those are skipped.
 
 use std::collections::VecDeque;
+use std::ffi::OsString;
 
 use ksym::Symbolizer;
 use rustc_hash::FxHashMap;
@@ -14,6 +15,8 @@ use crate::change::Change;
 const MAX_CHANGES: usize = 1 << 18;
 /// Forgetting a process only costs the saving.
 const MAX_PROCESSES: usize = 8192;
+/// About as many mappings as one read of the rings brings.
+const MAX_SPARE_PATHS: usize = 4096;
 
 /// What the queued changes say about one pid.
 #[derive(Clone, Copy, Default)]
@@ -30,6 +33,8 @@ pub(crate) struct Queue {
     changes: VecDeque<(u64, Change)>,
     is_unsorted: bool,
     lifetimes: FxHashMap<u32, Lifetime>,
+    /// The buffers of skipped mappings, since allocating each anew would be a good part of the work.
+    spare_paths: Vec<OsString>,
 }
 
 impl Queue {
@@ -60,6 +65,10 @@ impl Queue {
         }
     }
 
+    pub fn spare_path(&mut self) -> OsString {
+        self.spare_paths.pop().unwrap_or_default()
+    }
+
     pub fn keep_mappings_of(&mut self, pid: u32) {
         self.lifetime(pid).is_needed = true;
     }
@@ -70,6 +79,10 @@ impl Queue {
         while let Some((time_ns, change)) = self.changes.pop_front_if(|it| it.0 <= until_ns) {
             if !self.is_needless(&change, time_ns) {
                 change.apply(symbolizer, time_ns);
+            } else if let Change::Map(_, mapping) = change
+                && self.spare_paths.len() < MAX_SPARE_PATHS
+            {
+                self.spare_paths.push(mapping.path.into());
             }
         }
     }
