@@ -236,14 +236,16 @@ fn a_capture_needs_no_temporary_file() {
     );
 }
 
-/// Spins for a second on CPU 0 with a fifth of it, and prints the cgroup's statistics.
+/// Spins for a second on CPU 0 with 5 ms of each 25, and prints the cgroup's statistics.
 const UNDER_A_QUOTA: &str = r#"
     if [ -e /sys/fs/cgroup/cpu/cpu.cfs_quota_us ]; then
-        group=/sys/fs/cgroup/cpu/perfwhen-quota-$$ limit=cpu.cfs_quota_us
+        group=/sys/fs/cgroup/cpu/perfwhen-quota-$$
+        limit() { echo 25000 >$group/cpu.cfs_period_us && echo 5000 >$group/cpu.cfs_quota_us; }
     else
-        group=/sys/fs/cgroup/perfwhen-quota-$$ limit=cpu.max
+        group=/sys/fs/cgroup/perfwhen-quota-$$
+        limit() { echo 5000 25000 >$group/cpu.max; }
     fi
-    mkdir $group 2>/dev/null && trap 'rmdir $group' EXIT && echo 20000 >$group/$limit || exit 0
+    mkdir $group 2>/dev/null && trap 'rmdir $group' EXIT && limit || exit 0
     cp /bin/sh limited
     $PERFWHEN record -q --sched -a -- timeout 1 taskset -c 0 \
         ./limited -c "echo \$\$ >$group/cgroup.procs; while :; do :; done" || [ $? = 124 ]
@@ -280,11 +282,15 @@ fn time_under_a_quota_is_throttled_and_no_wait() {
         number(task, "wait_ns") < others_ns + 20 * MS,
         "{task} {cpu}"
     );
-    // The last period is cut short, and an untraced switch hides the one that it falls in.
-    let missed_ns = 100 * MS * (1 + u64::from(number(cpu, "unknown_ns") > MS));
+    // The last period is cut short, and each switch that the kernel did not log can hide another.
+    let gaps = summary.stderr.split_once("switches are missing in ");
+    let gaps: u64 = gaps.map_or(0, |(_, rest)| {
+        rest.split(' ').next().unwrap().parse().unwrap()
+    });
+    let missed_ns = 25 * MS * (1 + gaps) + 50 * MS;
     assert!(
         throttled_ns < kernels_ns + 50 * MS && throttled_ns + others_ns + missed_ns > kernels_ns,
-        "{task} {cpu} {statistics}"
+        "{task} {cpu} {gaps} gaps {statistics}"
     );
     assert_eq!(
         run("timeline --summary --comm limited")
