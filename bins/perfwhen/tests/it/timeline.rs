@@ -55,6 +55,15 @@ pub fn assert_times_add_up(summary: &Ran) {
     }
 }
 
+/// Where switches are missing, any task may have run.
+fn unknown_ns(summary: &Ran) -> u64 {
+    let cpus = summary.json("cpu");
+    match summary.stderr.contains("switches are missing") {
+        true => cpus.iter().map(|cpu| number(cpu, "unknown_ns")).sum(),
+        false => 0,
+    }
+}
+
 /// Other tests' nappers may be in a recording of whole CPUs; the one that it holds whole ran longest.
 #[track_caller]
 fn napper(summary: &Ran) -> Value {
@@ -63,8 +72,9 @@ fn napper(summary: &Ran) -> Value {
     let task = tasks
         .find(|task| task["comm"] == "napper")
         .expect("a napper ran");
+    let run_ns = number(&task, "run_ns");
     assert!(
-        (80 * MS..400 * MS).contains(&number(&task, "run_ns")),
+        run_ns + unknown_ns(summary) >= 80 * MS && (40 * MS..400 * MS).contains(&run_ns),
         "{task}"
     );
     assert!(number(&task, "switches") >= 20, "{task}");
@@ -122,11 +132,7 @@ fn run_times_agree_with_perf_sched_timehist() {
         .1;
     let theirs_ms: f64 = row.split_whitespace().nth(2).unwrap().parse().unwrap();
     // perf credits a stretch with missing switches to its last task, and drops a dead task's last run.
-    let slack_ms = if summary.stderr.contains("are missing") {
-        15.0
-    } else {
-        1.0
-    };
+    let slack_ms = 1.0 + unknown_ns(&summary) as f64 / MS as f64;
     assert!(
         (ours_ms - theirs_ms).abs() < slack_ms,
         "{ours_ms} against {theirs_ms}"
