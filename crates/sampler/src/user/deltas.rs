@@ -29,8 +29,8 @@ struct Baseline {
 
 impl Baseline {
     /// Whether more than `pause_ns` have passed between the last tick and `time_ns`, unless the
-    /// thread is known to have only waited for a CPU.
-    fn has_paused(&mut self, time_ns: u64, pause_ns: u64) -> bool {
+    /// thread is known to have only waited for a CPU. `ticking` is the thread with a tick at that time.
+    fn has_paused(&mut self, time_ns: u64, ticking: Option<u32>, pause_ns: u64) -> bool {
         let is_long = |from_ns: u64, to_ns: u64| to_ns.saturating_sub(from_ns) > pause_ns;
         if !is_long(self.time_ns, time_ns) {
             return false;
@@ -38,8 +38,9 @@ impl Baseline {
         if let Some(old) = self.awake.take_if(|it| is_long(it.span_ns.end, time_ns)) {
             self.awake = old.renewed();
         }
-        self.awake
-            .take_if(|it| is_long(self.time_ns, it.span_ns.start));
+        self.awake.take_if(|it| {
+            is_long(self.time_ns, it.span_ns.start) || it.has_slept_by(time_ns, ticking)
+        });
         self.awake.is_none()
     }
 }
@@ -98,7 +99,7 @@ impl Deltas {
     /// Whether a thread, or a cgroup's CPU, has paused between its last tick and `time_ns`.
     pub fn has_paused(&mut self, cpu_or_tid: u32, time_ns: u64) -> bool {
         let baseline = self.baselines.get_mut(&cpu_or_tid);
-        baseline.is_none_or(|it| it.has_paused(time_ns, self.pause_ns))
+        baseline.is_none_or(|it| it.has_paused(time_ns, None, self.pause_ns))
     }
 
     /// Notes a true tick of a thread or a cgroup. It reads `/proc` once in a pause's time at most.
@@ -203,7 +204,7 @@ impl Deltas {
         let clock_ns = clock_ns.unwrap_or(0);
 
         let target_has_paused =
-            self.reach != Reach::Cpus && baseline.has_paused(now_ns, self.pause_ns);
+            self.reach != Reach::Cpus && baseline.has_paused(now_ns, Some(tid), self.pause_ns);
         let previous_stream = std::mem::replace(&mut baseline.stream_id, sample.stream_id());
         let previous_ns = std::mem::replace(&mut baseline.time_ns, now_ns);
         let wall_ns = now_ns.saturating_sub(previous_ns);

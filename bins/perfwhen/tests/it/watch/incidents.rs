@@ -208,13 +208,8 @@ fn waiting_for_a_cpu_does_not_end_an_incident_but_sleeping_does() {
     let ran = perfwhen_in(lab.path(), &words).run().succeeds();
     let incidents = ran.json("incident");
     let length_ns = |it: &Value| number(it, "end_ns") - number(it, "start_ns");
-    // If the rival holds up perfwhen too, it may first look at a worker that has gone to sleep since.
-    let (long, tails): (Vec<_>, Vec<_>) = incidents.iter().partition(|it| length_ns(it) > 700 * MS);
-    assert_eq!(long.len(), 2, "{incidents:?}");
-    assert!(
-        tails.len() <= 2 && tails.iter().all(|it| length_ns(it) < 60 * MS),
-        "{incidents:?}"
-    );
+    assert_eq!(incidents.len(), 2, "{incidents:?}");
+    assert!(incidents.iter().all(|it| length_ns(it) > 700 * MS));
     let hits: u64 = incidents.iter().map(|it| number(it, "hits")).sum();
     assert_eq!(hits, number(&summary(&ran), "hits"));
 }

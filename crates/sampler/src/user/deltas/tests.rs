@@ -141,3 +141,55 @@ fn no_interval_that_began_while_events_were_hidden_is_judged() {
     assert_eq!(read(deltas, 0, 30, 30, 6), None);
     assert_eq!(read(deltas, 0, 40, 40, 10), Some((10, 1, 4)));
 }
+
+/// Gives a real thread's baseline, with a last tick long before the thread's next one, and that
+/// next tick's time. The thread sleeps `naps` times between the two, and is asleep during `check`.
+fn after_a_gap(naps: u32, check: impl FnOnce(Baseline, u32, u64)) {
+    use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+    use std::time::Duration;
+
+    let own_tid = AtomicU32::new(0);
+    let [observed_ns, tick_ns] = [0, 0].map(AtomicU64::new);
+    std::thread::scope(|scope| {
+        let (_wakes_it_when_dropped, receiver) = std::sync::mpsc::channel::<()>();
+        let (own_tid, observed_ns, tick_ns) = (&own_tid, &observed_ns, &tick_ns);
+        scope.spawn(move || {
+            let link = std::fs::read_link("/proc/thread-self").unwrap();
+            let tid = link.file_name().unwrap().to_str().unwrap().parse();
+            own_tid.store(tid.unwrap(), SeqCst);
+            while observed_ns.load(SeqCst) == 0 {}
+            (0..naps).for_each(|_| std::thread::sleep(Duration::from_millis(20)));
+            while crate::monotonic_ns() < observed_ns.load(SeqCst) + 10 * MS {}
+            tick_ns.store(crate::monotonic_ns(), SeqCst);
+            _ = receiver.recv();
+        });
+        while own_tid.load(SeqCst) == 0 {}
+        let tid = own_tid.load(SeqCst);
+        let baseline = Baseline {
+            awake: Awake::observe(tid, None, None),
+            time_ns: crate::monotonic_ns(),
+            ..Baseline::default()
+        };
+        observed_ns.store(baseline.time_ns, SeqCst);
+        let thread = session::Thread { pid: tid, tid };
+        while tick_ns.load(SeqCst) == 0 || thread.runnable_on().is_some() {}
+        std::thread::sleep(Duration::from_millis(20));
+        check(baseline, tid, tick_ns.load(SeqCst));
+    });
+}
+
+#[test]
+fn a_sleep_that_begins_before_a_tick_is_read_does_not_count_as_before_that_tick() {
+    after_a_gap(0, |mut baseline, tid, tick_ns| {
+        assert!(!baseline.has_paused(tick_ns - MS, None, MS));
+        assert!(!baseline.has_paused(tick_ns, Some(tid), MS));
+        assert!(baseline.has_paused(crate::monotonic_ns(), None, MS));
+    });
+    after_a_gap(1, |mut baseline, tid, tick_ns| {
+        assert!(baseline.has_paused(tick_ns, Some(tid), MS));
+    });
+    // In a cgroup, another thread's tick says nothing of when this one fell asleep.
+    after_a_gap(0, |mut baseline, tid, tick_ns| {
+        assert!(baseline.has_paused(tick_ns, Some(tid + 1), MS));
+    });
+}
