@@ -78,14 +78,15 @@ fn sighup_reopens_a_file_and_otherwise_ends_the_run() {
         number(lines.last().unwrap(), "hits")
     );
 
-    let ran = lab
-        .shell(
-            "",
-            "$PERFWHEN hrtimer -a -F 100 --json -- sh -c 'kill -HUP $PPID; exec sleep 3600'",
-        )
-        .run()
-        .succeeds();
-    assert_eq!(summary(&ran)["hits"], 0);
+    // The tests may run under `nohup` themselves, so each case says what SIGHUP does.
+    for (wrapper, seconds, goes_on) in [("env --default-signal=HUP", 30, false), ("nohup", 1, true)]
+    {
+        let command = format!("kill -HUP $PPID; sleep {seconds} >&- 2>&-; touch slept-{seconds}");
+        let script = format!("$PERFWHEN hrtimer -a -F 100 --json -- sh -c '{command}'");
+        let ran = lab.shell(wrapper, &script).run().succeeds();
+        assert_eq!(summary(&ran)["hits"], 0);
+        assert_eq!(lab.file(&format!("slept-{seconds}")).exists(), goes_on);
+    }
 }
 
 #[test]
