@@ -84,18 +84,22 @@ impl Explainer<'_> {
             .filter(|seen| seen.observation.subject.host_tid == host_tid)
             .collect();
         let mut pieces = Vec::new();
-        for (index, &seen) in own.iter().enumerate() {
+        let mut resumes = own
+            .iter()
+            .filter(|it| it.observation.message == message::RESUME)
+            .peekable();
+        for &seen in &own {
             let observation = seen.observation;
             // The stack of a wait comes when the thread runs again, unless the budget was spent.
-            let later = own[index + 1..].iter().copied();
-            let mut later = later.skip_while(|it| {
-                it.observation.message == message::SWITCH_IN
-                    && it.observation.since_ns <= observation.time_ns + 1000
-            });
-            let resumed = later
-                .next()
-                .filter(|it| it.observation.message == message::RESUME)
-                .cloned();
+            // A timer interrupt can sample the thread just before that.
+            while resumes
+                .next_if(|it| it.observation.time_ns < observation.time_ns)
+                .is_some()
+            {}
+            let resumed = resumes
+                .peek()
+                .filter(|it| it.observation.since_ns <= observation.time_ns)
+                .map(|it| Arc::clone(it));
             match observation.message {
                 message::SAMPLE if observation.time_ns <= window.end => pieces.push(Piece {
                     doing: seen.resolve(self.resolver).1.running(),

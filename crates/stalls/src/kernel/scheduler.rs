@@ -96,21 +96,22 @@ pub fn resume(code: &mut Builder<'_>, plan: Plan<'_>) {
         code.exit_if(cpu.owes_stack.is_zero() & cpu.running_tid.equals(host_tid));
     });
     let hook = Hook::begin(code, plan);
-    code.when(hook.cpu.running_tid.differs(host_tid), |code| {
-        code.block(|code, done| {
-            let thread = plan.thread(code, task, done);
-            code.leave_if(thread.activity.equals(activity::RUNNING), done);
-            hook.switch_in(code, thread, task, Switch::Untraced);
-        });
-        hook.note_switch(code, task);
+    code.block(|code, done| {
+        let thread = plan.thread(code, task, done);
+        code.when(
+            hook.cpu.running_tid.differs(host_tid) & thread.activity.differs(activity::RUNNING),
+            |code| hook.switch_in(code, thread, task, Switch::Untraced),
+        );
+        let since_ns = thread.readiness.owes_stack_since_ns;
+        code.leave_if(since_ns.is_zero(), done);
+        let observation = hook.observe(code, message::RESUME, task);
+        code.set(observation.since_ns, since_ns);
+        code.set(since_ns, 0);
+        hook.write_with_stack(code, observation);
     });
-    code.when(
-        hook.cpu.owes_stack.equals(host_tid) & host_tid.is_set(),
-        |code| {
-            let observation = hook.observe(code, message::RESUME, task);
-            hook.write_with_stack(code, observation);
-        },
-    );
+    code.when(hook.cpu.running_tid.differs(host_tid), |code| {
+        hook.note_switch(code, task)
+    });
     code.set(hook.cpu.owes_stack, 0);
 }
 
@@ -135,6 +136,8 @@ impl Hook<'_> {
         is_ready: ebpf::Test,
     ) {
         self.make_sure_it_runs(code, thread);
+        code.comment("if it did not give its stack on resuming, that stack is gone");
+        code.set(thread.readiness.owes_stack_since_ns, 0);
         let ran_ns = self.account(code, thread, thread.span.parts.running);
         self.check_cgroup(code, thread, task);
         code.block(|code, done| {
@@ -272,10 +275,8 @@ impl Hook<'_> {
             }
         });
         code.set(thread.activity, activity::RUNNING);
-        code.when(thread.readiness.owes_stack.is_set(), |code| {
-            code.set(thread.readiness.owes_stack, 0);
-            let host_tid = code.member(task, "pid");
-            code.set(self.cpu.owes_stack, host_tid);
+        code.when(thread.readiness.owes_stack_since_ns.is_set(), |code| {
+            code.set(self.cpu.owes_stack, 1)
         });
         code.when(span.kind.equals(span_kind::SINGLE_WAIT), |code| {
             self.end_span(code, thread, task)
@@ -326,7 +327,7 @@ impl Hook<'_> {
         self.spend_for(code, is_victim, NOTES, skip);
         code.block(|code, spent| {
             self.spend_for(code, is_victim, STACKS, spent);
-            code.set(thread.readiness.owes_stack, 1);
+            code.set(thread.readiness.owes_stack_since_ns, self.now - waited_ns);
         });
         [weight_ns, is_victim]
     }

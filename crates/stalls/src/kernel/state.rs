@@ -68,7 +68,7 @@ pub mod message {
     pub const WAKE_UP: u64 = 1;
     /// Of a thread that has got a CPU after a wait for one.
     pub const SWITCH_IN: u64 = 2;
-    /// Of a thread that runs again, with the stack that it waited in.
+    /// Of a thread that runs again, with the stack that it has waited in from `since_ns` on.
     pub const RESUME: u64 = 3;
     /// Of a thread that was running when its cgroup's quota ran out, with its stack.
     pub const THROTTLE: u64 = 4;
@@ -168,8 +168,8 @@ ebpf::record! {
 
     /// What was noted when a thread became ready.
     pub struct Readiness {
-        /// Whether an observation of its wait still lacks the stack.
-        owes_stack: u64,
+        /// The start of an observed wait that still lacks its stack, or 0.
+        owes_stack_since_ns: u64,
         arrived_ns: u64,
         longest_stay: Stay,
         /// Its cgroup's run queue, and how long that and the whole cgroup had been throttled.
@@ -252,7 +252,7 @@ ebpf::record! {
         /// The last switch that was traced, and the thread that got the CPU.
         switched_ns: u64,
         running_tid: u64,
-        /// The thread that is to give its stack as soon as it runs.
+        /// Whether the thread that was just switched to is to give its stack.
         owes_stack: u64,
         ticked_ns: u64,
         sampled_ns: u64,

@@ -120,6 +120,22 @@ fn a_threshold_makes_every_longer_turn_a_stall_and_a_storm_is_counted() {
 }
 
 #[test]
+fn a_wait_keeps_its_stack_when_a_timer_fires_as_the_thread_resumes() {
+    require_stage!();
+    let stage = Stage::new();
+    // So short a threshold adds a fast timer, which hits that moment in about one wait in 100.
+    let script = "$PERFWHEN why -o log.json --call-graph fp --in syscall:read --than 750us 'comm == \"cat\"' \
+                  -- sh -c 'for i in $(seq 1000); do sleep 0.003; echo; done | cat'";
+    stage.shell(script).run().succeeds();
+    let mut waits = of_type(&json_lines(&stage.read("log.json")), "stall");
+    waits.retain(|it| it["parts"]["blocked"].as_u64().unwrap() > length_ns(it) * 3 / 4);
+    assert!(waits.len() > 500, "{} waits", waits.len());
+    waits.retain(|it| !passes_through(it, "pipe_read"));
+    // Some kernels leave an event untraced now and then.
+    assert!(waits.len() <= 1, "{}", brief(&waits));
+}
+
+#[test]
 fn without_privileges_it_says_so_and_what_to_run_instead() {
     let folder = testkit::scratch();
     let ran = unprivileged(folder.path(), "why -o log -- touch ran").run();
