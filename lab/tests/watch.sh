@@ -31,7 +31,8 @@ on_1 context -F 50 -v 'comm ~ "w*r" && policy == 1 && prio == 92 && nr_running >
     phases cpu=1 rival rival sleep=100 fifo=7 name=worker spin=400
 on_1 in-user -F 50 -v 'in_kernel || need_resched' -- phases cpu=1 fifo=90 name=worker spin=500
 on_1 in-kernel -F 50 -v in_kernel -- phases cpu=1 fifo=90 name=worker kernel=500
-on_1 skipped -F 20 -v 'period > 95ms' -- phases cpu=1 fifo=90 name=worker lookups=4000
+# Only a few ticks in 100 land inside a lookup.
+on_1 skipped -F 20 -v 'period > 95ms' -- phases cpu=1 fifo=90 name=worker lookups=20000
 perfwhen hrtimer -e syscalls:sys_enter_getppid -C 1 -F 20 --json -o snapshot --snapshot /tmp/kept 'sys_enter_getppid > 0' -- \
     phases cpu=1 calls=5 spin=200
 perfwhen info --json /tmp/kept/* >snapshot-info
